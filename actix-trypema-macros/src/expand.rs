@@ -1,0 +1,190 @@
+//! The two stages. The first leaves the function as it is, so that neighbouring attributes see the
+//! signature that was written; the second runs after all of them, and puts the gate in.
+
+use proc_macro_crate::{FoundCrate, crate_name};
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::{
+    Attribute, FnArg, Ident, ItemFn, PatType, ReturnType, Type, parse_quote,
+    visit_mut::{self, VisitMut},
+};
+
+use crate::{
+    errors::Errors,
+    handler, parse,
+    site::{Site, at},
+    validate,
+};
+
+const SECOND_STAGE: &str = "__rate_limit_expand";
+
+pub fn defer(options: &TokenStream, item: TokenStream) -> TokenStream {
+    let mut errors = Errors::default();
+    let parsed = errors.keep(parse::options(options.clone()));
+    let function = handler::parse(item.clone(), &mut errors);
+    if let (Some(parsed), Some(function)) = (&parsed, &function) {
+        validate::check_static(parsed, &function.sig.generics, &mut errors);
+    }
+    match (errors.finish(), function) {
+        (Ok(()), Some(mut function)) => {
+            let (runtime, stage) = (runtime(), format_ident!("{SECOND_STAGE}"));
+            function.attrs.push(parse_quote!(#[::#runtime::__private::#stage(#options)]));
+            function.into_token_stream()
+        }
+        // With the item still there, its users raise no errors of their own.
+        (result, _) => {
+            result.err().map(syn::Error::into_compile_error).into_iter().chain([item]).collect()
+        }
+    }
+}
+
+pub fn guard(options: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
+    let mut function: ItemFn = syn::parse2(item)?;
+    let mut attributes = vec![(Span::call_site(), options)];
+    for stacked in function.attrs.extract_if(.., |attribute| is_second_stage(attribute)) {
+        attributes.push((stacked.pound_token.span, stacked.meta.require_list()?.tokens.clone()));
+    }
+    let runtime = runtime();
+    let mut sites = Vec::new();
+    for (index, (span, options)) in attributes.into_iter().enumerate() {
+        let (name, options) = (format_ident!("__RATE_LIMIT_{index}"), parse::options(options)?);
+        sites.push(Site { runtime: &runtime, name, span, options });
+    }
+    put_gate_in(&mut function, &runtime, &sites);
+    Ok(function.into_token_stream())
+}
+
+fn is_second_stage(attribute: &Attribute) -> bool {
+    attribute.path().segments.last().is_some_and(|segment| segment.ident == SECOND_STAGE)
+}
+
+/// The name under which the calling crate depends on the runtime.
+fn runtime() -> Ident {
+    match crate_name("actix-trypema") {
+        Ok(FoundCrate::Name(name)) => format_ident!("{name}"),
+        _ => format_ident!("actix_trypema"),
+    }
+}
+
+fn put_gate_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
+    // Hygiene does not shield a binding from a unit struct of its name, and `#[get]` turns every
+    // handler into one. Hence the underscores.
+    let local = Span::mixed_site();
+    let private = quote!(::#runtime::__private);
+    let signature = &mut function.sig;
+
+    let inputs = std::mem::take(&mut signature.inputs).into_iter();
+    let parameters: Vec<_> = inputs.enumerate().filter_map(Parameter::new).collect();
+    signature.inputs.push(syn::parse_quote_spanned!(local=> mut __call: #private::Call));
+    let output: Type = match &signature.output {
+        ReturnType::Type(_, output) => (**output).clone(),
+        ReturnType::Default => parse_quote!(()),
+    };
+    signature.output = parse_quote!(-> #private::Guarded<#output>);
+    let mut inferred = output.clone();
+    InferImplTrait.visit_type_mut(&mut inferred);
+
+    let declarations = sites.iter().map(|site| site.declaration(&signature.ident));
+    let check = |site: &Site<'_>| {
+        let name = &site.name;
+        let args = if site.options.uses_args() {
+            let args = site.args();
+            quote!(Some(&#args))
+        } else {
+            quote!(None)
+        };
+        quote_spanned! {local=>
+            if let ::core::result::Result::Err(__refusal) =
+                __gate.check(&#name, ::core::option::Option::#args).await
+            {
+                break 'gate #private::Guarded::new(*__refusal);
+            }
+        }
+    };
+    let (late, early): (Vec<_>, Vec<_>) = sites.iter().partition(|site| site.options.uses_args());
+    let record = late.iter().any(|site| site.options.records());
+    let record = record.then(|| quote_spanned!(local=> __gate.record();));
+    let (early, late) = (early.into_iter().map(check), late.into_iter().map(check));
+
+    let announcements = parameters.iter().map(Parameter::announcement);
+    let values = parameters.iter().map(|parameter| &parameter.value);
+    let types = parameters.iter().map(Parameter::tuple_type);
+    let bindings = parameters.iter().map(Parameter::binding);
+    let statements = &function.block.stmts;
+    let output = Ident::new("__output", local.located_at(at(&output)));
+
+    let body = quote_spanned! {local=>
+        #(#declarations)*
+        let mut __gate = __call.gate();
+        #(#announcements)*
+        #record
+        let mut __guarded = 'gate: {
+            #(#early)*
+            let (#(#values,)*) = match __gate.extract::<(#(#types,)*)>().await {
+                ::core::result::Result::Ok(__values) => __values,
+                ::core::result::Result::Err(__error) => break 'gate #private::Guarded::failed(__error),
+            };
+            #(#bindings)*
+            #(#late)*
+            let #output = async {
+                // Never taken: it gives the block the return type before the body is checked.
+                if let ::core::option::Option::Some(__never) = ::core::option::Option::None::<#inferred> {
+                    return __never;
+                }
+                { #(#statements)* }
+            }
+            .await;
+            __gate.respond(#output)
+        };
+        __gate.leave(&mut __guarded).await;
+        __guarded
+    };
+    function.block.stmts = vec![syn::Stmt::Expr(syn::Expr::Verbatim(body), None)];
+}
+
+/// One of the handler's own parameters.
+struct Parameter {
+    written: PatType,
+    /// Holds the extracted value, so that one bound to `_` still lives as long as the handler runs.
+    value: Ident,
+    /// The predicates of its `#[cfg(..)]`. Where they are false, `()` is extracted in its place.
+    conditions: Vec<TokenStream>,
+}
+
+impl Parameter {
+    fn new((index, input): (usize, FnArg)) -> Option<Self> {
+        let FnArg::Typed(written) = input else { return None };
+        let cfgs = written.attrs.iter().filter(|attribute| attribute.path().is_ident("cfg"));
+        let conditions = cfgs.filter_map(|cfg| cfg.parse_args().ok()).collect();
+        let value = format_ident!("__value{index}", span = Span::mixed_site());
+        Some(Self { written, value, conditions })
+    }
+
+    fn announcement(&self) -> TokenStream {
+        let (ty, conditions) = (&self.written.ty, &self.conditions);
+        quote_spanned!(Span::mixed_site()=> #(#[cfg(#conditions)])* __gate.expect::<#ty>();)
+    }
+
+    fn tuple_type(&self) -> TokenStream {
+        if self.conditions.is_empty() { self.written.ty.to_token_stream() } else { quote!(_) }
+    }
+
+    fn binding(&self) -> TokenStream {
+        let Self { written: PatType { attrs, pat, ty, .. }, value, conditions } = self;
+        let absent = (!conditions.is_empty())
+            .then(|| quote!(#[cfg(not(all(#(#conditions),*)))] let () = #value;));
+        quote!(#(#attrs)* let #pat: #ty = #value; #absent)
+    }
+}
+
+/// `impl Trait` is not allowed inside a body.
+struct InferImplTrait;
+
+impl VisitMut for InferImplTrait {
+    fn visit_type_mut(&mut self, ty: &mut Type) {
+        match ty {
+            Type::ImplTrait(_) => *ty = parse_quote!(_),
+            _ => visit_mut::visit_type_mut(self, ty),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The `#[rate_limit]` attribute. Depend on `actix-trypema`, which re-exports it.
+
+mod errors;
+mod expand;
+mod handler;
+mod options;
+mod parse;
+mod site;
+mod validate;
+mod values;
+
+use proc_macro::TokenStream;
+
+/// Limits how often a handler may be called. The limit is decided before any of the handler's
+/// extractors starts, unless it uses `arg(..)`.
+///
+/// `#[rate_limit(namespace = "login", per_minute = 5, headers = off, on_error = fail_closed)]`
+///
+/// It goes on an `async fn`, above or below the route attribute. Several are checked top to bottom,
+/// those without `arg` first.
+///
+/// | Option | Values (default first) | Meaning |
+/// |---|---|---|
+/// | `namespace` | required, `[a-z0-9-]{1,32}` | Names the budget. Handlers with one namespace share it. |
+/// | `per_second`, `per_minute`, `per_hour`, `per_day` | a `u64` constant, `arg(..)` | At most that many in any window of that length. Several may stand together. |
+/// | `limit` with `window` | as above; `"90s"`, `"15m"`, `"7d"` | Any other window. |
+/// | `key` | `ip`, `global`, `header("name")`, `extractor(EXPR)`, `arg(..)` | Who is counted. |
+/// | `cost` | `1`, a constant, `arg(..)` | What a request spends. 0 bypasses. |
+/// | `backend` | `"default"`, a name | Looked up in the `Registry`. |
+/// | `strategy` | `absolute`, `suppressed` | A hard stop, or gradual shedding. |
+/// | `headers` | `legacy`, `ietf`, `off` | How the limit is advertised. |
+/// | `remaining_header` | `false`, `true` | Also advertise what remains. |
+/// | `responder` | an expression | A `RejectionResponder`. |
+/// | `exclude` | a path to `fn(&ServiceRequest) -> bool` | Requests that are not counted. |
+/// | `on_key_error` | `reject`, `bypass`, `global` | For a request without a key. |
+/// | `on_error` | `fail_open`, `fail_closed`, `fallback`, `custom(PATH)` | For a backend failure. |
+/// | `backend_timeout` | `"200ms"` | How long a request waits for the backend. |
+/// | `permissive` | `false`, `true` | Shadow mode: count, but admit everything. |
+/// | `record_outcome` | `false`, `true` | Record the decision even if the handler takes no `RateLimitInfo`. |
+/// | `count` | `all`, `failures`, `when(PATH)` | Which responses stay counted. |
+/// | `block_for` | a duration | Once refused, the key stays refused for this long. |
+///
+/// `arg(EXPR)` is an expression over the handler's own parameters, such as
+/// `key = arg(form.email.to_lowercase())` or `cost = arg(items.len())`.
+#[proc_macro_attribute]
+pub fn rate_limit(options: TokenStream, item: TokenStream) -> TokenStream {
+    expand::defer(&options.into(), item.into()).into()
+}
+
+/// The second stage of [`rate_limit`], which runs after the function's other attributes.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn __rate_limit_expand(options: TokenStream, item: TokenStream) -> TokenStream {
+    expand::guard(options.into(), item.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+}

@@ -1,0 +1,81 @@
+//! What one attribute says.
+
+use std::time::Duration;
+
+use syn::{Expr, Ident, LitBool, LitStr};
+
+#[derive(Default)]
+pub struct Options {
+    pub namespace: Option<LitStr>,
+    /// Shortest window first, once validated.
+    pub rates: Vec<Rate>,
+    pub key: Option<(Key, String)>,
+    pub cost: Option<Amount>,
+    pub backend: Option<LitStr>,
+    pub strategy: Option<Choice>,
+    pub headers: Option<Choice>,
+    pub responder: Option<Expr>,
+    pub exclude: Option<Expr>,
+    pub on_key_error: Option<Choice>,
+    pub on_error: Option<Choice>,
+    pub count: Option<Choice>,
+    /// `remaining_header`, `permissive` and `record_outcome`.
+    pub flags: Vec<(Ident, LitBool)>,
+    /// `backend_timeout` and `block_for`.
+    pub durations: Vec<(Ident, Duration)>,
+}
+
+pub struct Rate {
+    /// The option that set the window.
+    pub name: Ident,
+    /// In seconds.
+    pub window: u64,
+    pub limit: Amount,
+}
+
+pub enum Amount {
+    /// A constant expression, and its value if it is a literal.
+    Constant(Expr, Option<u64>),
+    Arg(Expr),
+}
+
+pub enum Key {
+    Ip,
+    Global,
+    Header(LitStr),
+    Extractor(Expr),
+    Arg(Expr),
+}
+
+/// One of an option's fixed values, such as `off` or `custom(PATH)`.
+pub struct Choice {
+    pub word: Ident,
+    pub argument: Option<Expr>,
+}
+
+impl Amount {
+    pub fn arg(&self) -> Option<&Expr> {
+        match self {
+            Self::Arg(expr) => Some(expr),
+            Self::Constant(..) => None,
+        }
+    }
+}
+
+impl Options {
+    pub fn key_arg(&self) -> Option<&Expr> {
+        match &self.key {
+            Some((Key::Arg(expr), _)) => Some(expr),
+            _ => None,
+        }
+    }
+
+    pub fn uses_args(&self) -> bool {
+        let mut amounts = self.rates.iter().map(|rate| &rate.limit).chain(&self.cost);
+        self.key_arg().is_some() || amounts.any(|amount| amount.arg().is_some())
+    }
+
+    pub fn records(&self) -> bool {
+        self.flags.iter().any(|(name, value)| name != "remaining_header" && value.value)
+    }
+}

@@ -1,0 +1,144 @@
+//! From an attribute's tokens to its [`Options`], carrying on after each mistake.
+
+use std::collections::HashMap;
+
+use proc_macro2::{TokenStream, TokenTree};
+use syn::{
+    Expr, Ident, Token,
+    ext::IdentExt,
+    parse::{ParseStream, Parser},
+};
+
+use crate::{
+    errors::{Errors, alternatives, nearest},
+    options::{Options, Rate},
+    validate, values,
+};
+
+pub const UNITS: [(&str, u64); 4] =
+    [("per_second", 1), ("per_minute", 60), ("per_hour", 3600), ("per_day", 86_400)];
+
+const NAMES: [&str; 22] = [
+    "namespace",
+    "per_second",
+    "per_minute",
+    "per_hour",
+    "per_day",
+    "limit",
+    "window",
+    "key",
+    "cost",
+    "backend",
+    "strategy",
+    "headers",
+    "remaining_header",
+    "responder",
+    "exclude",
+    "on_key_error",
+    "on_error",
+    "backend_timeout",
+    "permissive",
+    "record_outcome",
+    "count",
+    "block_for",
+];
+
+/// The options that were written, or seem to have been meant. One that is only misspelt or has a
+/// bad value is not also reported as missing.
+pub type Mentioned = HashMap<&'static str, Ident>;
+
+pub fn options(tokens: TokenStream) -> syn::Result<Options> {
+    let mut errors = Errors::default();
+    let mut mentioned = Mentioned::new();
+    let pairs =
+        (|input: ParseStream| Ok(pairs(input, &mut mentioned, &mut errors))).parse2(tokens)?;
+
+    let mut options = Options::default();
+    let window = pairs.iter().find(|(name, _)| name == "window");
+    let window = window.and_then(|(name, value)| Some((name, errors.keep(values::window(value))?)));
+    for (name, value) in &pairs {
+        errors.keep(set(&mut options, name, value, window));
+    }
+    validate::check(&mut options, &mentioned, &mut errors);
+    errors.finish().map(|()| options)
+}
+
+fn pairs(input: ParseStream, mentioned: &mut Mentioned, errors: &mut Errors) -> Vec<(Ident, Expr)> {
+    let mut pairs: Vec<(Ident, Expr)> = Vec::new();
+    while !input.is_empty() {
+        match errors.keep(pair(input, mentioned)) {
+            Some((name, _)) if pairs.iter().any(|(seen, _)| *seen == name) => {
+                errors.at(&name, format!("`{name}` is given twice; remove one of them"));
+            }
+            Some(pair) => pairs.push(pair),
+            None => {
+                while !input.is_empty() && !input.peek(Token![,]) {
+                    let _ = input.parse::<TokenTree>();
+                }
+            }
+        }
+        if !input.is_empty() && input.parse::<Option<Token![,]>>().is_ok_and(|c| c.is_none()) {
+            errors.add(input.error("expected `,` before the next option"));
+        }
+    }
+    pairs
+}
+
+fn pair(input: ParseStream, mentioned: &mut Mentioned) -> syn::Result<(Ident, Expr)> {
+    let expected = |error: syn::Error| syn::Error::new(error.span(), "expected `option = value`");
+    let name = Ident::parse_any(input).map_err(expected)?;
+    let word = name.to_string();
+    let meant = nearest(&word, &NAMES);
+    if let Some(meant) = meant {
+        mentioned.insert(meant, name.clone());
+    }
+    if meant != Some(&word) {
+        let message = format!("unknown option `{name}`; {}", alternatives(&word, &NAMES));
+        return Err(syn::Error::new(name.span(), message));
+    }
+    if input.parse::<Token![=]>().is_err() || input.is_empty() || input.peek(Token![,]) {
+        let message = format!("`{name}` needs a value; write `{name} = ..`");
+        return Err(syn::Error::new(name.span(), message));
+    }
+    Ok((name, values::ungroup(input.parse()?)))
+}
+
+fn set(
+    options: &mut Options,
+    name: &Ident,
+    value: &Expr,
+    window: Option<(&Ident, u64)>,
+) -> syn::Result<()> {
+    let choice = |valid| values::choice(name, value, valid).map(Some);
+    match name.to_string().as_str() {
+        "namespace" => options.namespace = Some(values::namespace(value)?),
+        "window" => {}
+        "key" => options.key = Some(values::key(name, value)?),
+        "cost" => options.cost = Some(values::cost(value)?),
+        "backend" => options.backend = Some(values::string(value, "\"shared\"")?),
+        "strategy" => options.strategy = choice(&["absolute", "suppressed"])?,
+        "headers" => options.headers = choice(&["legacy", "ietf", "off"])?,
+        "on_key_error" => options.on_key_error = choice(&["reject", "bypass", "global"])?,
+        "on_error" => {
+            options.on_error = choice(&["fail_open", "fail_closed", "fallback", "custom(PATH)"])?;
+        }
+        "count" => options.count = choice(&["all", "failures", "when(PATH)"])?,
+        "responder" => options.responder = Some(value.clone()),
+        "exclude" => options.exclude = Some(values::function(value)?),
+        "remaining_header" | "permissive" | "record_outcome" => {
+            options.flags.push((name.clone(), values::flag(value)?));
+        }
+        "backend_timeout" | "block_for" => {
+            options.durations.push((name.clone(), values::duration(value)?));
+        }
+        rate => {
+            let unit = UNITS.iter().find(|(unit, _)| *unit == rate);
+            let window = unit.map(|&(_, seconds)| (name, seconds)).or(window);
+            let limit = values::limit(value, window.map(|(_, seconds)| seconds))?;
+            if let Some((name, window)) = window {
+                options.rates.push(Rate { name: name.clone(), window, limit });
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! The `static` that describes one attribute, and the values of its `arg(..)`.
+
+use proc_macro2::{Span, TokenStream, TokenTree};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::{Expr, Ident, spanned::Spanned};
+
+use crate::options::{Amount, Choice, Key, Options};
+
+/// The length of the runtime's `Args::limits`.
+const MAX_WINDOWS: usize = 5;
+
+pub struct Site<'a> {
+    pub runtime: &'a Ident,
+    pub name: Ident,
+    /// The attribute's own span, whose line is reported.
+    pub span: Span,
+    pub options: Options,
+}
+
+impl Site<'_> {
+    pub fn declaration(&self, handler: &Ident) -> TokenStream {
+        let Self { runtime, name, options, .. } = self;
+        let handler = handler.to_string();
+        let line = quote_spanned!(self.span=> ::core::line!());
+        let namespace = &options.namespace;
+
+        // Each is an item of its own, so that the compiler reports every one that fails.
+        let mut constants = Vec::new();
+        let mut limits = Vec::new();
+        let mut rates = Vec::new();
+        for (index, rate) in options.rates.iter().enumerate() {
+            let window = rate.window;
+            let mut limit = quote!(None);
+            if let Amount::Constant(expr, _) = &rate.limit {
+                let constant = format_ident!("__RATE_LIMIT_WINDOW_{index}");
+                let checked = self.call("check_limit", expr, quote!(#expr));
+                constants.push(quote!(const #constant: ::core::primitive::u64 = #checked;));
+                limit = quote!(Some(#constant));
+                limits.push(constant);
+            }
+            rates.push(quote! {
+                ::#runtime::__private::Rate { window: #window, limit: ::core::option::Option::#limit }
+            });
+        }
+        let mut fields = self.fields();
+        if let Some(Amount::Constant(expr, _)) = &options.cost {
+            let checked = self.call("check_cost", expr, quote!(#expr, &[#(#limits),*]));
+            constants.push(quote!(const __RATE_LIMIT_COST: ::core::primitive::u64 = #checked;));
+            fields.push(quote!(cost: __RATE_LIMIT_COST));
+        }
+
+        quote! {
+            static #name: ::#runtime::__private::Site = {
+                #(#constants)*
+                ::#runtime::__private::Site {
+                    spec: ::#runtime::__private::Spec {
+                        location: ::#runtime::Location {
+                            handler: ::core::concat!(::core::module_path!(), "::", #handler),
+                            file: ::core::file!(),
+                            line: #line,
+                        },
+                        namespace: #namespace,
+                        rates: &[#(#rates),*],
+                        #(#fields,)*
+                        ..::#runtime::__private::Spec::DEFAULT
+                    },
+                    state: ::#runtime::__private::SiteState::new(),
+                }
+            };
+            ::#runtime::__private::inventory::submit!(::#runtime::__private::Linked(&#name));
+        }
+    }
+
+    /// The `Args` that this attribute is decided with.
+    pub fn args(&self) -> TokenStream {
+        let Self { runtime, options, .. } = self;
+        let option = |value: Option<TokenStream>| {
+            let variant = value.map_or(quote!(None), |value| quote!(Some(#value)));
+            quote!(::core::option::Option::#variant)
+        };
+        let amount = |amount: Option<&Amount>| {
+            option(amount.and_then(Amount::arg).map(|expr| {
+                let wrapped = self.call("Amount", expr, borrow(expr));
+                quote_spanned!(at(expr)=> #wrapped.amount())
+            }))
+        };
+        let key = option(options.key_arg().map(|expr| self.call("key_of", expr, borrow(expr))));
+        let cost = amount(options.cost.as_ref());
+        let limits = (0..MAX_WINDOWS).map(|i| amount(options.rates.get(i).map(|rate| &rate.limit)));
+        quote! {{
+            use ::#runtime::__private::AnyUnsigned as _;
+            ::#runtime::__private::Args { key: #key, cost: #cost, limits: [#(#limits),*] }
+        }}
+    }
+
+    fn fields(&self) -> Vec<TokenStream> {
+        let Self { runtime, options, .. } = self;
+        let some = quote!(::core::option::Option::Some);
+        let mut fields = Vec::new();
+        if let Some((key, source)) = &options.key {
+            let key = self.key(key);
+            fields.push(quote!(key: ::#runtime::__private::KeySpec::#key, key_source: #source));
+        }
+        fields.extend(options.backend.iter().map(|name| quote!(backend: #name)));
+        fields.extend(options.exclude.iter().map(|path| quote!(exclude: #some(#path))));
+        fields.extend(options.responder.iter().map(|expr| {
+            let responder = self.call("responder", expr, quote!(#expr));
+            quote!(responder: #some(|| #responder))
+        }));
+        let strategy = options.strategy.iter().map(variant);
+        fields.extend(strategy.map(|it| quote!(strategy: ::#runtime::Strategy::#it)));
+        let headers = options.headers.iter().map(variant);
+        fields.extend(headers.map(|it| quote!(headers: #some(::#runtime::HeaderMode::#it))));
+        let on_key_error = options.on_key_error.iter().map(variant);
+        fields.extend(on_key_error.map(|it| quote!(on_key_error: ::#runtime::KeyErrorPolicy::#it)));
+        let on_error = options.on_error.iter().map(variant);
+        fields.extend(
+            on_error.map(|it| quote!(on_error: #some(::#runtime::__private::OnError::#it))),
+        );
+        let count = options.count.iter().map(variant);
+        fields.extend(count.map(|it| quote!(count: ::#runtime::Count::#it)));
+        fields.extend(options.flags.iter().map(|(name, value)| quote!(#name: #value)));
+        fields.extend(options.durations.iter().map(|(name, length)| {
+            let (seconds, nanos) = (length.as_secs(), length.subsec_nanos());
+            quote!(#name: #some(::core::time::Duration::new(#seconds, #nanos)))
+        }));
+        fields
+    }
+
+    fn key(&self, key: &Key) -> TokenStream {
+        let runtime = self.runtime;
+        let extractor = match key {
+            Key::Ip => return quote!(Ip),
+            Key::Arg(_) => return quote!(Arg),
+            Key::Global => quote!(::#runtime::extract::Global),
+            Key::Header(name) => quote!(::#runtime::extract::Header::new(#name)?),
+            Key::Extractor(expr) => quote!(#expr),
+        };
+        let extractor = self.call("extractor", &extractor, extractor.clone());
+        quote!(Extractor(|| ::core::result::Result::Ok(#extractor)))
+    }
+
+    /// A call into the runtime whose errors are shown at the user's tokens.
+    fn call(&self, function: &str, blame: &impl ToTokens, arguments: TokenStream) -> TokenStream {
+        let span = at(blame);
+        let (mut runtime, function) = (self.runtime.clone(), Ident::new(function, span));
+        runtime.set_span(span);
+        let mut arguments = proc_macro2::Group::new(proc_macro2::Delimiter::Parenthesis, arguments);
+        let last = blame.to_token_stream().into_iter().last();
+        arguments.set_span(last.as_ref().map_or(span, at::<TokenTree>));
+        quote_spanned!(span=> ::#runtime::__private::#function #arguments)
+    }
+}
+
+/// The place of the user's tokens, but known to lints as generated code.
+pub fn at<T: ToTokens>(tokens: &T) -> Span {
+    Span::call_site().located_at(tokens.span())
+}
+
+fn borrow(expr: &Expr) -> TokenStream {
+    quote_spanned!(at(expr)=> &(#expr))
+}
+
+/// The runtime's enum variant for a value such as `fail_open` or `when(PATH)`.
+fn variant(choice: &Choice) -> TokenStream {
+    let name = match choice.word.to_string().as_str() {
+        "global" => "UseGlobalKey".to_owned(),
+        word => word.split('_').map(|part| part[..1].to_uppercase() + &part[1..]).collect(),
+    };
+    let (name, argument) = (format_ident!("{name}"), choice.argument.iter());
+    quote!(#name #((#argument))*)
+}

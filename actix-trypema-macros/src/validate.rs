@@ -1,0 +1,108 @@
+//! The mistakes that lie between options.
+
+use proc_macro2::{Span, TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::Expr;
+
+use crate::{
+    errors::Errors,
+    options::{Amount, Key, Options},
+    parse::{Mentioned, UNITS},
+};
+
+pub fn check(options: &mut Options, mentioned: &Mentioned, errors: &mut Errors) {
+    check_presence(mentioned, errors);
+
+    options.rates.sort_by_key(|rate| rate.window);
+    for (first, second) in options.rates.iter().zip(options.rates.iter().skip(1)) {
+        if first.window == second.window {
+            let message =
+                format!("`{}` already limits this window; remove one of them", first.name);
+            errors.at(&second.name, message);
+        }
+    }
+
+    let literal = |amount: &Amount| match amount {
+        Amount::Constant(_, value) => *value,
+        Amount::Arg(_) => None,
+    };
+    let lowest = options.rates.iter().filter_map(|rate| literal(&rate.limit)).min();
+    if let (Some(Amount::Constant(tokens, Some(cost))), Some(limit)) = (&options.cost, lowest)
+        && *cost > limit
+    {
+        let fix = "so every request would be refused; lower the cost or raise the limit";
+        errors.at(tokens, format!("a cost of {cost} is above the limit of {limit}, {fix}"));
+    }
+
+    if let (Some(strategy), Some(count)) = (&options.strategy, &options.count)
+        && strategy.word == "suppressed"
+        && count.word != "all"
+    {
+        errors.at(
+            &count.word,
+            "`strategy = suppressed` sheds by the load offered, so it cannot give a request's cost \
+             back; remove `count` or use `strategy = absolute`",
+        );
+    }
+}
+
+fn check_presence(mentioned: &Mentioned, errors: &mut Errors) {
+    let mut missing = |message| errors.add(syn::Error::new(Span::call_site(), message));
+    if !mentioned.contains_key("namespace") {
+        missing("a namespace is missing; name the budget with one such as `namespace = \"login\"`");
+    }
+    match (mentioned.get("limit"), mentioned.get("window")) {
+        (Some(limit), None) => {
+            errors.at(limit, "`limit` needs a `window`; add one such as `window = \"15m\"`");
+        }
+        (None, Some(window)) => {
+            errors.at(window, "`window` needs a `limit`; add one such as `limit = 100`");
+        }
+        (None, None) if !UNITS.iter().any(|(unit, _)| mentioned.contains_key(unit)) => missing(
+            "a rate is missing; add `per_second`, `per_minute`, `per_hour` or `per_day`, as in \
+             `per_minute = 60`, or `limit` with `window`",
+        ),
+        _ => {}
+    }
+}
+
+/// An attribute's options are one `static` for all instances of a function, so outside `arg(..)`
+/// they cannot depend on `Self` or a generic parameter.
+pub fn check_static(options: &Options, generics: &syn::Generics, errors: &mut Errors) {
+    let amounts = options.rates.iter().map(|rate| &rate.limit).chain(&options.cost);
+    let constants = amounts.filter_map(|amount| match amount {
+        Amount::Constant(expr, _) => Some(expr),
+        Amount::Arg(_) => None,
+    });
+    let extractor = options.key.iter().filter_map(|(key, _)| match key {
+        Key::Extractor(expr) => Some(expr),
+        _ => None,
+    });
+    let choices = options.on_error.iter().chain(&options.count);
+    let expressions = constants
+        .chain(extractor)
+        .chain(choices.filter_map(|choice| choice.argument.as_ref()))
+        .chain(&options.responder)
+        .chain(&options.exclude);
+
+    let types = generics.type_params().map(|parameter| parameter.ident.to_string());
+    let consts = generics.const_params().map(|parameter| parameter.ident.to_string());
+    let names: Vec<_> = types.chain(consts).chain(["Self".to_owned()]).collect();
+    find_names(expressions.map(Expr::to_token_stream).collect(), &names, errors);
+}
+
+fn find_names(tokens: TokenStream, names: &[String], errors: &mut Errors) {
+    for token in tokens {
+        match token {
+            TokenTree::Group(group) => find_names(group.stream(), names, errors),
+            TokenTree::Ident(name) if names.contains(&name.to_string()) => errors.at(
+                &name,
+                format!(
+                    "options are fixed once for the whole program, so they cannot use `{name}`; \
+                     name the type itself, or put a limit, cost or key in `arg(..)`"
+                ),
+            ),
+            _ => {}
+        }
+    }
+}

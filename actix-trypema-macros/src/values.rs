@@ -1,0 +1,208 @@
+//! Reads single values. Each error sits on the value, and says what to write.
+
+use std::{fmt::Display, time::Duration};
+
+use quote::ToTokens;
+use syn::{Expr, ExprLit, ExprUnary, Ident, Lit, LitBool, LitStr, UnOp, spanned::Spanned};
+
+use crate::{
+    errors::alternatives,
+    options::{Amount, Choice, Key},
+};
+
+const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
+
+fn fail<T>(tokens: impl ToTokens, message: impl Display) -> syn::Result<T> {
+    Err(syn::Error::new_spanned(tokens, message))
+}
+
+/// A value that came through `macro_rules!` is wrapped in an invisible group.
+pub fn ungroup(value: Expr) -> Expr {
+    match value {
+        Expr::Group(group) => ungroup(*group.expr),
+        value => value,
+    }
+}
+
+fn literal(value: &Expr) -> Option<&Lit> {
+    match value {
+        Expr::Lit(ExprLit { lit, .. }) => Some(lit),
+        _ => None,
+    }
+}
+
+pub fn string(value: &Expr, example: &str) -> syn::Result<LitStr> {
+    match literal(value) {
+        Some(Lit::Str(text)) => Ok(text.clone()),
+        _ => fail(value, format!("expected a string in quotes, such as `{example}`")),
+    }
+}
+
+pub fn flag(value: &Expr) -> syn::Result<LitBool> {
+    match literal(value) {
+        Some(Lit::Bool(flag)) => Ok(flag.clone()),
+        _ => fail(value, "expected `true` or `false`"),
+    }
+}
+
+pub fn function(value: &Expr) -> syn::Result<Expr> {
+    match literal(value) {
+        Some(_) => fail(value, "expected the path of a function, without quotes"),
+        None => Ok(value.clone()),
+    }
+}
+
+pub fn namespace(value: &Expr) -> syn::Result<LitStr> {
+    let literal = string(value, "\"login\"")?;
+    let text = literal.value();
+    let is_allowed = |c| matches!(c, 'a'..='z' | '0'..='9' | '-');
+    if (1..=32).contains(&text.len()) && text.chars().all(is_allowed) {
+        return Ok(literal);
+    }
+    let lowercase = text.to_lowercase();
+    let words: Vec<_> = lowercase.split(|c| !is_allowed(c)).filter(|w| !w.is_empty()).collect();
+    let mut valid = if words.is_empty() { "api".to_owned() } else { words.join("-") };
+    valid.truncate(32);
+    fail(value, format!("a namespace is 1 to 32 of `a-z`, `0-9` and `-`; try {valid:?}"))
+}
+
+pub fn duration(value: &Expr) -> syn::Result<Duration> {
+    match humantime::parse_duration(&string(value, "\"15m\"")?.value()) {
+        Ok(length) if (Duration::from_millis(1)..=LONGEST).contains(&length) => Ok(length),
+        Ok(_) => fail(value, "a duration must be between \"1ms\" and \"3650d\""),
+        Err(_) => fail(
+            value,
+            "this is not a duration; write a number and a unit, as in \"200ms\", \"90s\", \"15m\", \
+             \"12h\" or \"7d\"",
+        ),
+    }
+}
+
+pub fn window(value: &Expr) -> syn::Result<u64> {
+    let length = duration(value)?;
+    if length.subsec_nanos() > 0 {
+        let whole = length.as_secs() + 1;
+        return fail(value, format!("a window is a whole number of seconds; try \"{whole}s\""));
+    }
+    Ok(length.as_secs())
+}
+
+/// `valid` spells a value that takes an argument as `word(..)`.
+pub fn choice(option: &Ident, value: &Expr, valid: &[&str]) -> syn::Result<Choice> {
+    let (callee, arguments) = match value {
+        Expr::Call(call) => (&*call.func, Some(&call.args)),
+        _ => (value, None),
+    };
+    let word = match callee {
+        Expr::Path(path) => path.path.get_ident(),
+        _ => None,
+    };
+    let text = match literal(value) {
+        Some(Lit::Str(text)) => text.value(),
+        _ => callee.to_token_stream().to_string(),
+    };
+    let form = valid.iter().find(|form| form.split('(').next() == Some(&text));
+    let (Some(word), Some(form)) = (word, form) else {
+        return fail(
+            callee,
+            format!("unknown value for `{option}`; {}", alternatives(&text, valid)),
+        );
+    };
+    let argument = match arguments {
+        None if !form.contains('(') => None,
+        Some(arguments) if form.contains('(') && arguments.len() == 1 => {
+            let argument = ungroup(arguments[0].clone());
+            Some(if form.ends_with("(PATH)") { function(&argument)? } else { argument })
+        }
+        _ => return fail(value, format!("write this as `{option} = {form}`")),
+    };
+    Ok(Choice { word: word.clone(), argument })
+}
+
+/// The key, and how it was written.
+pub fn key(option: &Ident, value: &Expr) -> syn::Result<(Key, String)> {
+    let valid = ["ip", "global", "header(\"name\")", "extractor(EXPR)", "arg(EXPR)"];
+    let Choice { word, argument } = choice(option, value, &valid)?;
+    let key = match argument {
+        None if word == "ip" => Key::Ip,
+        None => Key::Global,
+        Some(name) if word == "header" => Key::Header(header_name(&name)?),
+        Some(expr) if word == "extractor" => Key::Extractor(expr),
+        Some(expr) => Key::Arg(expr),
+    };
+    let source = match value {
+        Expr::Call(call) => call.paren_token.span.join().source_text(),
+        _ => None,
+    };
+    let source = source.map_or(value.to_token_stream().to_string(), |text| format!("{word}{text}"));
+    Ok((key, source.split_whitespace().collect::<Vec<_>>().join(" ")))
+}
+
+fn header_name(value: &Expr) -> syn::Result<LitStr> {
+    let name = string(value, "\"x-api-key\"")?;
+    let is_token = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
+    if name.value().is_empty() || !name.value().chars().all(is_token) {
+        return fail(
+            value,
+            "this is not a header name; use letters, digits and `-`, as in \"x-api-key\"",
+        );
+    }
+    Ok(name)
+}
+
+pub fn cost(value: &Expr) -> syn::Result<Amount> {
+    amount(value, "a cost", "0")
+}
+
+pub fn limit(value: &Expr, window: Option<u64>) -> syn::Result<Amount> {
+    if let Some(Lit::Float(float)) = literal(value) {
+        return fail(
+            value,
+            format!("a limit is a whole number; {}", whole(float.base10_parse()?, window)),
+        );
+    }
+    match amount(value, "a limit", "1")? {
+        Amount::Constant(_, Some(0)) => {
+            fail(value, "a limit of 0 would refuse every request; make it at least 1")
+        }
+        limit => Ok(limit),
+    }
+}
+
+/// The same rate as a whole number, over the shortest window that allows it.
+fn whole(rate: f64, window: Option<u64>) -> String {
+    let is_whole = |number: f64| number > 0.5 && (number - number.round()).abs() < 1e-9;
+    match ((1..=1000).find(|&times| is_whole(rate * f64::from(times))), window) {
+        (Some(1), _) => format!("write `{rate}`"),
+        (Some(times), Some(window)) => format!(
+            "for this rate, use a longer window: `limit = {}, window = \"{}\"`",
+            (rate * f64::from(times)).round(),
+            humantime::format_duration(Duration::from_secs(window) * times),
+        ),
+        _ => "for a slower rate, use a longer window".to_owned(),
+    }
+}
+
+fn amount(value: &Expr, what: &str, least: &str) -> syn::Result<Amount> {
+    match value {
+        Expr::Call(call) if call.func.to_token_stream().to_string() == "arg" => {
+            match (call.args.first(), call.args.len()) {
+                (Some(expr), 1) => Ok(Amount::Arg(expr.clone())),
+                _ => fail(value, "`arg` takes one expression, as in `arg(items.len())`"),
+            }
+        }
+        Expr::Unary(ExprUnary { op: UnOp::Neg(_), .. }) => {
+            fail(value, format!("{what} cannot be negative; make it at least {least}"))
+        }
+        Expr::Lit(ExprLit { lit: Lit::Int(integer), .. }) => match integer.base10_parse() {
+            Ok(number) => Ok(Amount::Constant(value.clone(), Some(number))),
+            Err(_) => {
+                Err(syn::Error::new(value.span(), format!("{what} is from {least} to `u64::MAX`")))
+            }
+        },
+        Expr::Lit(_) => {
+            fail(value, format!("{what} is a whole number without quotes, such as `5`"))
+        }
+        _ => Ok(Amount::Constant(value.clone(), None)),
+    }
+}

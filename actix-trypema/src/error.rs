@@ -1,0 +1,147 @@
+use std::time::Duration;
+
+use humantime::format_duration;
+use trypema::TrypemaError;
+
+use crate::Fault;
+
+/// A mistake in the set-up of a limiter, a backend or a registry. Its message says how to mend it.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum ConfigError {
+    /// The middleware was given no namespace.
+    #[error("the limiter has no namespace; name its budget with `.namespace(\"api\")`")]
+    MissingNamespace,
+
+    /// The namespace does not match `[a-z0-9-]{1,32}`.
+    #[error("{0:?} is not a valid namespace; use 1 to 32 of `a-z`, `0-9` and `-`")]
+    InvalidNamespace(String),
+
+    /// The middleware was not told who to count.
+    #[error("the limiter has no key; say who is counted with `.extractor(PeerIp::default())`")]
+    MissingExtractor,
+
+    /// The middleware was given no rate.
+    #[error("the limiter has no rate; give one with `.rate(..)` or `.rate_fn(..)`")]
+    MissingRate,
+
+    /// The rate times the backend's window is below one.
+    #[error("the rate allows less than one request a window; give the backend a longer window")]
+    ZeroCapacity,
+
+    /// A duration is zero or longer than 3650 days.
+    #[error("`{0}` must be between 1 millisecond and 3650 days")]
+    InvalidDuration(&'static str),
+
+    /// The middleware's fallback counts over another window than its backend.
+    #[error(
+        "the fallback's window is {} and the backend's {}; build both with the same window",
+        format_duration(*.fallback),
+        format_duration(*.backend)
+    )]
+    FallbackWindowMismatch {
+        /// The backend's window.
+        backend: Duration,
+        /// The fallback's window.
+        fallback: Duration,
+    },
+
+    /// Counting only some responses was combined with the suppressed strategy.
+    #[error(
+        "`Strategy::Suppressed` sheds by the load offered, so it cannot give a request's cost \
+         back; use `Count::All` or `Strategy::Absolute`"
+    )]
+    SuppressedCannotGiveBack,
+
+    /// An entry of `allow_keys` is not a key that the extractor could produce.
+    #[error("entry {0} of `allow_keys` (from 0) can never match; write it as the extractor would")]
+    InvalidAllowedKey(usize),
+
+    /// The text is not an HTTP header name.
+    #[error("{0:?} is not a header name; write one such as \"x-api-key\"")]
+    InvalidHeaderName(String),
+
+    /// An entry of the trusted proxies is not an address or a network.
+    #[error(
+        "{0:?} is not a proxy; write an address, a network such as \"10.0.0.0/16\" or \"unix\""
+    )]
+    InvalidProxy(String),
+
+    /// The trusted proxies cover all of IPv4 or all of IPv6.
+    #[error("trusting every address lets clients choose their own key; list only your proxies")]
+    TrustsEveryone,
+
+    /// The IPv6 prefix length is not in `1..=128`.
+    #[error("{0} is not an IPv6 prefix length; use 1 to 128")]
+    InvalidIpv6Prefix(u8),
+
+    /// Two backends of a registry have one name.
+    #[error("the backend {0:?} is registered twice; give each backend its own name")]
+    DuplicateBackend(String),
+
+    /// An attribute names a backend that the registry does not have.
+    #[error(
+        "the backend {0:?} is not registered; add `.backend({0:?}, ..)` to the `Registry` and \
+         pass the registry to `App::app_data`"
+    )]
+    UnknownBackend(String),
+
+    /// Two attributes with one namespace disagree, so they cannot share a budget.
+    #[error(
+        "it differs in its {what} from {other}, which has the same namespace; make them agree or \
+         give each its own namespace"
+    )]
+    NamespaceConflict {
+        /// What differs, such as `limits` or `key`.
+        what: String,
+        /// The other attribute's handler, file and line.
+        other: String,
+    },
+
+    /// Everything that [`Registry::verify`](crate::Registry::verify) found.
+    #[error("{}", list(.0))]
+    Faults(Vec<Fault>),
+
+    /// The Redis URL cannot be used. It is left out of the message, as it may hold a password.
+    #[error(
+        "the Redis URL is not valid; write `redis://[[user]:password@]host[:port][/db]` with the \
+         password percent-encoded (`rediss://` needs the feature `redis-tls`)"
+    )]
+    InvalidRedisUrl,
+
+    /// Redis answered at start-up, and turned the credentials down.
+    #[error("Redis refused the credentials; check the user and password in the URL")]
+    RedisCredentials,
+
+    /// The Redis prefix leaves no room for the suffixes that are added to it.
+    #[error("the Redis prefix is longer than 200 bytes; shorten it")]
+    PrefixTooLong,
+
+    /// The thread that talks to Redis could not be started.
+    #[error("the background thread could not be started: {0}")]
+    Background(String),
+
+    /// Trypema refused a setting.
+    #[error(transparent)]
+    Trypema(#[from] TrypemaError),
+}
+
+// `main` prints a returned error with `Debug`, and that is where people must read the fix.
+impl std::fmt::Debug for ConfigError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
+}
+
+impl ConfigError {
+    /// The bound keeps every deadline within what `Instant` and Redis can hold.
+    pub(crate) fn check_duration(name: &'static str, value: Duration) -> Result<(), Self> {
+        let allowed = Duration::from_millis(1)..=Duration::from_secs(3650 * 86_400);
+        if allowed.contains(&value) { Ok(()) } else { Err(Self::InvalidDuration(name)) }
+    }
+}
+
+fn list(faults: &[Fault]) -> String {
+    let lines: Vec<_> = faults.iter().map(Fault::to_string).collect();
+    format!("faulty #[rate_limit] attributes:\n  {}", lines.join("\n  "))
+}

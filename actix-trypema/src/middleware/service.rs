@@ -1,0 +1,140 @@
+use std::{
+    pin::Pin,
+    rc::Rc,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use actix_web::{
+    Error,
+    body::{EitherBody, MessageBody},
+    dev::{Service, ServiceRequest, ServiceResponse, forward_ready},
+};
+use pin_project_lite::pin_project;
+
+use crate::pipeline::{Limiter, Nesting, Pass, Ruling, Step, Visit};
+
+type Outcome<B> = Result<ServiceResponse<EitherBody<B>>, Error>;
+
+/// Workers would contend for the `Arc`'s count; the `Rc` is this worker's own.
+type WorkerLimiter = Rc<Arc<Limiter>>;
+
+pub struct LimiterService<S> {
+    limiter: WorkerLimiter,
+    service: Rc<S>,
+}
+
+impl<S, B> LimiterService<S>
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+    B: MessageBody + 'static,
+{
+    pub(super) fn new(limiter: Arc<Limiter>, service: S) -> Self {
+        Self { limiter: Rc::new(limiter), service: Rc::new(service) }
+    }
+
+    #[inline]
+    fn obey(&self, request: ServiceRequest, ruling: Ruling, pass: &Pass) -> Limited<S::Future, B> {
+        match ruling {
+            Ruling::Free => Limited::Calling { call: self.service.call(request), finish: None },
+            Ruling::Passed => {
+                let nesting = Nesting::wrap(&request);
+                let finish = Finish { limiter: Rc::clone(&self.limiter), pass: *pass, nesting };
+                Limited::Calling { call: self.service.call(request), finish: Some(finish) }
+            }
+            Ruling::Stop(response) => {
+                let response = ServiceResponse::new(request.into_parts().0, *response);
+                Limited::Stopped { response: Some(response) }
+            }
+        }
+    }
+}
+
+impl<S, B> Service<ServiceRequest> for LimiterService<S>
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+    B: MessageBody + 'static,
+{
+    type Response = ServiceResponse<EitherBody<B>>;
+    type Error = Error;
+    type Future = Limited<S::Future, B>;
+
+    forward_ready!(service);
+
+    fn call(&self, request: ServiceRequest) -> Self::Future {
+        let mut pass = Pass::new(&self.limiter);
+        match self.limiter.check(Visit { request: &request, record: false }, None, &mut pass) {
+            Step::Ruled(ruling) => self.obey(request, ruling, &pass),
+            Step::Waiting(waiting) => {
+                let this =
+                    Self { limiter: Rc::clone(&self.limiter), service: Rc::clone(&self.service) };
+                let rest = Box::pin(async move {
+                    let visit = Visit { request: &request, record: false };
+                    let ruling = this.limiter.resume(visit, waiting, &mut pass).await;
+                    this.obey(request, ruling, &pass).await
+                });
+                Limited::Waiting { rest }
+            }
+        }
+    }
+}
+
+pub struct Finish {
+    limiter: WorkerLimiter,
+    pass: Pass,
+    nesting: Nesting,
+}
+
+pin_project! {
+    #[project = Projected]
+    pub enum Limited<F, B> {
+        Calling { #[pin] call: F, finish: Option<Finish> },
+        Stopped { response: Option<ServiceResponse> },
+        // Only a request that waits for its backend is boxed.
+        Waiting { rest: Pin<Box<dyn Future<Output = Outcome<B>>>> },
+    }
+}
+
+impl<F, B> Future for Limited<F, B>
+where
+    F: Future<Output = Result<ServiceResponse<B>, Error>>,
+    B: MessageBody + 'static,
+{
+    type Output = Outcome<B>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<B>> {
+        let (mut result, finish) = match self.as_mut().project() {
+            Projected::Calling { call, finish } => (ready!(call.poll(cx)), finish),
+            Projected::Waiting { rest } => return rest.as_mut().poll(cx),
+            Projected::Stopped { response } => {
+                let response = response.take().expect("polled after it was ready");
+                return Poll::Ready(Ok(response.map_into_right_body()));
+            }
+        };
+        match (&mut result, &*finish) {
+            (_, None) => {}
+            (Ok(response), Some(Finish { limiter, pass, nesting })) => {
+                pass.advertise(limiter, response.response_mut(), *nesting);
+                if pass.is_reserved() {
+                    let (limiter, pass) = (Rc::clone(limiter), *pass);
+                    let rest = Box::pin(async move {
+                        let response = result?.map_into_boxed_body();
+                        pass.settle(&limiter, response.response()).await;
+                        Ok(response.map_into_right_body())
+                    });
+                    self.set(Self::Waiting { rest });
+                    return self.poll(cx);
+                }
+            }
+            // An inner middleware's error becomes a response further out, and stays counted.
+            (Err(error), Some(Finish { limiter, pass, nesting })) => {
+                let (limiter, pass, nesting) = (Rc::clone(limiter), *pass, *nesting);
+                error.add_response_mapper(move |mut response| {
+                    pass.advertise(&limiter, &mut response, nesting);
+                    response
+                });
+            }
+        }
+        Poll::Ready(result.map(ServiceResponse::map_into_left_body))
+    }
+}

@@ -1,0 +1,50 @@
+use std::{
+    net::IpAddr,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use actix_web::{
+    dev::ServiceRequest,
+    http::header::{FORWARDED, HeaderName, X_FORWARDED_FOR},
+};
+
+static FORWARDING: [HeaderName; 3] =
+    [X_FORWARDED_FOR, FORWARDED, HeaderName::from_static("x-real-ip")];
+
+/// Notices an app behind a proxy that it does not know of, where all clients share one budget.
+pub(super) struct ProxyWarning {
+    armed: AtomicBool,
+}
+
+impl ProxyWarning {
+    pub fn new(armed: bool) -> Self {
+        Self { armed: AtomicBool::new(armed) }
+    }
+
+    pub fn watch(&self, request: &ServiceRequest) {
+        if self.armed.load(Relaxed)
+            && let Some(peer) = request.peer_addr().map(|peer| peer.ip().to_canonical())
+            && is_private(peer)
+            && FORWARDING.iter().any(|name| request.headers().contains_key(name))
+            && self.armed.swap(false, Relaxed)
+        {
+            tracing::warn!(
+                "{peer} forwards requests for others, but no proxy is trusted, so all of its \
+                 clients share one rate limit; if it is your proxy, build the `Registry` with \
+                 `.client_ip(RealIp::xff(TrustedProxies::new([\"{peer}\"])?))`"
+            );
+        }
+    }
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => {
+            let is_shared = matches!(address.octets(), [100, 64..=127, ..]);
+            address.is_private() || address.is_loopback() || address.is_link_local() || is_shared
+        }
+        IpAddr::V6(address) => {
+            address.is_loopback() || address.is_unique_local() || address.is_unicast_link_local()
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! `Redis` and `Hybrid` against real servers: several instances, floods and outages.
+
+mod eviction;
+mod floods;
+mod hybrid;
+mod instances;
+mod outages;
+mod setup;
+mod soak;
+mod stored;
+
+use actix_trypema_suite::{RedisServer, Server};
+
+/// A server process that counts in `redis`.
+fn node(redis: &RedisServer) -> Server {
+    Server::start(env!("CARGO_BIN_EXE_node"), &[("REDIS_URL", &redis.url())])
+}
+
+/// A fixture that has a Redis server.
+trait Shared: actix_trypema_suite::Fixture + std::ops::Deref<Target = RedisServer> {}
+
+impl<F: actix_trypema_suite::Fixture + std::ops::Deref<Target = RedisServer>> Shared for F {}

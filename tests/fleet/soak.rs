@@ -1,0 +1,143 @@
+//! Two processes under mixed load, while Redis is paused, killed and restarted. It runs for ten
+//! seconds, or for `SOAK_SECONDS`.
+
+use std::{
+    collections::HashMap,
+    ops::Range,
+    thread::{scope, sleep},
+    time::{Duration, Instant},
+};
+
+use actix_trypema_suite::{RedisServer, Server};
+
+const CYCLE: Duration = Duration::from_secs(5);
+const LONGEST_RUN: u64 = 900;
+const ROUTES: [&str; 5] = ["/closed", "/login", "/open", "/fallback", "/hybrid"];
+/// Of every route, in a second.
+const LIMIT: usize = 20;
+
+struct Sample {
+    route: &'static str,
+    /// `None` for a client that is never seen again.
+    client: Option<usize>,
+    time: Range<Instant>,
+    status: u16,
+    /// Whether a limit admitted it, and not `fail_open`.
+    counted: bool,
+}
+
+#[derive(Default)]
+struct History {
+    up: Vec<Range<Instant>>,
+    down: Vec<Range<Instant>>,
+    /// The servers' heaps together, after each cycle.
+    heaps: Vec<u64>,
+}
+
+#[test]
+fn soak() {
+    let seconds = std::env::var("SOAK_SECONDS").map_or(10, |text| text.parse().unwrap());
+    assert!((10..=LONGEST_RUN).contains(&seconds), "SOAK_SECONDS is from 10 to {LONGEST_RUN}");
+    let cycles = u32::try_from(seconds / CYCLE.as_secs()).unwrap();
+    let redis = RedisServer::default();
+    let nodes = [crate::node(&redis), crate::node(&redis)];
+    let end = Instant::now() + CYCLE * cycles;
+
+    let (samples, history) = scope(|scope| {
+        let nodes = &nodes;
+        let loads: Vec<_> =
+            (0..8).map(|thread| scope.spawn(move || load(nodes, thread, end))).collect();
+        let history = disturb(&redis, nodes, cycles);
+        (loads.into_iter().flat_map(|load| load.join().unwrap()).collect::<Vec<_>>(), history)
+    });
+    println!("{} requests; heap after each cycle: {:?}", samples.len(), history.heaps);
+
+    for node in &nodes {
+        assert_eq!(node.stderr(), "");
+    }
+    for sample in &samples {
+        let may_fail = ROUTES[..2].contains(&sample.route);
+        assert!(matches!(sample.status, 200 | 429) || (sample.status == 503 && may_fail));
+    }
+    for period in &history.down {
+        let closed = within(&samples, period).filter(|sample| ROUTES[..2].contains(&sample.route));
+        let statuses: Vec<_> = closed.map(|sample| sample.status).collect();
+        assert!(statuses.contains(&503) && !statuses.contains(&200), "fail_closed admitted");
+    }
+    for period in &history.up {
+        check_limits(within(&samples, period));
+    }
+    let (early, late) = history.heaps.split_at(history.heaps.len().div_ceil(3));
+    let ceiling = early.iter().max().unwrap() * 3 / 2 + 1_000_000;
+    assert!(late.iter().all(|&heap| heap <= ceiling), "the heap grew: {:?}", history.heaps);
+}
+
+/// A request that hangs fails the client's own timeout.
+fn load(nodes: &[Server], thread: usize, end: Instant) -> Vec<Sample> {
+    let turns = (0..5_000_000).take_while(|_| Instant::now() < end);
+    let send = |turn: usize| {
+        let route = ROUTES[(turn + thread) % ROUTES.len()];
+        let client = (turn % 4 != 0).then_some(turn % 3);
+        let name = client.map_or(format!("once-{thread}-{turn}"), |client| client.to_string());
+        sleep(Duration::from_millis(1));
+        let start = Instant::now();
+        let reply = nodes[thread % nodes.len()].get(route, &[("client", &name)]);
+        let status = reply.status().as_u16();
+        let counted = status == 200 && reply.headers().contains_key("x-ratelimit-limit");
+        Sample { route, client, time: start..Instant::now(), status, counted }
+    };
+    turns.map(send).collect()
+}
+
+fn disturb(redis: &RedisServer, nodes: &[Server], cycles: u32) -> History {
+    let mut history = History::default();
+    let period = |milliseconds| {
+        // A signal takes a moment to arrive.
+        let start = Instant::now() + Duration::from_millis(50);
+        sleep(Duration::from_millis(milliseconds));
+        start..Instant::now()
+    };
+    for _ in 0..cycles {
+        // Limiting is promised within a second of Redis's return.
+        period(1000);
+        history.up.push(period(1500));
+        let heap = |node: &Server| node.get("/heap", &[]).body().parse::<u64>().unwrap();
+        history.heaps.push(nodes.iter().map(heap).sum());
+        redis.pause();
+        history.down.push(period(1000));
+        redis.resume();
+        period(700);
+        redis.kill();
+        history.down.push(period(700));
+        redis.start();
+    }
+    history
+}
+
+fn within<'a>(
+    samples: &'a [Sample],
+    period: &'a Range<Instant>,
+) -> impl Iterator<Item = &'a Sample> {
+    samples
+        .iter()
+        .filter(|sample| period.start <= sample.time.start && sample.time.end <= period.end)
+}
+
+fn check_limits<'a>(samples: impl Iterator<Item = &'a Sample>) {
+    let mut admissions: HashMap<_, Vec<_>> = HashMap::new();
+    for sample in samples.filter(|sample| sample.counted && sample.client.is_some()) {
+        admissions.entry((sample.route, sample.client)).or_default().push(&sample.time);
+    }
+    assert!(admissions.keys().any(|(route, _)| *route == "/closed"), "limiting did not resume");
+    for ((route, client), times) in admissions {
+        // The other `Hybrid` instance may hold a share of up to half the limit.
+        let allowed = if route == "/hybrid" { LIMIT * 3 / 2 } else { LIMIT };
+        for first in &times {
+            // A request may leave the window a bucket early.
+            let end = first.start + Duration::from_millis(985);
+            let count =
+                times.iter().filter(|time| first.start <= time.start && time.end <= end).count();
+            assert!(count <= allowed, "{route} admitted {count} of client {client:?} in a second");
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Metrics, as a Prometheus exporter prints them.
+
+use std::sync::LazyLock;
+
+use actix_trypema::rate_limit;
+use actix_trypema_suite::{Fixture, TestApp, on_every_backend, per_minute};
+use actix_web::{get, test::TestRequest};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+
+static EXPORTER: LazyLock<PrometheusHandle> =
+    LazyLock::new(|| PrometheusBuilder::new().install_recorder().unwrap());
+
+/// The namespace's series without that label, sorted. Latency is left at its count.
+fn series(namespace: &str) -> Vec<String> {
+    let (text, label) = (EXPORTER.render(), format!("namespace=\"{namespace}\","));
+    assert!(!text.contains("203.0.113.7"));
+    let lines = text.lines().filter(|line| line.contains(&label));
+    let lines = lines.filter(|line| !line.contains("quantile") && !line.contains("_sum"));
+    let mut lines: Vec<_> = lines.map(|line| line.replace(&label, "")).collect();
+    lines.sort();
+    lines
+}
+
+on_every_backend!(each_request_adds_to_exactly_one_counter);
+
+async fn each_request_adds_to_exactly_one_counter<F: Fixture>(fixture: F) {
+    LazyLock::force(&EXPORTER);
+    let namespace = std::any::type_name::<F>().rsplit(':').next().unwrap().to_lowercase();
+    let limiter = fixture.limiter(60).await.namespace(&namespace).rate(per_minute(3));
+    let app =
+        TestApp::behind(&limiter.exclude(|request| request.path() == "/free").build().unwrap())
+            .await;
+    app.statuses("/", 5).await;
+    app.statuses("/free", 4).await;
+    app.send(TestRequest::get()).await;
+
+    let mut series = series(&namespace);
+    series.retain(|line| line != r#"ratelimit_breaker_open{strategy="absolute"} 0"#);
+    assert_eq!(
+        series,
+        [
+            r#"ratelimit_admitted_total{strategy="absolute"} 3"#,
+            r#"ratelimit_backend_latency_seconds_count{strategy="absolute"} 5"#,
+            r#"ratelimit_bypassed_total{strategy="absolute"} 4"#,
+            r#"ratelimit_rejected_total{strategy="absolute",shadow="false"} 3"#,
+        ]
+    );
+}
+
+#[actix_web::test]
+async fn shadow_refusals_can_be_told_apart() {
+    #[rate_limit(namespace = "shadow", per_second = 9, per_day = 1, strategy = suppressed, permissive = true)]
+    #[get("/")]
+    async fn shadow() -> &'static str {
+        ""
+    }
+    LazyLock::force(&EXPORTER);
+    assert_eq!(TestApp::fresh(shadow).await.admitted("/", 3).await, 3);
+    assert_eq!(
+        series("shadow"),
+        [
+            r#"ratelimit_admitted_total{strategy="suppressed"} 1"#,
+            r#"ratelimit_backend_latency_seconds_count{strategy="suppressed"} 3"#,
+            r#"ratelimit_rejected_total{strategy="suppressed",shadow="true"} 2"#,
+        ]
+    );
+}
+
+#[cfg(feature = "redis")]
+#[actix_web::test]
+async fn an_outage_shows_in_errors_and_the_breaker() {
+    LazyLock::force(&EXPORTER);
+    let fixture = actix_trypema_suite::OnRedis::default();
+    let limiter = fixture.limiter(60).await.namespace("outage").rate(per_minute(3));
+    let app = TestApp::behind(&limiter.build().unwrap()).await;
+    let shows = |line: &str| assert!(series("outage").iter().any(|found| found == line), "{line}");
+
+    fixture.kill();
+    app.statuses("/", 7).await;
+    shows(r#"ratelimit_admitted_total{strategy="absolute"} 7"#);
+    shows(r#"ratelimit_backend_errors_total{strategy="absolute"} 7"#);
+    shows(r#"ratelimit_breaker_open{strategy="absolute"} 1"#);
+
+    fixture.start();
+    actix_trypema_suite::sleep_ms(1000).await;
+    app.get("/").await;
+    shows(r#"ratelimit_breaker_open{strategy="absolute"} 0"#);
+}

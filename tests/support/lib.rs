@@ -1,0 +1,20 @@
+//! What the tests share: an app to call, backends to run on, servers to start and logs to read.
+
+mod app;
+mod backends;
+mod logs;
+mod process;
+#[cfg(feature = "redis")]
+mod redis_server;
+
+pub use self::{
+    app::{Reply, TestApp, from, get, header_number, sleep_ms},
+    backends::{Fixture, OnLocal, per_minute},
+    logs::Logs,
+    process::{HttpReply, Server},
+};
+#[cfg(feature = "redis")]
+pub use self::{
+    backends::{OnHybrid, OnRedis},
+    redis_server::RedisServer,
+};

@@ -1,0 +1,106 @@
+use std::{
+    io::{BufRead, BufReader, Read, Seek},
+    process::{Child, ChildStdout, Command, Stdio},
+    time::Duration,
+};
+
+use ureq::{Agent, http};
+
+/// A server process on a free loopback port. It is killed when this is dropped.
+pub struct Server {
+    child: Child,
+    origin: String,
+    agent: Agent,
+    stderr: std::fs::File,
+    // Closing it would make the server's next `println!` panic.
+    _stdout: BufReader<ChildStdout>,
+}
+
+pub type HttpReply = http::Response<String>;
+
+impl Server {
+    /// Builds and starts one of the examples.
+    pub fn example(name: &str, env: &[(&str, &str)]) -> Self {
+        let features = [
+            cfg!(feature = "json").then_some("json"),
+            cfg!(feature = "metrics").then_some("metrics"),
+            cfg!(feature = "redis").then_some("redis"),
+            cfg!(feature = "redis-tls").then_some("redis-tls"),
+        ];
+        let features = features.into_iter().flatten().collect::<Vec<_>>().join(",");
+        let mut cargo = Command::new(env!("CARGO"));
+        // Build scripts watch these, and would make cargo rebuild what the tests just built.
+        for (name, _) in std::env::vars() {
+            if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+                cargo.env_remove(name);
+            }
+        }
+        cargo.args(["build", "--message-format=json", "--example", name, "--features", &features]);
+        let build = cargo.output().unwrap();
+        assert!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
+        let executable = build.stdout.lines().find_map(|line| {
+            let message: serde_json::Value = serde_json::from_str(&line.ok()?).ok()?;
+            message["executable"].as_str().map(String::from)
+        });
+        Self::start(&executable.unwrap(), env)
+    }
+
+    /// Starts a program that reads `PORT`, and prints an `http://` address once it is listening.
+    pub fn start(program: &str, env: &[(&str, &str)]) -> Self {
+        let stderr = tempfile::tempfile().unwrap();
+        let mut command = Command::new(program);
+        command.env("PORT", "0").envs(env.iter().copied());
+        let child = command.stdout(Stdio::piped()).stderr(stderr.try_clone().unwrap()).spawn();
+        let mut child = child.unwrap();
+        let mut stdout = BufReader::new(child.stdout.take().unwrap());
+        let address = (&mut stdout).lines().find_map(|line| {
+            Some(line.ok()?.split_once("http://")?.1.split('/').next()?.to_owned())
+        });
+        let config = Agent::config_builder().proxy(None).http_status_as_error(false);
+        let agent = config.timeout_global(Some(Duration::from_secs(10))).build().into();
+        let origin = format!("http://{}", address.as_deref().unwrap_or_default());
+        let server = Self { child, origin, agent, stderr, _stdout: stdout };
+        assert!(address.is_some(), "{program} did not start: {}", server.stderr());
+        server
+    }
+
+    pub fn get(&self, path: &str, headers: &[(&str, &str)]) -> HttpReply {
+        self.send("GET", path, headers, "")
+    }
+
+    pub fn send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &str,
+    ) -> HttpReply {
+        let mut request =
+            http::Request::builder().method(method).uri(format!("{}{path}", self.origin));
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
+        let response = self.agent.run(request.body(body).unwrap());
+        let response = response.unwrap_or_else(|error| panic!("{method} {path}: {error}"));
+        response.map(|mut body| body.read_to_string().unwrap())
+    }
+
+    pub fn stderr(&self) -> String {
+        let (mut file, mut text) = (&self.stderr, String::new());
+        file.rewind().unwrap();
+        file.read_to_string(&mut text).unwrap();
+        text
+    }
+
+    /// Waits for a server that was asked to stop.
+    pub fn exits_cleanly(&mut self) -> bool {
+        self.child.wait().unwrap().success()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

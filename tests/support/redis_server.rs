@@ -1,0 +1,119 @@
+use std::{
+    net::TcpListener,
+    process::{Child, Command, Stdio},
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use actix_trypema::redis::{self, FromRedisValue};
+use tempfile::TempDir;
+
+/// A `redis-server` of the test's own, on a free loopback port. It is killed when this is dropped.
+pub struct RedisServer {
+    pub port: u16,
+    options: Vec<String>,
+    folder: TempDir,
+    child: Mutex<Option<Child>>,
+}
+
+impl Default for RedisServer {
+    fn default() -> Self {
+        Self::with_options(&[])
+    }
+}
+
+impl RedisServer {
+    pub fn with_options(options: &[&str]) -> Self {
+        let server = Self {
+            port: Self::free_port(),
+            options: options.iter().map(ToString::to_string).collect(),
+            folder: TempDir::new().unwrap(),
+            child: Mutex::default(),
+        };
+        server.start();
+        server
+    }
+
+    /// A port below the range that the system hands out, so that no other socket takes it while its
+    /// server is down.
+    pub fn free_port() -> u16 {
+        static NEXT: Mutex<u32> = Mutex::new(0);
+        let mut next = NEXT.lock().unwrap();
+        let mut candidates = std::iter::repeat_with(|| {
+            *next += 1;
+            (12_000 + (std::process::id().wrapping_mul(499).wrapping_add(*next)) % 20_000) as u16
+        });
+        candidates.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}/", self.port)
+    }
+
+    /// Starts it empty, and waits until it listens.
+    pub fn start(&self) {
+        let child = Command::new("redis-server")
+            .args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""])
+            .args(&self.options)
+            .current_dir(&self.folder)
+            .stdout(Stdio::null())
+            .spawn()
+            .expect("these tests need `redis-server` 7 or later on PATH; `tests/run` installs it");
+        *self.child.lock().unwrap() = Some(child);
+        let deadline = Instant::now() + Duration::from_secs(10);
+        while std::net::TcpStream::connect(("127.0.0.1", self.port)).is_err() {
+            assert!(Instant::now() < deadline, "redis-server did not start");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    pub fn kill(&self) {
+        if let Some(mut child) = self.child.lock().unwrap().take() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+
+    pub fn pause(&self) {
+        self.signal("STOP");
+    }
+
+    pub fn resume(&self) {
+        self.signal("CONT");
+    }
+
+    fn signal(&self, name: &str) {
+        let id = self.child.lock().unwrap().as_ref().unwrap().id();
+        let status = Command::new("sh").args(["-c", &format!("kill -{name} {id}")]).status();
+        assert!(status.unwrap().success());
+    }
+
+    /// Runs a command whose words are separated by spaces.
+    pub fn run<T: FromRedisValue>(&self, command: &str) -> T {
+        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        let words: Vec<_> = command.split(' ').collect();
+        redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
+    }
+
+    pub fn keys(&self) -> Vec<String> {
+        let mut keys: Vec<String> = self.run("KEYS *");
+        keys.sort();
+        keys
+    }
+
+    /// The scripts that it has run, leaving out those it first had to load.
+    pub fn script_calls(&self) -> u64 {
+        let info: String = self.run("INFO commandstats");
+        let line = info.lines().find_map(|line| line.strip_prefix("cmdstat_evalsha:"));
+        let field = |name| -> Option<u64> {
+            line?.split(',').find_map(|field| field.strip_prefix(name))?.trim().parse().ok()
+        };
+        field("calls=").unwrap_or(0) - field("failed_calls=").unwrap_or(0)
+    }
+}
+
+impl Drop for RedisServer {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
