@@ -1,0 +1,102 @@
+//! What is logged, and how often.
+
+use actix_trypema::{Local, RateLimitInfo, Registry, extract::PeerIp, rate_limit};
+use actix_trypema_suite::{Logs, TestApp, from};
+use actix_web::{App, get, test::TestRequest, web};
+
+fn assert_one_line(logs: &Logs, parts: &[&str]) {
+    let lines = logs.lines();
+    assert!(lines.len() == 1 && parts.iter().all(|part| lines[0].contains(part)), "{lines:#?}");
+}
+
+#[rate_limit(namespace = "plain", per_minute = 100)]
+#[get("/")]
+async fn plain() -> &'static str {
+    ""
+}
+
+#[actix_web::test]
+async fn an_unregistered_backend_never_admits() {
+    #[rate_limit(namespace = "lost", per_minute = 5, backend = "shared", permissive = true)]
+    #[get("/")]
+    async fn lost() -> &'static str {
+        ""
+    }
+    let logs = Logs::capture();
+    assert_eq!(TestApp::new(App::new().service(lost)).await.statuses("/", 3).await, [500; 3]);
+    assert_one_line(&logs, &["logs::lost (tests/logs.rs:", r#".backend("shared", ..)"#]);
+}
+
+#[actix_web::test]
+async fn two_registries_in_different_forms_are_ambiguous() {
+    let logs = Logs::capture();
+    let registry = Registry::default();
+    for (inner, status) in [(registry.clone(), 200), (Registry::default(), 500)] {
+        let scope = web::scope("").app_data(web::Data::new(inner)).service(plain);
+        assert_eq!(TestApp::with(&registry, scope).await.get("/").await.status, status);
+    }
+    assert_one_line(&logs, &["in the same form"]);
+}
+
+#[actix_web::test]
+async fn a_missing_peer_address_names_both_fixes_once() {
+    let logs = Logs::capture();
+    let app = TestApp::fresh(plain).await;
+    for _ in 0..3 {
+        let reply = app.send(TestRequest::get()).await;
+        assert_eq!((reply.status, &*reply.body), (400, "the request has no peer address"));
+    }
+    assert_one_line(&logs, &[r#"TrustedProxies::new(["unix"])"#, "TestRequest::peer_addr"]);
+}
+
+#[actix_web::test]
+async fn an_untrusted_proxy_is_pointed_out_once() {
+    let logs = Logs::capture();
+    let forwarded = |peer| from(peer, "/").insert_header(("x-forwarded-for", "198.51.100.1"));
+    let chosen =
+        Registry::builder().backend("default", Local::default()).client_ip(PeerIp::default());
+    TestApp::with(&chosen.build().unwrap(), plain).await.send(forwarded("10.0.0.5")).await;
+    let app = TestApp::fresh(plain).await;
+    app.send(forwarded("203.0.113.7")).await;
+    app.send(from("10.0.0.5", "/")).await;
+    assert_eq!(logs.lines(), [""; 0]);
+    app.send(forwarded("10.0.0.5")).await;
+    app.send(forwarded("10.0.0.6")).await;
+    assert_one_line(&logs, &[r#".client_ip(RealIp::xff(TrustedProxies::new(["10.0.0.5"])?))"#]);
+}
+
+#[actix_web::test]
+async fn an_outcome_that_was_not_recorded_is_a_500() {
+    let logs = Logs::capture();
+    let app = TestApp::fresh(web::resource("/").to(async |_: RateLimitInfo| "")).await;
+    assert_eq!(app.statuses("/", 3).await, [500; 3]);
+    assert_one_line(&logs, &["record_outcome"]);
+}
+
+#[cfg(feature = "redis")]
+#[actix_web::test]
+async fn failures_are_logged_once_a_second_with_namespace_and_kind_alone() {
+    use std::time::{Duration, Instant};
+
+    use actix_trypema::trypema::RateLimiterBuilder;
+    use actix_trypema_suite::{Fixture, OnHybrid, sleep_ms};
+
+    let logs = Logs::capture();
+    let fixture = OnHybrid::default();
+    let backend = fixture.configured(60, |b| b.cleanup_interval(Duration::from_millis(50))).await;
+    let app =
+        TestApp::with(&Registry::builder().backend("default", backend).build().unwrap(), plain)
+            .await;
+    fixture.kill();
+    let start = Instant::now();
+    for _ in 0..30 {
+        app.statuses("/", 10).await;
+        sleep_ms(50).await;
+    }
+    let lines = logs.lines();
+    assert!((2..=start.elapsed().as_secs() + 1).contains(&(lines.len() as u64)), "{lines:#?}");
+    for line in lines {
+        let message = line.split_once(": ").unwrap().1;
+        assert_eq!(message, r#"the rate limit backend failed namespace="plain" kind="error""#);
+    }
+}
