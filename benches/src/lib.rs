@@ -1,0 +1,4 @@
+//! The loads, and the limiters that are put under them.
+
+pub mod load;
+pub mod subject;

@@ -1,0 +1,77 @@
+//! The time that each limiter adds, through actix's test service.
+
+use std::{
+    sync::Barrier,
+    time::{Duration, Instant},
+};
+
+use actix_trypema_benches::{
+    load::{Load, Store},
+    subject::{Setup, Subject},
+};
+use actix_web::{App, rt::System, test};
+
+const ROUNDS: usize = 31;
+
+pub struct Cell {
+    pub row: usize,
+    pub load: Load,
+    pub subject: Subject,
+    pub setup: Setup,
+}
+
+/// For each cell, the median over the rounds of its nanoseconds a request, less those of the `Bare`
+/// cell that starts its row. Every round visits every cell, so that noise falls on all alike.
+pub fn added(cells: &[Cell], threads: usize) -> Vec<f64> {
+    let barrier = Barrier::new(threads);
+    let run = || System::new().block_on(rounds(cells, &barrier));
+    let runs: Vec<_> = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..threads).map(|_| scope.spawn(run)).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    });
+    let added = |(index, cell): (usize, &Cell)| {
+        let bare = cells.iter().position(|other| other.row == cell.row).unwrap();
+        median(runs.iter().flatten().map(|round: &Vec<f64>| round[index] - round[bare]).collect())
+    };
+    cells.iter().enumerate().map(added).collect()
+}
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+async fn rounds(cells: &[Cell], barrier: &Barrier) -> Vec<Vec<f64>> {
+    let mut apps = Vec::new();
+    for Cell { load, setup, .. } in cells {
+        let app = test::init_service(App::new().configure(|app| setup(app))).await;
+        // Makes every client known, and spends the budget of those to be refused or opens the breaker.
+        load.send(&app, (0..u64::from(load.clients).max(5)).map(|turn| load.request(turn))).await;
+        apps.push(app);
+    }
+
+    let mut rounds = Vec::new();
+    for round in 0..ROUNDS as u64 {
+        let mut times = Vec::new();
+        for (Cell { load, subject, .. }, app) in cells.iter().zip(&apps) {
+            // Requests are built outside the clock, in batches that fit actix's pool of heads.
+            let (batches, size) = match load.store {
+                Store::Redis => (1, 500 * load.in_flight.min(8) as u64),
+                _ => (u64::from(load.clients).max(20_000) / 100, 100),
+            };
+            let (mut elapsed, mut refused) = (Duration::ZERO, 0);
+            barrier.wait();
+            for batch in round * batches..(round + 1) * batches {
+                let requests: Vec<_> = (0..size).map(|turn| load.request(batch * size + turn)).collect();
+                let start = Instant::now();
+                refused += load.send(app, requests).await;
+                elapsed += start.elapsed();
+            }
+            let all_refused = load.refused && *subject != Subject::Bare;
+            assert_eq!(refused, if all_refused { batches * size } else { 0 }, "{subject:?}");
+            times.push(elapsed.as_secs_f64() * 1e9 / (batches * size) as f64);
+        }
+        rounds.push(times);
+    }
+    rounds
+}
