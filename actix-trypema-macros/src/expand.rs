@@ -94,10 +94,10 @@ fn put_gate_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
             quote!(None)
         };
         quote_spanned! {local=>
-            if let ::core::result::Result::Err(__refusal) =
-                __gate.check(&#name, ::core::option::Option::#args).await
-            {
-                break 'gate #private::Guarded::new(*__refusal);
+            if let ::core::option::Option::Some(__held) = __gate.check(&#name, ::core::option::Option::#args) {
+                if let ::core::option::Option::Some(__refusal) = __gate.wait(__held).await {
+                    break 'gate #private::Guarded::new(*__refusal);
+                }
             }
         }
     };
@@ -136,7 +136,9 @@ fn put_gate_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
             .await;
             __gate.respond(#output)
         };
-        __gate.leave(&mut __guarded).await;
+        if __gate.leave(&mut __guarded) {
+            __gate.settle(&__guarded).await;
+        }
         __guarded
     };
     function.block.stmts = vec![syn::Stmt::Expr(syn::Expr::Verbatim(body), None)];

@@ -73,7 +73,7 @@ pub mod __private {
     pub use crate::{
         attribute::{
             args::{Amount, AnyUnsigned, Unsigned, key_of},
-            gate::{Call, Gate, Guarded},
+            gate::{Call, Gate, Guarded, Held},
             site::{KeySpec, Linked, OnError, Site, SiteState, Spec},
             values::{check_cost, check_limit, extractor, responder},
         },

@@ -11,7 +11,7 @@ use actix_trypema_benches::{
 };
 use actix_web::{App, rt::System, test};
 
-const ROUNDS: usize = 31;
+const ROUNDS: usize = 21;
 
 pub struct Cell {
     pub row: usize,
@@ -47,29 +47,30 @@ async fn rounds(cells: &[Cell], barrier: &Barrier) -> Vec<Vec<f64>> {
         let app = test::init_service(App::new().configure(|app| setup(app))).await;
         // Makes every client known, and spends the budget of those to be refused or opens the breaker.
         load.send(&app, (0..u64::from(load.clients).max(5)).map(|turn| load.request(turn))).await;
-        apps.push(app);
+        apps.push((app, 0));
     }
 
     let mut rounds = Vec::new();
-    for round in 0..ROUNDS as u64 {
+    for _ in 0..ROUNDS {
         let mut times = Vec::new();
-        for (Cell { load, subject, .. }, app) in cells.iter().zip(&apps) {
-            // Requests are built outside the clock, in batches that fit actix's pool of heads.
-            let (batches, size) = match load.store {
-                Store::Redis => (1, 500 * load.in_flight.min(8) as u64),
-                _ => (u64::from(load.clients).max(20_000) / 100, 100),
-            };
-            let (mut elapsed, mut refused) = (Duration::ZERO, 0);
+        for (Cell { load, subject, .. }, (app, turn)) in cells.iter().zip(&mut apps) {
+            // Requests are built outside the clock, in batches that fit actix's pool of heads unless
+            // many must be in flight.
+            let size = if load.in_flight > 1 { 2000 } else { 100 };
+            let slice = Duration::from_millis(if load.store == Store::Redis { 100 } else { 25 });
+            let (mut elapsed, mut sent, mut refused) = (Duration::ZERO, 0, 0);
             barrier.wait();
-            for batch in round * batches..(round + 1) * batches {
-                let requests: Vec<_> = (0..size).map(|turn| load.request(batch * size + turn)).collect();
+            while elapsed < slice {
+                let requests: Vec<_> = (0..size).map(|n| load.request(*turn + sent + n)).collect();
                 let start = Instant::now();
-                refused += load.send(app, requests).await;
+                refused += load.send(&*app, requests).await;
                 elapsed += start.elapsed();
+                sent += size;
             }
+            *turn += sent;
             let all_refused = load.refused && *subject != Subject::Bare;
-            assert_eq!(refused, if all_refused { batches * size } else { 0 }, "{subject:?}");
-            times.push(elapsed.as_secs_f64() * 1e9 / (batches * size) as f64);
+            assert_eq!(refused, if all_refused { sent } else { 0 }, "{subject:?}");
+            times.push(elapsed.as_secs_f64() * 1e9 / sent as f64);
         }
         rounds.push(times);
     }

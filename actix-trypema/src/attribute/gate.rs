@@ -19,7 +19,7 @@ use smallvec::SmallVec;
 use super::site::Site;
 use crate::{
     LimitOutcome, RateLimitInfo, Registry,
-    pipeline::{Args, Limiter, Nesting, Pass, Ruling, Step, Visit},
+    pipeline::{Args, Limiter, Nesting, Pass, Ruling, Step, Visit, Waiting},
 };
 
 /// The request, with its body unread.
@@ -55,7 +55,7 @@ pub struct Gate<'a> {
     passes: SmallVec<[(&'a Limiter, Pass); 1]>,
 }
 
-impl Gate<'_> {
+impl<'a> Gate<'a> {
     /// Hears the type of one of the handler's parameters.
     #[inline]
     pub fn expect<T: 'static>(&mut self) {
@@ -75,35 +75,48 @@ impl Gate<'_> {
         RateLimitInfo::of(self.visit.request);
     }
 
-    /// Decides one attribute.
-    ///
-    /// # Errors
-    ///
-    /// The response that takes the place of the handler's.
-    pub async fn check(
-        &mut self,
-        site: &'static Site,
-        args: Option<&Args>,
-    ) -> Result<(), Box<HttpResponse>> {
+    /// Decides one attribute, or returns what is left to decide in [`wait`](Self::wait).
+    pub fn check(&mut self, site: &'static Site, args: Option<&Args>) -> Option<Held<'a>> {
         let visit = self.visit;
-        let registry = Registry::of(visit.request).map_err(|fix| misconfigured(site, &fix))?;
+        let registry = match Registry::of(visit.request) {
+            Ok(registry) => registry,
+            Err(fix) => return Some(misconfigured(site, fix)),
+        };
         if !registry.is_enabled() {
             self.skip(site);
-            return Ok(());
+            return None;
         }
-        let limiter = registry.limiter(site).map_err(|fix| misconfigured(site, fix))?;
-        registry.watch_for_proxy(site, visit.request);
-        let mut pass = Pass::new(limiter);
-        let ruling = match limiter.check(visit, args, &mut pass) {
-            Step::Ruled(ruling) => ruling,
-            Step::Waiting(waiting) => limiter.resume(visit, waiting, &mut pass).await,
+        let limiter = match registry.limiter(site) {
+            Ok(limiter) => limiter,
+            Err(fix) => return Some(misconfigured(site, fix)),
         };
+        registry.watch_for_proxy(site, visit.request);
+        match limiter.check(visit, args) {
+            Step::Ruled(Ruling::Free) => None,
+            Step::Ruled(ruling) => self.obey(limiter, ruling).map(|stop| Held(Hold::Stop(stop))),
+            Step::Waiting(waiting) => Some(Held(Hold::Wait(limiter, waiting))),
+        }
+    }
+
+    /// The response that takes the place of the handler's, if the request is stopped.
+    pub async fn wait(&mut self, held: Held<'a>) -> Option<Box<HttpResponse>> {
+        match held.0 {
+            Hold::Stop(response) => Some(response),
+            Hold::Wait(limiter, waiting) => {
+                let ruling = limiter.resume(self.visit, waiting).await;
+                self.obey(limiter, ruling)
+            }
+        }
+    }
+
+    #[inline]
+    fn obey(&mut self, limiter: &'a Limiter, ruling: Ruling) -> Option<Box<HttpResponse>> {
         match ruling {
             Ruling::Free => {}
-            Ruling::Passed => self.passes.push((limiter, pass)),
-            Ruling::Stop(response) => return Err(response),
+            Ruling::Passed(pass) => self.passes.push((limiter, pass)),
+            Ruling::Stop(response) => return Some(response),
         }
-        Ok(())
+        None
     }
 
     /// A handler that reads its outcome keeps working while limiting is switched off.
@@ -128,24 +141,40 @@ impl Gate<'_> {
         Guarded::new(output.respond_to(self.visit.request.request()).map_into_boxed_body())
     }
 
-    /// Finishes the response for each attribute that admitted the request, innermost first.
-    pub async fn leave<R>(&mut self, guarded: &mut Guarded<R>) {
+    /// Adds the headers of each attribute that admitted the request, innermost first. Returns
+    /// whether there is a reservation to [`settle`](Self::settle).
+    #[inline]
+    pub fn leave<R>(&self, guarded: &mut Guarded<R>) -> bool {
         for (index, (limiter, pass)) in self.passes.iter().enumerate().rev() {
             let nesting = if index > 0 { Nesting::Inner } else { Nesting::of(self.visit.request) };
             pass.advertise(limiter, &mut guarded.response, nesting);
-            if pass.is_reserved() {
-                pass.settle(limiter, &guarded.response).await;
-            }
+        }
+        self.passes.iter().any(|(_, pass)| pass.is_reserved())
+    }
+
+    /// Gives back the costs that the response does not count for.
+    pub async fn settle<R>(&self, guarded: &Guarded<R>) {
+        for (limiter, pass) in &self.passes {
+            pass.settle(limiter, &guarded.response).await;
         }
     }
 }
 
+/// A request that an attribute did not let through at once.
+pub struct Held<'a>(Hold<'a>);
+
+enum Hold<'a> {
+    Stop(Box<HttpResponse>),
+    Wait(&'a Limiter, Box<Waiting>),
+}
+
 #[cold]
-fn misconfigured(site: &Site, fix: &dyn std::fmt::Display) -> HttpResponse {
+fn misconfigured(site: &Site, fix: &str) -> Held<'static> {
     if site.state.log.allows() {
         tracing::error!("{}: {fix}", site.spec.location);
     }
-    ErrorInternalServerError("The rate limiter is not set up correctly").into()
+    let error = ErrorInternalServerError("The rate limiter is not set up correctly");
+    Held(Hold::Stop(Box::new(error.into())))
 }
 
 /// A guarded handler's response. It keeps the handler's own return type `R` in the signature, where

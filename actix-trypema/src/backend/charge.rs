@@ -25,11 +25,11 @@ pub struct Charge {
 }
 
 impl Charge {
-    pub(crate) fn new(key: StoredKey, quotas: impl IntoIterator<Item = Quota>) -> Self {
+    pub(crate) fn new(key: StoredKey, quotas: &[Quota]) -> Self {
         let mut charge =
             Self { key, cost: 0, wants_usage: false, quotas: Default::default(), windows: 0 };
         for (slot, quota) in charge.quotas.iter_mut().zip(quotas) {
-            *slot = quota;
+            *slot = *quota;
             charge.windows += 1;
         }
         charge

@@ -42,8 +42,8 @@ pub trait Store: Send + Sync {
 #[derive(Clone)]
 pub struct Plan {
     pub namespace: Arc<str>,
-    /// In seconds, shortest first, as the quotas of each of its charges are.
-    pub windows: Vec<u64>,
+    /// Its windows, as each of its charges has them, with the limits that are fixed.
+    pub quotas: Vec<Quota>,
     pub strategy: Strategy,
     pub block_for: Option<Duration>,
     pub gives_back: bool,

@@ -19,10 +19,14 @@ pub struct Overrides {
 }
 
 impl Overrides {
+    #[inline]
     pub(crate) fn apply(&self, charge: &mut Charge) {
-        if !self.any.load(Relaxed) {
-            return;
+        if self.any.load(Relaxed) {
+            self.look_up(charge);
         }
+    }
+
+    fn look_up(&self, charge: &mut Charge) {
         let table = self.table.read().unwrap_or_else(PoisonError::into_inner);
         if let Some(limits) = table.get(charge.key.as_str()) {
             for quota in charge.quotas_mut() {

@@ -1,15 +1,9 @@
-use std::{
-    hash::BuildHasher,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-const STRIPES: usize = 64;
+use crate::stored_key::StoredKey;
 
 /// State split by key, so that one client's requests are in order and others' rarely wait for them.
-pub(super) struct Stripes<T> {
-    hasher: foldhash::fast::RandomState,
-    stripes: Box<[Padded<T>; STRIPES]>,
-}
+pub(super) struct Stripes<T>(Box<[Padded<T>; 64]>);
 
 // Two locks on one cache line would slow each other down.
 #[derive(Default)]
@@ -18,22 +12,19 @@ struct Padded<T>(Mutex<T>);
 
 impl<T: Default> Default for Stripes<T> {
     fn default() -> Self {
-        Self {
-            hasher: foldhash::fast::RandomState::default(),
-            stripes: Box::new(std::array::from_fn(|_| Padded::default())),
-        }
+        Self(Box::new(std::array::from_fn(|_| Padded::default())))
     }
 }
 
 impl<T> Stripes<T> {
-    #[expect(clippy::cast_possible_truncation, reason = "only the low bits are used")]
-    pub fn lock(&self, key: &str) -> MutexGuard<'_, T> {
-        lock(&self.stripes[self.hasher.hash_one(key) as usize % STRIPES].0)
+    #[inline]
+    pub fn lock(&self, key: &StoredKey) -> MutexGuard<'_, T> {
+        lock(&self.0[key.stripe()].0)
     }
 
     #[cfg(feature = "redis")]
     pub fn each(&self) -> impl Iterator<Item = MutexGuard<'_, T>> {
-        self.stripes.iter().map(|stripe| lock(&stripe.0))
+        self.0.iter().map(|stripe| lock(&stripe.0))
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use actix_web::{
-    Error,
+    Error, HttpRequest, HttpResponse,
     body::{EitherBody, MessageBody},
     dev::{Service, ServiceRequest, ServiceResponse, forward_ready},
 };
@@ -34,17 +34,16 @@ where
     }
 
     #[inline]
-    fn obey(&self, request: ServiceRequest, ruling: Ruling, pass: &Pass) -> Limited<S::Future, B> {
+    fn obey(&self, request: ServiceRequest, ruling: Ruling) -> Limited<S::Future, B> {
         match ruling {
             Ruling::Free => Limited::Calling { call: self.service.call(request), finish: None },
-            Ruling::Passed => {
+            Ruling::Passed(pass) => {
                 let nesting = Nesting::wrap(&request);
-                let finish = Finish { limiter: Rc::clone(&self.limiter), pass: *pass, nesting };
+                let finish = Finish { limiter: Rc::clone(&self.limiter), pass, nesting };
                 Limited::Calling { call: self.service.call(request), finish: Some(finish) }
             }
             Ruling::Stop(response) => {
-                let response = ServiceResponse::new(request.into_parts().0, *response);
-                Limited::Stopped { response: Some(response) }
+                Limited::Stopped { parts: Some((request.into_parts().0, response)) }
             }
         }
     }
@@ -62,16 +61,15 @@ where
     forward_ready!(service);
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        let mut pass = Pass::new(&self.limiter);
-        match self.limiter.check(Visit { request: &request, record: false }, None, &mut pass) {
-            Step::Ruled(ruling) => self.obey(request, ruling, &pass),
+        match self.limiter.check(Visit { request: &request, record: false }, None) {
+            Step::Ruled(ruling) => self.obey(request, ruling),
             Step::Waiting(waiting) => {
                 let this =
                     Self { limiter: Rc::clone(&self.limiter), service: Rc::clone(&self.service) };
                 let rest = Box::pin(async move {
                     let visit = Visit { request: &request, record: false };
-                    let ruling = this.limiter.resume(visit, waiting, &mut pass).await;
-                    this.obey(request, ruling, &pass).await
+                    let ruling = this.limiter.resume(visit, waiting).await;
+                    this.obey(request, ruling).await
                 });
                 Limited::Waiting { rest }
             }
@@ -89,7 +87,7 @@ pin_project! {
     #[project = Projected]
     pub enum Limited<F, B> {
         Calling { #[pin] call: F, finish: Option<Finish> },
-        Stopped { response: Option<ServiceResponse> },
+        Stopped { parts: Option<(HttpRequest, Box<HttpResponse>)> },
         // Only a request that waits for its backend is boxed.
         Waiting { rest: Pin<Box<dyn Future<Output = Outcome<B>>>> },
     }
@@ -106,9 +104,9 @@ where
         let (mut result, finish) = match self.as_mut().project() {
             Projected::Calling { call, finish } => (ready!(call.poll(cx)), finish),
             Projected::Waiting { rest } => return rest.as_mut().poll(cx),
-            Projected::Stopped { response } => {
-                let response = response.take().expect("polled after it was ready");
-                return Poll::Ready(Ok(response.map_into_right_body()));
+            Projected::Stopped { parts } => {
+                let (request, response) = parts.take().expect("polled after it was ready");
+                return Poll::Ready(Ok(ServiceResponse::new(request, *response).map_into_right_body()));
             }
         };
         match (&mut result, &*finish) {
@@ -116,7 +114,7 @@ where
             (Ok(response), Some(Finish { limiter, pass, nesting })) => {
                 pass.advertise(limiter, response.response_mut(), *nesting);
                 if pass.is_reserved() {
-                    let (limiter, pass) = (Rc::clone(limiter), *pass);
+                    let (limiter, pass) = (Rc::clone(limiter), pass.clone());
                     let rest = Box::pin(async move {
                         let response = result?.map_into_boxed_body();
                         pass.settle(&limiter, response.response()).await;
@@ -128,7 +126,7 @@ where
             }
             // An inner middleware's error becomes a response further out, and stays counted.
             (Err(error), Some(Finish { limiter, pass, nesting })) => {
-                let (limiter, pass, nesting) = (Rc::clone(limiter), *pass, *nesting);
+                let (limiter, pass, nesting) = (Rc::clone(limiter), pass.clone(), *nesting);
                 error.add_response_mapper(move |mut response| {
                     pass.advertise(&limiter, &mut response, nesting);
                     response

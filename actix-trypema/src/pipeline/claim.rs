@@ -21,6 +21,7 @@ pub struct Args {
 
 impl Limiter {
     /// Fills in `charge`, or returns `false` for a request that is not counted.
+    #[inline]
     pub(super) fn claim(
         &self,
         request: &ServiceRequest,
@@ -44,15 +45,18 @@ impl Limiter {
             return Ok(false);
         }
 
-        let key = match policy.extractor.as_ref().map(|extractor| extractor.extract(request)) {
-            None => args.and_then(|args| args.key.as_deref()).map_or(Key::GLOBAL, Key::from),
-            Some(Ok(key)) => key,
-            Some(Err(error)) => {
-                self.explain(&error);
+        let extracted = match &policy.extractor {
+            Some(extractor) => extractor.extract(request),
+            None => Ok(args.and_then(|args| args.key.as_deref()).unwrap_or_default().into()),
+        };
+        let key = match &extracted {
+            Ok(key) => key,
+            Err(error) => {
+                self.explain(error);
                 match policy.on_key_error {
-                    KeyErrorPolicy::Reject => return Err(error),
+                    KeyErrorPolicy::Reject => return Err(error.clone()),
                     KeyErrorPolicy::Bypass => return Ok(false),
-                    KeyErrorPolicy::UseGlobalKey => Key::GLOBAL,
+                    KeyErrorPolicy::UseGlobalKey => &Key::GLOBAL,
                 }
             }
         };
@@ -62,7 +66,7 @@ impl Limiter {
         if let Some(limit_fn) = &policy.limit_fn {
             charge.quotas_mut()[0].limit = limit_fn(request, &key.text());
         }
-        charge.key.append(&key);
+        charge.key.append(key);
         self.counter.overrides().apply(charge);
         Ok(true)
     }

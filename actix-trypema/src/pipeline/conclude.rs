@@ -1,18 +1,18 @@
 //! From what was found to what is done. Every request ends in [`Limiter::rule`], once.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use actix_web::{
     HttpResponse, HttpResponseBuilder,
     http::{
         StatusCode,
-        header::{ContentType, HeaderMap, RETRY_AFTER},
+        header::{ContentType, RETRY_AFTER},
     },
 };
 
-use super::{Limiter, Pass, Ruling, Visit};
+use super::{Limiter, Pass, Ruling, Visit, pass::Judge};
 use crate::{
-    ErrorAction, HeaderMode, KeyError, LimitOutcome, RateLimitInfo, RejectionInfo, Strategy,
+    ErrorAction, KeyError, LimitOutcome, RateLimitInfo, RejectionInfo, Strategy,
     backend::{Charge, Refusal, Verdict},
 };
 
@@ -25,6 +25,7 @@ pub(super) enum Tally {
 }
 
 impl Limiter {
+    #[inline]
     pub(super) fn records(&self, visit: Visit<'_>) -> bool {
         visit.record || self.policy.record_outcome || self.policy.permissive
     }
@@ -33,6 +34,7 @@ impl Limiter {
         self.rule(visit, Tally::Bypassed, || LimitOutcome::Bypassed, || Ruling::Free)
     }
 
+    #[cold]
     pub(super) fn reject_key(&self, visit: Visit<'_>, error: KeyError) -> Ruling {
         let stop = || Ruling::Stop(Box::new(HttpResponse::from_error(error)));
         self.rule(visit, Tally::Rejected, || LimitOutcome::Bypassed, stop)
@@ -47,42 +49,33 @@ impl Limiter {
         }
     }
 
-    pub(super) fn conclude(&self, visit: Visit<'_>, pass: &mut Pass, verdict: &Verdict) -> Ruling {
-        match *verdict {
-            Verdict::Admitted { factor } => self.admit(visit, pass, factor),
-            Verdict::Refused(refusal) => self.refuse(visit, &pass.charge, refusal),
-        }
-    }
-
-    fn admit(&self, visit: Visit<'_>, pass: &mut Pass, factor: Option<f64>) -> Ruling {
-        let policy = &self.policy;
-        // A limit that is not enforced is not advertised.
-        pass.advertise = policy.headers != HeaderMode::Off && !policy.permissive;
-        pass.factor = (policy.strategy == Strategy::Suppressed).then(|| factor.unwrap_or(0.0));
-        pass.reserved = policy.count.gives_back().then(Instant::now);
+    #[inline]
+    pub(super) fn conclude(&self, visit: Visit<'_>, charge: &Charge, verdict: &Verdict, judge: Judge) -> Ruling {
+        let factor = match verdict {
+            Verdict::Admitted { factor } => *factor,
+            Verdict::Refused(refusal) => return self.refuse(visit, charge, refusal),
+        };
         let outcome = || {
-            let quota = pass.charge.lowest();
+            let quota = charge.lowest();
             match factor {
                 Some(factor) => LimitOutcome::Suppressed { factor, admitted: true },
                 None => LimitOutcome::Admitted { limit: quota.limit, remaining: quota.remaining() },
             }
         };
-        let has_work = pass.advertise || pass.reserved.is_some();
-        self.rule(visit, Tally::Admitted, outcome, || {
-            if has_work { Ruling::Passed } else { Ruling::Free }
-        })
+        let ruling = || Pass::new(self, charge, factor, judge).map_or(Ruling::Free, Ruling::Passed);
+        self.rule(visit, Tally::Admitted, outcome, ruling)
     }
 
     #[cold]
-    fn refuse(&self, visit: Visit<'_>, charge: &Charge, refusal: Refusal) -> Ruling {
-        let outcome = || match refusal {
+    pub(super) fn refuse(&self, visit: Visit<'_>, charge: &Charge, refusal: &Refusal) -> Ruling {
+        let outcome = || match *refusal {
             Refusal { factor: Some(factor), wait: None, .. } => {
                 LimitOutcome::Suppressed { factor, admitted: false }
             }
             Refusal { wait, .. } => LimitOutcome::Limited { retry_after: wait },
         };
         self.rule(visit, Tally::Rejected, outcome, || {
-            Ruling::Stop(self.refusal(charge, &refusal).into())
+            Ruling::Stop(self.refusal(charge, refusal).into())
         })
     }
 
@@ -99,17 +92,15 @@ impl Limiter {
             suppression_factor: (policy.strategy == Strategy::Suppressed)
                 .then(|| refusal.factor.unwrap_or(1.0)),
         };
-        let mut headers = HeaderMap::new();
-        self.advertiser.refused(charge, quota, &info, &mut headers);
         let mut builder = HttpResponse::TooManyRequests();
-        for header in headers {
-            builder.insert_header(header);
-        }
+        self.advertiser.refused(charge, quota, &info, &mut builder);
         let mut response = policy.responder.respond(&info, builder);
         response.extensions_mut().insert(info);
         response
     }
 
+    #[expect(clippy::inline_always, reason = "otherwise the ruling is copied, which was measured")]
+    #[inline(always)]
     fn rule(
         &self,
         visit: Visit<'_>,

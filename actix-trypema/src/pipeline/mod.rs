@@ -14,7 +14,7 @@ use std::sync::{Arc, Once};
 
 use actix_web::{HttpResponse, dev::ServiceRequest};
 
-use self::meter::{Meter, Stopwatch};
+use self::{meter::{Meter, Stopwatch}, pass::Judge};
 pub use self::{claim::Args, policy::Rate};
 pub(crate) use self::{
     pass::{Nesting, Pass},
@@ -22,7 +22,7 @@ pub(crate) use self::{
 };
 use crate::{
     BackendErrorPolicy, BackendFailure, ConfigError, ErrorAction, HeaderMode,
-    backend::{Answer, Charge, Counter, Quota, Refusal, Reply, Store, Verdict},
+    backend::{Answer, Charge, Counter, Refusal, Reply, Store, Verdict},
     response::Advertiser,
     stored_key::StoredKey,
     throttle::Throttle,
@@ -51,19 +51,20 @@ pub(crate) struct Visit<'a> {
 pub(crate) enum Ruling {
     /// Call the handler, and leave its response alone.
     Free,
-    /// Call the handler, and finish its response with the [`Pass`] that the door provided.
-    Passed,
+    /// Call the handler, and finish its response.
+    Passed(Pass),
     Stop(Box<HttpResponse>),
 }
 
 pub(crate) enum Step {
     Ruled(Ruling),
     /// Await [`Limiter::resume`].
-    Waiting(Waiting),
+    Waiting(Box<Waiting>),
 }
 
 pub(crate) struct Waiting {
     reply: Reply<(Charge, Verdict)>,
+    charge: Charge,
     stopwatch: Stopwatch,
 }
 
@@ -74,10 +75,7 @@ impl Limiter {
             BackendErrorPolicy::Fallback(local) => Some(local.open(&plan)?),
             _ => None,
         };
-        let quota =
-            |rate: &Rate| Quota { window: rate.window, limit: rate.limit.unwrap_or(0), used: 0 };
-        let mut blank =
-            Charge::new(StoredKey::stem(&policy.namespace), policy.rates.iter().map(quota));
+        let mut blank = Charge::new(StoredKey::stem(&policy.namespace), &plan.quotas);
         blank.cost = policy.cost;
         blank.wants_usage = policy.remaining_header && policy.headers != HeaderMode::Off;
         let namespace = Arc::clone(&policy.namespace);
@@ -92,10 +90,11 @@ impl Limiter {
         })
     }
 
-    /// Decides as far as it can without waiting, into a pass from [`Pass::new`].
-    pub fn check(&self, visit: Visit<'_>, args: Option<&Args>, pass: &mut Pass) -> Step {
-        let charge = &mut pass.charge;
-        match self.claim(visit.request, args, charge) {
+    /// Decides as far as it can without waiting.
+    #[inline]
+    pub fn check(&self, visit: Visit<'_>, args: Option<&Args>) -> Step {
+        let mut charge = self.blank;
+        match self.claim(visit.request, args, &mut charge) {
             Ok(true) => charge.wants_usage |= self.records(visit),
             Ok(false) => return Step::Ruled(self.bypass(visit)),
             Err(error) => return Step::Ruled(self.reject_key(visit, error)),
@@ -103,43 +102,40 @@ impl Limiter {
         // No wait would help, and Trypema would say to wait 0.
         if let Some(quota) = charge.quotas().iter().position(|quota| charge.cost > quota.limit) {
             let refusal = Refusal { quota, ..Refusal::default() };
-            return Step::Ruled(self.conclude(visit, pass, &Verdict::Refused(refusal)));
+            return Step::Ruled(self.refuse(visit, &charge, &refusal));
         }
 
         let stopwatch = Stopwatch::start();
-        Step::Ruled(match self.counter.decide(charge) {
-            Answer::Now(verdict) => {
+        Step::Ruled(match self.counter.decide(&mut charge) {
+            Answer::Now(ref verdict) => {
                 self.meter.answered(stopwatch, &*self.counter);
-                self.conclude(visit, pass, &verdict)
+                self.conclude(visit, &charge, verdict, Judge::Backend)
             }
-            Answer::Failed(failure) => self.fail(visit, pass, &failure),
-            Answer::Later(reply) => return Step::Waiting(Waiting { reply, stopwatch }),
+            Answer::Failed(failure) => self.fail(visit, &mut charge, &failure),
+            Answer::Later(reply) => return Step::Waiting(Box::new(Waiting { reply, charge, stopwatch })),
         })
     }
 
-    pub async fn resume(&self, visit: Visit<'_>, waiting: Waiting, pass: &mut Pass) -> Ruling {
-        let reply = waiting.reply.await;
+    pub async fn resume(&self, visit: Visit<'_>, mut waiting: Box<Waiting>) -> Ruling {
+        let reply = (&mut waiting.reply).await;
         self.meter.answered(waiting.stopwatch, &*self.counter);
         match reply {
-            Ok((charge, verdict)) => {
-                pass.charge = charge;
-                self.conclude(visit, pass, &verdict)
-            }
-            Err(failure) => self.fail(visit, pass, &failure),
+            Ok((charge, verdict)) => self.conclude(visit, &charge, &verdict, Judge::Backend),
+            Err(failure) => self.fail(visit, &mut waiting.charge, &failure),
         }
     }
 
-    fn fail(&self, visit: Visit<'_>, pass: &mut Pass, failure: &BackendFailure) -> Ruling {
+    #[cold]
+    fn fail(&self, visit: Visit<'_>, charge: &mut Charge, failure: &BackendFailure) -> Ruling {
         self.report(failure);
         if let Some(fallback) = &self.fallback
-            && let Answer::Now(verdict) = fallback.decide(&mut pass.charge)
+            && let Answer::Now(verdict) = fallback.decide(charge)
         {
-            pass.by_fallback = true;
-            return self.conclude(visit, pass, &verdict);
+            return self.conclude(visit, charge, &verdict, Judge::Fallback);
         }
         let action = self.policy.action_on(failure);
         if action == ErrorAction::Admit {
-            self.counter.admitted_anyway(&pass.charge);
+            self.counter.admitted_anyway(charge);
         }
         self.act(visit, action)
     }

@@ -5,50 +5,64 @@ use std::time::Instant;
 use actix_web::{HttpMessage, HttpResponse, dev::ServiceRequest};
 
 use super::Limiter;
-use crate::{RejectionInfo, backend::Charge, response::Written};
+use crate::{
+    HeaderMode, RejectionInfo, Strategy,
+    backend::Charge,
+    response::{Notice, Written},
+};
 
-/// One limiter's business with one request.
-#[derive(Clone, Copy)]
+/// One limiter's business with one response. It is moved with the request's future, so it is small.
+#[derive(Clone)]
 pub(crate) struct Pass {
-    pub(super) charge: Charge,
-    pub(super) advertise: bool,
-    pub(super) factor: Option<f64>,
-    /// When the cost was reserved, if the response may give it back.
-    pub(super) reserved: Option<Instant>,
-    pub(super) by_fallback: bool,
+    notice: Option<Notice>,
+    reservation: Option<Box<Reservation>>,
+}
+
+/// A cost that the response may give back.
+#[derive(Clone)]
+struct Reservation {
+    charge: Charge,
+    since: Instant,
+    judge: Judge,
+}
+
+/// Which of a limiter's counters gave a verdict.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Judge {
+    Backend,
+    Fallback,
 }
 
 impl Pass {
-    pub fn new(limiter: &Limiter) -> Self {
-        let charge = limiter.blank;
-        Self { charge, advertise: false, factor: None, reserved: None, by_fallback: false }
+    /// `None` if there is nothing left to do.
+    #[inline]
+    pub(super) fn new(limiter: &Limiter, charge: &Charge, factor: Option<f64>, judge: Judge) -> Option<Self> {
+        let policy = &limiter.policy;
+        // A limit that is not enforced is not advertised.
+        let is_advertised = policy.headers != HeaderMode::Off && !policy.permissive;
+        (is_advertised || policy.count.gives_back()).then(|| {
+            let factor = (policy.strategy == Strategy::Suppressed).then(|| factor.unwrap_or(0.0));
+            let reserve = || Box::new(Reservation { charge: *charge, since: Instant::now(), judge });
+            Self {
+                notice: is_advertised.then(|| limiter.advertiser.notice(charge, factor)),
+                reservation: policy.count.gives_back().then(reserve),
+            }
+        })
     }
 
     pub fn is_reserved(&self) -> bool {
-        self.reserved.is_some()
+        self.reservation.is_some()
     }
 
-    pub fn advertise<B>(
-        &self,
-        limiter: &Limiter,
-        response: &mut HttpResponse<B>,
-        nesting: Nesting,
-    ) {
-        if !self.advertise {
-            return;
-        }
+    pub fn advertise<B>(&self, limiter: &Limiter, response: &mut HttpResponse<B>, nesting: Nesting) {
+        let Some(notice) = &self.notice else { return };
         let extensions = response.extensions();
         if extensions.contains::<RejectionInfo>() {
             return;
         }
         let mut written = extensions.get::<Written>().copied().unwrap_or_default();
         drop(extensions);
-        limiter.advertiser.admitted(
-            &self.charge,
-            self.factor,
-            response.headers_mut(),
-            &mut written,
-        );
+        limiter.advertiser.admitted(notice, response.headers_mut(), &mut written);
         if nesting == Nesting::Inner {
             response.extensions_mut().insert(written);
         }
@@ -56,19 +70,13 @@ impl Pass {
 
     /// Gives a reserved cost back if `response` does not count. A pass that is dropped instead, as
     /// after a panic, stays counted.
-    pub fn settle<'a>(
-        &self,
-        limiter: &'a Limiter,
-        response: &HttpResponse,
-    ) -> impl Future<Output = ()> + use<'a> {
-        let reserved = self.reserved.filter(|_| !limiter.policy.count.keeps(response));
-        let fallback = limiter.fallback.as_ref().filter(|_| self.by_fallback);
-        let counter = fallback.unwrap_or(&limiter.counter);
-        let reply = reserved.map(|reserved| counter.give_back(&self.charge, reserved.elapsed()));
-        async move {
-            if let Some(reply) = reply
-                && let Err(failure) = reply.await
-            {
+    pub async fn settle(&self, limiter: &Limiter, response: &HttpResponse) {
+        if let Some(Reservation { charge, since, judge }) = self.reservation.as_deref()
+            && !limiter.policy.count.keeps(response)
+        {
+            let fallback = limiter.fallback.as_ref().filter(|_| *judge == Judge::Fallback);
+            let counter = fallback.unwrap_or(&limiter.counter);
+            if let Err(failure) = counter.give_back(charge, since.elapsed()).await {
                 limiter.report(&failure);
             }
         }

@@ -4,7 +4,7 @@ use actix_web::{dev::ServiceRequest, http::StatusCode};
 
 use crate::{
     BackendErrorPolicy, BackendFailure, ConfigError, Count, ErrorAction, HeaderMode,
-    KeyErrorPolicy, KeyExtractor, RejectionResponder, Strategy, TextResponder, backend::Plan,
+    KeyErrorPolicy, KeyExtractor, RejectionResponder, Strategy, TextResponder, backend::{Plan, Quota},
     extract::Key,
 };
 
@@ -90,9 +90,10 @@ impl Policy {
         if let Some(length) = self.block_for {
             ConfigError::check_duration("block_for", length)?;
         }
+        let quota = |rate: &Rate| Quota { window: rate.window, limit: rate.limit.unwrap_or(0), used: 0 };
         Ok(Plan {
             namespace: Arc::clone(&self.namespace),
-            windows: self.rates.iter().map(|rate| rate.window).collect(),
+            quotas: self.rates.iter().map(quota).collect(),
             strategy: self.strategy,
             block_for: self.block_for,
             gives_back: self.count.gives_back(),

@@ -115,6 +115,7 @@ impl Registry {
     }
 
     /// The registry that governs a request, or the fix if that is unclear.
+    #[inline]
     pub(crate) fn of(request: &ServiceRequest) -> Result<&Self, &'static str> {
         static IMPLICIT: LazyLock<Registry> = LazyLock::new(Registry::default);
         match (request.app_data::<Self>(), request.app_data::<Data<Self>>()) {
@@ -133,12 +134,14 @@ impl Registry {
         !self.0.config.disabled
     }
 
+    #[inline]
     pub(crate) fn limiter(&self, site: &Site) -> Result<&Arc<Limiter>, &String> {
         let build =
             || self.0.config.resolve(&site.spec).map(Arc::new).map_err(|fix| fix.to_string());
         self.0.limiters.get_or_init(site.state.index(), build).as_ref()
     }
 
+    #[inline]
     pub(crate) fn watch_for_proxy(&self, site: &Site, request: &ServiceRequest) {
         if matches!(site.spec.key, KeySpec::Ip) {
             self.0.proxy_warning.watch(request);

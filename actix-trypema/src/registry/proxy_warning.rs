@@ -21,13 +21,20 @@ impl ProxyWarning {
         Self { armed: AtomicBool::new(armed) }
     }
 
+    #[inline]
     pub fn watch(&self, request: &ServiceRequest) {
         if self.armed.load(Relaxed)
-            && let Some(peer) = request.peer_addr().map(|peer| peer.ip().to_canonical())
-            && is_private(peer)
-            && FORWARDING.iter().any(|name| request.headers().contains_key(name))
-            && self.armed.swap(false, Relaxed)
+            && let Some(peer) = &request.head().peer_addr
+            && is_private(peer.ip().to_canonical())
         {
+            self.inspect(request, peer.ip().to_canonical());
+        }
+    }
+
+    #[inline(never)]
+    fn inspect(&self, request: &ServiceRequest, peer: IpAddr) {
+        let forwards = FORWARDING.iter().any(|name| request.headers().contains_key(name));
+        if forwards && self.armed.swap(false, Relaxed) {
             tracing::warn!(
                 "{peer} forwards requests for others, but no proxy is trusted, so all of its \
                  clients share one rate limit; if it is your proxy, build the `Registry` with \
@@ -37,6 +44,7 @@ impl ProxyWarning {
     }
 }
 
+#[inline]
 fn is_private(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(address) => {

@@ -13,6 +13,7 @@ impl<T> Default for Slots<T> {
 }
 
 impl<T> Slots<T> {
+    #[inline]
     pub fn get_or_init(&self, index: usize, init: impl FnOnce() -> T) -> &T {
         let segment = (index + 1).ilog2() as usize;
         let len = 1 << segment;

@@ -1,8 +1,8 @@
 //! The headers that advertise a limit. Limiters write from the innermost outwards.
 
-use std::{fmt::Write as _, sync::Arc};
+use std::{borrow::Cow, fmt::Write as _, sync::Arc};
 
-use actix_web::http::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use actix_web::{HttpResponseBuilder, http::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER}};
 
 use super::RejectionInfo;
 use crate::{
@@ -30,38 +30,58 @@ pub(crate) struct Written {
     listed: u8,
 }
 
-/// One limiter's headers.
+/// What an admitted request's headers will say.
 #[derive(Clone)]
+pub(crate) enum Notice {
+    Legacy { limit: u64, remaining: Option<u64>, factor: Option<f64> },
+    /// The charge, unless it would say what the limiter's usual one does.
+    Ietf(Option<Box<Charge>>),
+}
+
+/// One limiter's headers.
 pub(crate) struct Advertiser {
     mode: HeaderMode,
     remaining: bool,
     namespace: Arc<str>,
     /// The limits as written, and the values that they always give.
     usual: Charge,
-    usual_limit: HeaderValue,
+    usual_limit: (u64, HeaderValue),
     usual_policy: HeaderValue,
 }
 
 impl Advertiser {
     pub fn new(mode: HeaderMode, remaining: bool, namespace: Arc<str>, usual: Charge) -> Self {
         let usual_policy = value(policies(&namespace, &usual));
-        let usual_limit = usual.lowest().limit.into();
+        let usual_limit = (usual.lowest().limit, usual.lowest().limit.into());
         Self { mode, remaining, namespace, usual, usual_limit, usual_policy }
     }
 
-    pub fn admitted(
-        &self,
-        charge: &Charge,
-        factor: Option<f64>,
-        headers: &mut HeaderMap,
-        written: &mut Written,
-    ) {
-        match self.mode {
-            HeaderMode::Legacy => {
-                self.legacy(charge.lowest(), self.remaining, factor, headers, written);
+    pub fn notice(&self, charge: &Charge, factor: Option<f64>) -> Notice {
+        if self.mode == HeaderMode::Ietf {
+            let differs = self.remaining || !self.is_usual(charge);
+            return Notice::Ietf(differs.then(|| Box::new(*charge)));
+        }
+        let quota = charge.lowest();
+        Notice::Legacy { limit: quota.limit, remaining: self.remaining.then(|| quota.remaining()), factor }
+    }
+
+    pub fn admitted(&self, notice: &Notice, headers: &mut HeaderMap, written: &mut Written) {
+        match *notice {
+            Notice::Legacy { limit, remaining, factor } => {
+                let standing = (limit, remaining.unwrap_or(u64::MAX));
+                if written.shown.is_some_and(|shown| shown <= standing) {
+                    return;
+                }
+                let mut is_ours = written.shown.is_some();
+                replace(headers, &LIMIT, Some(self.limit(limit)), &mut is_ours);
+                written.shown = is_ours.then_some(standing);
+                replace(headers, &REMAINING, remaining.map(Into::into), &mut written.remaining);
+                replace(headers, &SUPPRESSION, factor.map(suppression), &mut written.suppression);
             }
-            HeaderMode::Ietf => {
-                let name = self.list_policies(charge, headers, written);
+            Notice::Ietf(ref charge) => {
+                let charge = charge.as_deref().unwrap_or(&self.usual);
+                let name = self.name_among(headers, written);
+                prepend(headers, &POLICY, self.policy(&name, charge), &mut written.policy);
                 if self.remaining {
                     let items = list(&name, charge, |quota| {
                         let remaining = quota.capacity().saturating_sub(quota.used);
@@ -70,88 +90,62 @@ impl Advertiser {
                     prepend(headers, &STATE, value(items), &mut written.state);
                 }
             }
-            HeaderMode::Off => {}
         }
     }
 
-    pub fn refused(
-        &self,
-        charge: &Charge,
-        refusing: &Quota,
-        info: &RejectionInfo,
-        headers: &mut HeaderMap,
-    ) {
+    pub fn refused(&self, charge: &Charge, refusing: &Quota, info: &RejectionInfo, builder: &mut HttpResponseBuilder) {
+        let mut set = |name: &HeaderName, value| _ = builder.insert_header((name.clone(), value));
         let seconds = info.retry_after_seconds();
         if let Some(seconds) = seconds {
-            headers.insert(RETRY_AFTER, seconds.into());
+            set(&RETRY_AFTER, HeaderValue::from(seconds));
         }
-        let written = &mut Written::default();
         match self.mode {
             HeaderMode::Legacy => {
-                self.legacy(refusing, false, info.suppression_factor, headers, written);
+                set(&LIMIT, self.limit(refusing.limit));
+                if let Some(factor) = info.suppression_factor {
+                    set(&SUPPRESSION, suppression(factor));
+                }
             }
             HeaderMode::Ietf => {
-                let name = self.list_policies(charge, headers, written);
+                set(&POLICY, self.policy(&self.namespace, charge));
                 let state = seconds.map_or("r=0".into(), |seconds| format!("r=0;t={seconds}"));
                 let item = |quota: &Quota| (quota.window == refusing.window).then(|| state.clone());
-                headers.insert(STATE.clone(), value(list(&name, charge, item)));
+                set(&STATE, value(list(&self.namespace, charge, item)));
             }
             HeaderMode::Off => {}
         }
     }
 
-    fn legacy(
-        &self,
-        quota: &Quota,
-        with_remaining: bool,
-        factor: Option<f64>,
-        headers: &mut HeaderMap,
-        written: &mut Written,
-    ) {
-        let standing = (quota.limit, if with_remaining { quota.remaining() } else { u64::MAX });
-        if written.shown.is_some_and(|shown| shown <= standing) {
-            return;
-        }
-        let limit = if quota.limit == self.usual.lowest().limit {
-            self.usual_limit.clone()
-        } else {
-            quota.limit.into()
-        };
-        let mut is_ours = written.shown.is_some();
-        replace(headers, &LIMIT, Some(limit), &mut is_ours);
-        written.shown = is_ours.then_some(standing);
-        let remaining = with_remaining.then(|| standing.1.into());
-        replace(headers, &REMAINING, remaining, &mut written.remaining);
-        let factor = factor.map(|factor| value(format!("{factor:.3}")));
-        replace(headers, &SUPPRESSION, factor, &mut written.suppression);
+    fn limit(&self, limit: u64) -> HeaderValue {
+        if limit == self.usual_limit.0 { self.usual_limit.1.clone() } else { limit.into() }
     }
 
-    /// Returns the name under which this limiter is listed.
-    fn list_policies(
-        &self,
-        charge: &Charge,
-        headers: &mut HeaderMap,
-        written: &mut Written,
-    ) -> Arc<str> {
+    fn policy(&self, name: &str, charge: &Charge) -> HeaderValue {
+        if *name == *self.namespace && self.is_usual(charge) {
+            return self.usual_policy.clone();
+        }
+        value(policies(name, charge))
+    }
+
+    fn is_usual(&self, charge: &Charge) -> bool {
+        charge.quotas().iter().zip(self.usual.quotas()).all(|(quota, usual)| quota.limit == usual.limit)
+    }
+
+    /// The namespace or, if an inner limiter is listed under it, a numbered form of it.
+    fn name_among(&self, headers: &HeaderMap, written: &mut Written) -> Cow<'_, str> {
         let listed = headers.get(&POLICY).filter(|_| written.policy).map(HeaderValue::as_bytes);
         let mut names = listed.unwrap_or_default().split(|&byte| byte == b'"').skip(1).step_by(2);
-        let is_taken = names
-            .any(|name| name.split(|&byte| byte == b'.').next() == Some(self.namespace.as_bytes()));
+        let namespace = &*self.namespace;
         written.listed = written.listed.saturating_add(1);
-
-        let mut limits = charge.quotas().iter().zip(self.usual.quotas());
-        let (name, items) = if is_taken {
-            let name = format!("{}.{}", self.namespace, written.listed);
-            let items = value(policies(&name, charge));
-            (name.into(), items)
-        } else if limits.all(|(quota, usual)| quota.limit == usual.limit) {
-            (Arc::clone(&self.namespace), self.usual_policy.clone())
-        } else {
-            (Arc::clone(&self.namespace), value(policies(&self.namespace, charge)))
-        };
-        prepend(headers, &POLICY, items, &mut written.policy);
-        name
+        if names.any(|name| name.split(|&byte| byte == b'.').next() == Some(namespace.as_bytes())) {
+            return format!("{namespace}.{}", written.listed).into();
+        }
+        namespace.into()
     }
+}
+
+fn suppression(factor: f64) -> HeaderValue {
+    value(format!("{factor:.3}"))
 }
 
 fn policies(name: &str, charge: &Charge) -> String {
@@ -177,14 +171,20 @@ fn value(text: String) -> HeaderValue {
 }
 
 /// Sets or removes a header, unless it is the handler's.
+#[inline]
 fn replace(headers: &mut HeaderMap, name: &HeaderName, new: Option<HeaderValue>, ours: &mut bool) {
-    match new {
-        Some(new) if *ours || headers.is_empty() || !headers.contains_key(name) => {
-            headers.insert(name.clone(), new);
-            *ours = true;
+    let Some(new) = new else {
+        if std::mem::take(ours) {
+            headers.remove(name);
         }
-        None if std::mem::take(ours) => drop(headers.remove(name)),
-        _ => {}
+        return;
+    };
+    // The handler rarely has one, so putting it back is cheaper than looking first.
+    let displaced = headers.insert(name.clone(), new);
+    *ours |= displaced.is_empty();
+    if !*ours {
+        headers.remove(name);
+        displaced.for_each(|value| headers.append(name.clone(), value));
     }
 }
 

@@ -3,7 +3,7 @@
 mod headers;
 mod responder;
 
-pub(crate) use self::headers::{Advertiser, Written};
+pub(crate) use self::headers::{Advertiser, Notice, Written};
 #[cfg(feature = "json")]
 pub use self::responder::JsonResponder;
 pub use self::responder::{RejectionInfo, RejectionResponder, TextResponder};

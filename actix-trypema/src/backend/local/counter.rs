@@ -22,6 +22,7 @@ pub(super) struct LocalCounter {
 }
 
 impl LocalCounter {
+    #[inline]
     fn spend(
         &self,
         key: &str,
@@ -63,12 +64,11 @@ impl Counter for LocalCounter {
     fn decide(&self, charge: &mut Charge) -> Answer {
         let (cost, wants_usage) = (charge.amount(), charge.wants_usage);
         let (key, quotas) = charge.parts();
-        let key = key.as_str();
-        let mut stripe = self.state.stripes.lock(key);
+        let (mut stripe, key) = (self.state.stripes.lock(key), key.as_str());
 
         // Below its limit, a key's expired buckets are dropped only by a read.
         stripe.decisions = stripe.decisions.wrapping_add(1);
-        let tidy = one_in(16, stripe.decisions);
+        let tidy = one_in(32, stripe.decisions);
         if tidy {
             stripe.blocks.sweep();
         }
@@ -87,15 +87,14 @@ impl Counter for LocalCounter {
     }
 
     fn give_back(&self, charge: &Charge, age: Duration) -> Reply<()> {
-        let key = charge.key.as_str();
-        let _stripe = self.state.stripes.lock(key);
-        self.undo(key, charge.quotas(), charge.amount(), age);
+        let _stripe = self.state.stripes.lock(&charge.key);
+        self.undo(charge.key.as_str(), charge.quotas(), charge.amount(), age);
         Box::pin(ready(Ok(())))
     }
 
     fn inspect(&self, mut charge: Charge) -> Reply<(Charge, Option<Duration>)> {
         let (key, quotas) = charge.parts();
-        let stripe = self.state.stripes.lock(key.as_str());
+        let stripe = self.state.stripes.lock(key);
         for (lane, quota) in self.lanes.iter().zip(quotas) {
             quota.used = lane.used(key.as_str());
         }
@@ -105,7 +104,7 @@ impl Counter for LocalCounter {
 
     fn reset(&self, charge: Charge) -> Reply<()> {
         let key = charge.key.as_str();
-        let mut stripe = self.state.stripes.lock(key);
+        let mut stripe = self.state.stripes.lock(&charge.key);
         stripe.blocks.remove(key);
         self.lanes.iter().for_each(|lane| lane.forget(key));
         Box::pin(ready(Ok(())))

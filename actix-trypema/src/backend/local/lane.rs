@@ -9,7 +9,7 @@ use std::{
 };
 
 use trypema::{
-    HistoryPreservation, RateLimitComparator, RateLimitDecision, local::LocalRateLimiterProvider,
+    HistoryPreservation, RateLimit, RateLimitComparator, RateLimitDecision, local::LocalRateLimiterProvider,
 };
 
 use crate::{
@@ -23,24 +23,23 @@ pub(super) struct Lane {
     pub provider: Arc<LocalRateLimiterProvider>,
     pub settings: Settings,
     pub strategy: Strategy,
+    /// The limit as written, and its rate, which is then not worked out for each request.
+    pub usual: (u64, RateLimit),
     pub sole_limit: Arc<SoleLimit>,
 }
 
 impl Lane {
+    /// The common case, in one call. Trypema only checks that the count is below the key's stored
+    /// limit, which is right for a cost of 1 and a limit that has not changed.
+    #[inline]
     pub fn spend(&self, key: &str, quota: &Quota, cost: u64) -> Verdict {
-        let limit_may_differ = !self.sole_limit.is(quota.capacity());
-        match self.strategy {
-            Strategy::Absolute => self.spend_absolute(key, quota, cost, limit_may_differ),
-            Strategy::Suppressed => self.spend_suppressed(key, quota, cost, limit_may_differ),
+        let may_differ = !self.sole_limit.is(quota.capacity());
+        if self.strategy == Strategy::Suppressed {
+            return self.spend_suppressed(key, quota, cost, may_differ);
         }
-    }
-
-    fn spend_absolute(&self, key: &str, quota: &Quota, cost: u64, may_differ: bool) -> Verdict {
-        let limiter = self.provider.absolute();
-        let rate = quota.rate();
-        // Trypema only checks that the count is below the limit, which is right for a cost of 1.
         if cost == 1 && !may_differ {
-            match limiter.inc(key, &rate, 1) {
+            let rate = if quota.limit == self.usual.0 { self.usual.1 } else { quota.rate() };
+            match self.provider.absolute().inc(key, &rate, 1) {
                 RateLimitDecision::Rejected { retry_after, remaining_after_waiting, .. } => {
                     // With no wait left the bucket may have just expired; `get` is more precise.
                     if !retry_after.is_zero() {
@@ -50,7 +49,13 @@ impl Lane {
                 _ => return ADMITTED,
             }
         }
+        self.spend_absolute(key, quota, cost, may_differ)
+    }
 
+    #[inline(never)]
+    fn spend_absolute(&self, key: &str, quota: &Quota, cost: u64, may_differ: bool) -> Verdict {
+        let limiter = self.provider.absolute();
+        let rate = quota.rate();
         let used = limiter.get(key);
         if used + cost <= quota.capacity() {
             if may_differ {
@@ -74,6 +79,7 @@ impl Lane {
         refuse(self.settings.length(), quota.limit)
     }
 
+    #[inline(never)]
     fn spend_suppressed(&self, key: &str, quota: &Quota, cost: u64, may_differ: bool) -> Verdict {
         let limiter = self.provider.suppressed();
         let shed =
@@ -169,6 +175,7 @@ impl SoleLimit {
     const NONE_YET: u64 = 0;
     const SEVERAL: u64 = u64::MAX;
 
+    #[inline]
     fn is(&self, limit: u64) -> bool {
         let note = |seen| match seen {
             Self::NONE_YET => Some(limit),

@@ -13,7 +13,7 @@ use self::{
     lane::{Lane, SoleLimit},
 };
 use super::{
-    Backend, BackendBuilder, Counter, Overrides, Plan, Store, builder::Buildable, memo::Memo,
+    Backend, BackendBuilder, Counter, Overrides, Plan, Quota, Store, builder::Buildable, memo::Memo,
     settings::Settings, stripes::Stripes,
 };
 use crate::ConfigError;
@@ -127,17 +127,19 @@ impl Store for Local {
     }
 
     fn open(&self, plan: &Plan) -> Result<Box<dyn Counter>, ConfigError> {
-        let lane = |&window| -> Result<Lane, ConfigError> {
+        let lane = |quota: &Quota| -> Result<Lane, ConfigError> {
+ let window = quota.window;
             Ok(Lane {
                 provider: self.state.provider(window)?,
                 settings: self.state.settings.for_window(window)?,
                 strategy: plan.strategy,
+ usual: (quota.limit, quota.rate()),
                 sole_limit: self.state.sole_limits.get((Arc::clone(&plan.namespace), window)),
             })
         };
         Ok(Box::new(LocalCounter {
             state: Arc::clone(&self.state),
-            lanes: plan.windows.iter().map(lane).collect::<Result<_, _>>()?,
+            lanes: plan.quotas.iter().map(lane).collect::<Result<_, _>>()?,
             block_for: plan.block_for,
         }))
     }

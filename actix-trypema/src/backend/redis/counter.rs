@@ -40,7 +40,7 @@ impl RedisCounter {
         plan: &Plan,
     ) -> Result<Box<dyn Counter>, ConfigError> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let ledgers = plan.windows.iter().map(|&window| remote.ledger(window, plan.strategy));
+        let ledgers = plan.quotas.iter().map(|quota| remote.ledger(quota.window, plan.strategy));
         let decider = Arc::new(Decider {
             id: NEXT_ID.fetch_add(1, Relaxed),
             plan: plan.clone(),
@@ -85,7 +85,7 @@ impl Counter for RedisCounter {
             // The failure policy has answered this request, perhaps with a 503.
             if let Some((charge, Verdict::Admitted { .. })) = late {
                 let _ = give_back(&decider.ledgers, &charge, Duration::ZERO).await;
-                decider.remote.refusals.forget(charge.key.as_str());
+                decider.remote.refusals.forget(&charge.key);
             }
             drop(probe);
         });
@@ -97,7 +97,7 @@ impl Counter for RedisCounter {
         let wait = if self.breaker.is_open() { Duration::ZERO } else { self.decider.plan.timeout };
         self.call(wait, |decider| async move {
             give_back(&decider.ledgers, &charge, age).await?;
-            decider.remote.refusals.forget(charge.key.as_str());
+            decider.remote.refusals.forget(&charge.key);
             Ok(())
         })
     }
@@ -133,7 +133,7 @@ impl Counter for RedisCounter {
                 ledger.forget(&RedisKey::try_from(key)?).await?;
             }
             blocks::remove(&decider.remote.link, key).await?;
-            decider.remote.refusals.forget(key);
+            decider.remote.refusals.forget(&charge.key);
             turn.inspect(Turn::doubt);
             Ok(())
         })

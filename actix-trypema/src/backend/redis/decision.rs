@@ -120,7 +120,7 @@ impl Decider {
                 answered: Instant::now(),
                 expires: asked + sure_for.min(longest),
             };
-            self.remote.refusals.remember(charge.key.as_str(), remembered);
+            self.remote.refusals.remember(&charge.key, remembered);
         }
         Ok(finding.verdict)
     }

@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use crate::backend::{Charge, Refusal, stripes::Stripes};
+use crate::{backend::{Charge, Refusal, stripes::Stripes}, stored_key::StoredKey};
 
 /// With 64 stripes, 65,536 clients. Beyond that, refusals go to Redis until there is room again.
 const CLIENTS_PER_STRIPE: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Refusals(Stripes<HashMap<Box<str>, Vec<Remembered>>>);
+pub(super) struct Refusals(Stripes<HashMap<StoredKey, Vec<Remembered>>>);
 
 /// A refusal, and when Redis is sure to give it again.
 pub(super) struct Remembered {
@@ -29,7 +29,7 @@ pub(super) struct Remembered {
 
 impl Refusals {
     pub fn recall(&self, counter: u64, charge: &Charge) -> Option<Refusal> {
-        let key = charge.key.as_str();
+        let key = &charge.key;
         let stripe = self.0.lock(key);
         let known = stripe.get(key)?.iter().find(|known| known.counter == counter)?;
         let quota = charge.quotas()[known.refusal.quota];
@@ -50,16 +50,16 @@ impl Refusals {
         })
     }
 
-    pub fn remember(&self, key: &str, refusal: Remembered) {
+    pub fn remember(&self, key: &StoredKey, refusal: Remembered) {
         let mut stripe = self.0.lock(key);
         if stripe.len() < CLIENTS_PER_STRIPE || stripe.contains_key(key) {
-            let known = stripe.entry(key.into()).or_insert_with(|| Vec::with_capacity(1));
+            let known = stripe.entry(*key).or_insert_with(|| Vec::with_capacity(1));
             known.retain(|known| known.counter != refusal.counter);
             known.push(refusal);
         }
     }
 
-    pub fn forget(&self, key: &str) {
+    pub fn forget(&self, key: &StoredKey) {
         self.0.lock(key).remove(key);
     }
 

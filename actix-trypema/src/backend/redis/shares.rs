@@ -32,7 +32,7 @@ const DEBTORS_PER_STRIPE: usize = 2048;
 
 #[derive(Default)]
 pub(super) struct Shares {
-    clients: Stripes<HashMap<Box<str>, Client>>,
+    clients: Stripes<HashMap<StoredKey, Client>>,
     /// The clients that have unsent counts.
     pub queue: Mutex<Vec<StoredKey>>,
 }
@@ -109,9 +109,8 @@ impl Shares {
     pub fn spend(&self, ledgers: &[Arc<Ledger>], charge: &mut Charge, timeout: Duration) -> bool {
         let cost = charge.amount();
         let (key, quotas) = charge.parts();
-        let text = key.as_str();
-        let mut stripe = self.clients.lock(text);
-        let Some(client) = stripe.get_mut(text).filter(|client| !client.deciding) else {
+        let mut stripe = self.clients.lock(key);
+        let Some(client) = stripe.get_mut(key).filter(|client| !client.deciding) else {
             return false;
         };
         let now = Instant::now();
@@ -136,10 +135,10 @@ impl Shares {
     /// Counts a request that was admitted during a failure, to tell Redis when it is back. The
     /// debt is dated by its first request, so it never outlives what the client really used.
     pub fn owe(&self, ledgers: &[Arc<Ledger>], charge: &Charge) {
-        let key = charge.key.as_str();
+        let key = &charge.key;
         let mut stripe = self.clients.lock(key);
         if !stripe.contains_key(key) && stripe.len() < DEBTORS_PER_STRIPE {
-            stripe.insert(key.into(), Client::default());
+            stripe.insert(*key, Client::default());
         }
         let Some(client) = stripe.get_mut(key) else { return };
         let now = Instant::now();
@@ -183,7 +182,7 @@ impl Shares {
         for stripe in self.clients.each() {
             let behind = |client: &Client| client.shares.iter().any(|s| s.unconfirmed() > 0);
             let clients = stripe.iter().filter(|(_, client)| behind(client));
-            keys.extend(clients.map(|(key, _)| StoredKey::verbatim(key)));
+            keys.extend(clients.map(|(key, _)| *key));
         }
         keys
     }
@@ -208,8 +207,7 @@ impl Shares {
     }
 
     fn with<T>(&self, key: &StoredKey, action: impl FnOnce(&mut Client) -> T) -> T {
-        let key = key.as_str();
-        action(self.clients.lock(key).entry(key.into()).or_default())
+        action(self.clients.lock(key).entry(*key).or_default())
     }
 }
 
