@@ -1,6 +1,9 @@
 //! The form of a key that backends store. It is part of the format kept in Redis.
 
-use std::{hash::{Hash, Hasher}, net::IpAddr};
+use std::{
+    hash::{Hash, Hasher},
+    net::IpAddr,
+};
 
 use ipnet::{IpNet, Ipv6Net};
 use sha2::{Digest, Sha256};

@@ -296,3 +296,33 @@ async fn managing_a_client_reports_an_outage() {
     let error = limiter.client("192.0.2.1").unwrap().reset().await.unwrap_err();
     assert!(matches!(error, actix_trypema::ClientError::Backend(BackendFailure::Error(_))));
 }
+
+#[actix_web::test]
+async fn a_server_that_turned_replica_is_dialled_again() {
+    let fixture = OnRedis::default();
+    let app = every_policy(&fixture).await;
+    let newest_client = || fixture.run::<u64>("CLIENT ID");
+    fixture.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", RedisServer::free_port()));
+    let before = newest_client();
+    assert_eq!(app.get("/attribute/closed").await.status, 503);
+    sleep_ms(600).await;
+    assert_eq!(newest_client(), before + 2);
+}
+
+/// The redis crate's `ConnectionManager` never tries again after a refused handshake.
+#[actix_web::test]
+async fn limiting_resumes_after_a_refused_handshake() {
+    let server = RedisServer::default();
+    server.run::<()>("ACL SETUSER app on >secret ~* +@all");
+    let backend = Redis::connect(format!("redis://app:secret@127.0.0.1:{}/", server.port));
+    let registry = Registry::builder().backend("default", backend.await.unwrap());
+    let app = TestApp::with(&registry.build().unwrap(), closed).await;
+
+    server.kill();
+    server.start();
+    sleep_ms(800).await;
+    assert_eq!(app.get("/attribute/closed").await.status, 503);
+    server.run::<()>("ACL SETUSER app on >secret ~* +@all");
+    sleep_ms(1000).await;
+    assert_eq!(app.admitted("/attribute/closed", 3).await, 2);
+}

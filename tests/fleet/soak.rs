@@ -77,7 +77,7 @@ fn load(nodes: &[Server], thread: usize, end: Instant) -> Vec<Sample> {
     let turns = (0..5_000_000).take_while(|_| Instant::now() < end);
     let send = |turn: usize| {
         let route = ROUTES[(turn + thread) % ROUTES.len()];
-        let client = (turn % 4 != 0).then_some(turn % 3);
+        let client = (!turn.is_multiple_of(4)).then_some(turn % 3);
         let name = client.map_or(format!("once-{thread}-{turn}"), |client| client.to_string());
         sleep(Duration::from_millis(1));
         let start = Instant::now();

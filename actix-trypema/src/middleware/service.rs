@@ -106,7 +106,9 @@ where
             Projected::Waiting { rest } => return rest.as_mut().poll(cx),
             Projected::Stopped { parts } => {
                 let (request, response) = parts.take().expect("polled after it was ready");
-                return Poll::Ready(Ok(ServiceResponse::new(request, *response).map_into_right_body()));
+                return Poll::Ready(Ok(
+                    ServiceResponse::new(request, *response).map_into_right_body()
+                ));
             }
         };
         match (&mut result, &*finish) {

@@ -50,7 +50,13 @@ impl Limiter {
     }
 
     #[inline]
-    pub(super) fn conclude(&self, visit: Visit<'_>, charge: &Charge, verdict: &Verdict, judge: Judge) -> Ruling {
+    pub(super) fn conclude(
+        &self,
+        visit: Visit<'_>,
+        charge: &Charge,
+        verdict: &Verdict,
+        judge: Judge,
+    ) -> Ruling {
         let factor = match verdict {
             Verdict::Admitted { factor } => *factor,
             Verdict::Refused(refusal) => return self.refuse(visit, charge, refusal),

@@ -14,8 +14,11 @@ use std::sync::{Arc, Once};
 
 use actix_web::{HttpResponse, dev::ServiceRequest};
 
-use self::{meter::{Meter, Stopwatch}, pass::Judge};
 pub use self::{claim::Args, policy::Rate};
+use self::{
+    meter::{Meter, Stopwatch},
+    pass::Judge,
+};
 pub(crate) use self::{
     pass::{Nesting, Pass},
     policy::Policy,
@@ -112,7 +115,9 @@ impl Limiter {
                 self.conclude(visit, &charge, verdict, Judge::Backend)
             }
             Answer::Failed(failure) => self.fail(visit, &mut charge, &failure),
-            Answer::Later(reply) => return Step::Waiting(Box::new(Waiting { reply, charge, stopwatch })),
+            Answer::Later(reply) => {
+                return Step::Waiting(Box::new(Waiting { reply, charge, stopwatch }));
+            }
         })
     }
 

@@ -36,13 +36,19 @@ pub(super) enum Judge {
 impl Pass {
     /// `None` if there is nothing left to do.
     #[inline]
-    pub(super) fn new(limiter: &Limiter, charge: &Charge, factor: Option<f64>, judge: Judge) -> Option<Self> {
+    pub(super) fn new(
+        limiter: &Limiter,
+        charge: &Charge,
+        factor: Option<f64>,
+        judge: Judge,
+    ) -> Option<Self> {
         let policy = &limiter.policy;
         // A limit that is not enforced is not advertised.
         let is_advertised = policy.headers != HeaderMode::Off && !policy.permissive;
         (is_advertised || policy.count.gives_back()).then(|| {
             let factor = (policy.strategy == Strategy::Suppressed).then(|| factor.unwrap_or(0.0));
-            let reserve = || Box::new(Reservation { charge: *charge, since: Instant::now(), judge });
+            let reserve =
+                || Box::new(Reservation { charge: *charge, since: Instant::now(), judge });
             Self {
                 notice: is_advertised.then(|| limiter.advertiser.notice(charge, factor)),
                 reservation: policy.count.gives_back().then(reserve),
@@ -54,7 +60,12 @@ impl Pass {
         self.reservation.is_some()
     }
 
-    pub fn advertise<B>(&self, limiter: &Limiter, response: &mut HttpResponse<B>, nesting: Nesting) {
+    pub fn advertise<B>(
+        &self,
+        limiter: &Limiter,
+        response: &mut HttpResponse<B>,
+        nesting: Nesting,
+    ) {
         let Some(notice) = &self.notice else { return };
         let extensions = response.extensions();
         if extensions.contains::<RejectionInfo>() {

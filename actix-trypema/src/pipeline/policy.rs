@@ -4,7 +4,8 @@ use actix_web::{dev::ServiceRequest, http::StatusCode};
 
 use crate::{
     BackendErrorPolicy, BackendFailure, ConfigError, Count, ErrorAction, HeaderMode,
-    KeyErrorPolicy, KeyExtractor, RejectionResponder, Strategy, TextResponder, backend::{Plan, Quota},
+    KeyErrorPolicy, KeyExtractor, RejectionResponder, Strategy, TextResponder,
+    backend::{Plan, Quota},
     extract::Key,
 };
 
@@ -90,7 +91,8 @@ impl Policy {
         if let Some(length) = self.block_for {
             ConfigError::check_duration("block_for", length)?;
         }
-        let quota = |rate: &Rate| Quota { window: rate.window, limit: rate.limit.unwrap_or(0), used: 0 };
+        let quota =
+            |rate: &Rate| Quota { window: rate.window, limit: rate.limit.unwrap_or(0), used: 0 };
         Ok(Plan {
             namespace: Arc::clone(&self.namespace),
             quotas: self.rates.iter().map(quota).collect(),

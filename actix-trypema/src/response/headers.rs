@@ -2,7 +2,10 @@
 
 use std::{borrow::Cow, fmt::Write as _, sync::Arc};
 
-use actix_web::{HttpResponseBuilder, http::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER}};
+use actix_web::{
+    HttpResponseBuilder,
+    http::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
+};
 
 use super::RejectionInfo;
 use crate::{
@@ -33,7 +36,11 @@ pub(crate) struct Written {
 /// What an admitted request's headers will say.
 #[derive(Clone)]
 pub(crate) enum Notice {
-    Legacy { limit: u64, remaining: Option<u64>, factor: Option<f64> },
+    Legacy {
+        limit: u64,
+        remaining: Option<u64>,
+        factor: Option<f64>,
+    },
     /// The charge, unless it would say what the limiter's usual one does.
     Ietf(Option<Box<Charge>>),
 }
@@ -62,7 +69,11 @@ impl Advertiser {
             return Notice::Ietf(differs.then(|| Box::new(*charge)));
         }
         let quota = charge.lowest();
-        Notice::Legacy { limit: quota.limit, remaining: self.remaining.then(|| quota.remaining()), factor }
+        Notice::Legacy {
+            limit: quota.limit,
+            remaining: self.remaining.then(|| quota.remaining()),
+            factor,
+        }
     }
 
     pub fn admitted(&self, notice: &Notice, headers: &mut HeaderMap, written: &mut Written) {
@@ -93,7 +104,13 @@ impl Advertiser {
         }
     }
 
-    pub fn refused(&self, charge: &Charge, refusing: &Quota, info: &RejectionInfo, builder: &mut HttpResponseBuilder) {
+    pub fn refused(
+        &self,
+        charge: &Charge,
+        refusing: &Quota,
+        info: &RejectionInfo,
+        builder: &mut HttpResponseBuilder,
+    ) {
         let mut set = |name: &HeaderName, value| _ = builder.insert_header((name.clone(), value));
         let seconds = info.retry_after_seconds();
         if let Some(seconds) = seconds {
@@ -128,7 +145,11 @@ impl Advertiser {
     }
 
     fn is_usual(&self, charge: &Charge) -> bool {
-        charge.quotas().iter().zip(self.usual.quotas()).all(|(quota, usual)| quota.limit == usual.limit)
+        charge
+            .quotas()
+            .iter()
+            .zip(self.usual.quotas())
+            .all(|(quota, usual)| quota.limit == usual.limit)
     }
 
     /// The namespace or, if an inner limiter is listed under it, a numbered form of it.

@@ -1,6 +1,9 @@
 use std::{sync::Arc, time::Duration};
 
-use actix_web::{HttpResponse, HttpResponseBuilder, http::header::{CONTENT_TYPE, HeaderValue}};
+use actix_web::{
+    HttpResponse, HttpResponseBuilder,
+    http::header::{CONTENT_TYPE, HeaderValue},
+};
 
 use crate::Strategy;
 
@@ -56,7 +59,8 @@ pub struct TextResponder;
 
 impl RejectionResponder for TextResponder {
     fn respond(&self, info: &RejectionInfo, mut builder: HttpResponseBuilder) -> HttpResponse {
-        builder.insert_header((CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8")));
+        builder
+            .insert_header((CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8")));
         match info.retry_after_seconds() {
             Some(seconds) => builder.body(format!("Too many requests, retry in {seconds}s")),
             None => builder.body("Too many requests"),

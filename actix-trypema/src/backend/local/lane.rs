@@ -9,7 +9,8 @@ use std::{
 };
 
 use trypema::{
-    HistoryPreservation, RateLimit, RateLimitComparator, RateLimitDecision, local::LocalRateLimiterProvider,
+    HistoryPreservation, RateLimit, RateLimitComparator, RateLimitDecision,
+    local::LocalRateLimiterProvider,
 };
 
 use crate::{

@@ -13,8 +13,8 @@ use self::{
     lane::{Lane, SoleLimit},
 };
 use super::{
-    Backend, BackendBuilder, Counter, Overrides, Plan, Quota, Store, builder::Buildable, memo::Memo,
-    settings::Settings, stripes::Stripes,
+    Backend, BackendBuilder, Counter, Overrides, Plan, Quota, Store, builder::Buildable,
+    memo::Memo, settings::Settings, stripes::Stripes,
 };
 use crate::ConfigError;
 
@@ -128,12 +128,12 @@ impl Store for Local {
 
     fn open(&self, plan: &Plan) -> Result<Box<dyn Counter>, ConfigError> {
         let lane = |quota: &Quota| -> Result<Lane, ConfigError> {
- let window = quota.window;
+            let window = quota.window;
             Ok(Lane {
                 provider: self.state.provider(window)?,
                 settings: self.state.settings.for_window(window)?,
                 strategy: plan.strategy,
- usual: (quota.limit, quota.rate()),
+                usual: (quota.limit, quota.rate()),
                 sole_limit: self.state.sole_limits.get((Arc::clone(&plan.namespace), window)),
             })
         };

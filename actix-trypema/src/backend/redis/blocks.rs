@@ -5,7 +5,7 @@ use std::time::Duration;
 use redis::Pipeline;
 use trypema::TrypemaError;
 
-use super::remote::Link;
+use super::link::Link;
 use crate::backend::block::Block;
 
 pub(super) async fn get(link: &Link, client: &str) -> Result<Option<Block>, TrypemaError> {
@@ -21,7 +21,7 @@ pub(super) async fn start(link: &Link, client: &str, block: Block) -> Result<Blo
 }
 
 pub(super) async fn remove(link: &Link, client: &str) -> Result<(), TrypemaError> {
-    Ok(redis::cmd("DEL").arg(key(link, client)).exec_async(&mut link.connection.clone()).await?)
+    Ok(redis::cmd("DEL").arg(key(link, client)).exec_async(&mut link.connection.get()).await?)
 }
 
 async fn read_after(
@@ -31,7 +31,7 @@ async fn read_after(
 ) -> Result<Option<Block>, TrypemaError> {
     let key = key(link, client);
     let (tail, wait): (Option<u64>, i64) =
-        pipe.get(&key).pttl(&key).query_async(&mut link.connection.clone()).await?;
+        pipe.get(&key).pttl(&key).query_async(&mut link.connection.get()).await?;
     Ok(tail.zip(u64::try_from(wait).ok()).map(|(tail, wait)| Block {
         wait: Duration::from_millis(wait),
         tail: Duration::from_millis(tail),

@@ -16,11 +16,11 @@ use super::{
     breaker::Breaker,
     decision::{Decider, give_back},
     remote::Remote,
-    shares::Turn,
     sync::Syncer,
+    turn::Turn,
 };
 use crate::{
-    ConfigError,
+    BackendFailure, ConfigError,
     backend::{Answer, Charge, Counter, Overrides, Plan, Reply, Verdict, block::Block},
 };
 
@@ -81,7 +81,13 @@ impl Counter for RedisCounter {
         let charge = *charge;
         self.decider.remote.background.0.spawn(async move {
             let work = decider.decide(charge, call.deadline.into_std());
-            let late = call.run(work, |failure| breaker.record(failure)).await;
+            let observe = |failure: Option<&BackendFailure>| {
+                breaker.record(failure);
+                if let Some(BackendFailure::Error(error)) = failure {
+                    decider.remote.link.connection.note(error);
+                }
+            };
+            let late = call.run(work, observe).await;
             // The failure policy has answered this request, perhaps with a 503.
             if let Some((charge, Verdict::Admitted { .. })) = late {
                 let _ = give_back(&decider.ledgers, &charge, Duration::ZERO).await;
@@ -153,7 +159,7 @@ async fn caught_up<'a>(
     charge: &Charge,
 ) -> Result<Option<Turn<'a>>, TrypemaError> {
     let Some(shares) = &decider.shares else { return Ok(None) };
-    let turn = shares.turn(charge.key).await;
+    let turn = Turn::take(shares, charge.key).await;
     turn.send().await?;
     Ok(Some(turn))
 }

@@ -6,18 +6,20 @@ use std::{
 };
 
 use futures_util::future::{try_join, try_join_all};
-use trypema::{RateLimitDecision, TrypemaError, redis::RedisKey};
+use trypema::{TrypemaError, redis::RedisKey};
 
 use super::{
     blocks,
-    ledger::{Ledger, Standing},
+    ledger::Ledger,
     refusals::Remembered,
     remote::Remote,
     shares::Shares,
+    turn::Turn,
+    window::{self, Finding},
 };
 use crate::{
     BackendFailure, Strategy,
-    backend::{Charge, Plan, Quota, Refusal, Verdict, block::Block},
+    backend::{Charge, Plan, Refusal, Verdict, block::Block},
 };
 
 const REMEMBER_FOR: Duration = Duration::from_secs(1);
@@ -30,13 +32,6 @@ pub(super) struct Decider {
     pub remote: Arc<Remote>,
     pub ledgers: Vec<Arc<Ledger>>,
     pub shares: Option<Arc<Shares>>,
-}
-
-/// A verdict and, for a refusal, how sure it is to be repeated.
-struct Finding {
-    verdict: Verdict,
-    /// Any cost above the first is refused for at least as long as the second.
-    certain: Option<(u64, Duration)>,
 }
 
 impl Decider {
@@ -80,7 +75,7 @@ impl Decider {
         charge: &mut Charge,
         deadline: Instant,
     ) -> Result<Verdict, BackendFailure> {
-        let turn = shares.turn(charge.key).await;
+        let turn = Turn::take(shares, charge.key).await;
         if Instant::now() >= deadline {
             return Err(BackendFailure::Timeout(self.plan.timeout));
         }
@@ -158,7 +153,7 @@ impl Decider {
         let mut highest = None;
         for (index, ledger) in self.ledgers.iter().enumerate() {
             let quota = &mut charge.quotas_mut()[index];
-            let mut finding = spend_window(ledger, &client, quota, cost, wants_usage).await?;
+            let mut finding = window::spend(ledger, &client, quota, cost, wants_usage).await?;
             match &mut finding.verdict {
                 Verdict::Admitted { factor } if *factor > highest => highest = *factor,
                 Verdict::Admitted { .. } => {}
@@ -182,59 +177,4 @@ pub(super) async fn give_back(
 ) -> Result<(), TrypemaError> {
     let (key, refund) = (charge.key.as_str(), -i128::from(charge.amount()));
     try_join_all(ledgers.iter().map(|ledger| ledger.adjust(key, refund, age))).await.map(drop)
-}
-
-async fn spend_window(
-    ledger: &Ledger,
-    client: &RedisKey,
-    quota: &mut Quota,
-    cost: u64,
-    wants_usage: bool,
-) -> Result<Finding, TrypemaError> {
-    let target = quota.capacity().saturating_sub(cost);
-    let mut may_retry = true;
-    loop {
-        let uncertain = |verdict| Ok(Finding { verdict, certain: None });
-        let factor = match ledger.spend(client, quota, cost, wants_usage).await? {
-            RateLimitDecision::Allowed => return uncertain(Verdict::Admitted { factor: None }),
-            RateLimitDecision::Rejected { .. } => None,
-            RateLimitDecision::Suppressed { suppression_factor, is_allowed, .. } => {
-                let factor = Some(suppression_factor);
-                if is_allowed {
-                    return uncertain(Verdict::Admitted { factor });
-                } else if suppression_factor < 1.0 {
-                    return uncertain(Verdict::Refused(Refusal { factor, ..Refusal::default() }));
-                }
-                factor
-            }
-        };
-
-        // Trypema's wait covers only its oldest bucket, and its totals may be wrong after an
-        // eviction. No wait means that the recount made room, or that a millisecond will.
-        let standing = Box::pin(ledger.audit(client.as_str(), target)).await?;
-        if !(standing.wait.is_zero() && std::mem::take(&mut may_retry)) {
-            return Ok(refuse(ledger, quota, &standing, factor));
-        }
-        if standing.used > target {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
-    }
-}
-
-#[expect(
-    clippy::cast_possible_truncation,
-    clippy::cast_sign_loss,
-    reason = "Trypema cuts the hard limit down in the same way"
-)]
-fn refuse(ledger: &Ledger, quota: &Quota, standing: &Standing, factor: Option<f64>) -> Finding {
-    let mut refusal = Refusal { factor, ..Refusal::default() };
-    if factor.is_none() {
-        refusal.wait = Some(standing.wait);
-        refusal.remaining_after_waiting = quota.limit.checked_sub(standing.used_after_waiting);
-    }
-    // Suppression admits past the limit only while the offered load is below the hard limit.
-    let hard_limit = ledger.stored_limit(quota) as u64;
-    let ceiling = if standing.offered < hard_limit { hard_limit } else { quota.capacity() };
-    let room = ceiling.saturating_sub(standing.used);
-    Finding { verdict: Verdict::Refused(refusal), certain: Some((room, standing.steady_for)) }
 }

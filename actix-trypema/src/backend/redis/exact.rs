@@ -3,12 +3,7 @@ use std::sync::Arc;
 use redis::aio::ConnectionManager;
 use trypema::{TrypemaError, WindowSize, redis::RedisRateLimiterProvider};
 
-use super::{
-    connection,
-    counter::RedisCounter,
-    ledger,
-    remote::{Link, Remote},
-};
+use super::{connection::Connection, counter::RedisCounter, ledger, link::Link, remote::Remote};
 use crate::{
     Backend, BackendBuilder, ConfigError, Local,
     backend::{Counter, Plan, Store, builder::Buildable, settings::Settings},
@@ -41,9 +36,9 @@ impl Redis {
         window: WindowSize,
         configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
     ) -> Result<Self, ConfigError> {
-        let backend = Self::configured(connection::open(url.as_ref())?, window, configure)?;
-        backend.remote.greet().await?;
-        Ok(backend)
+        let remote = Remote::start(Connection::open(url.as_ref())?, window, configure)?;
+        remote.greet().await?;
+        Ok(Self { remote })
     }
 
     /// A backend on a connection of your own, whose retries and timeouts then apply as well.
@@ -65,8 +60,7 @@ impl Redis {
         window: WindowSize,
         configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
     ) -> Result<Self, ConfigError> {
-        let builder = BackendBuilder::configure(window, Link::new(connection), configure);
-        Ok(Self { remote: Remote::start(builder)? })
+        Ok(Self { remote: Remote::start(connection.into(), window, configure)? })
     }
 
     /// The Trypema provider of the backend's own window. Its keys are

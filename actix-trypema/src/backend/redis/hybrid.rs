@@ -4,11 +4,7 @@ use redis::aio::ConnectionManager;
 use trypema::{TrypemaError, WindowSize, hybrid::SyncInterval, redis::RedisRateLimiterProvider};
 
 use super::{
-    connection,
-    counter::RedisCounter,
-    ledger,
-    remote::{Link, Remote},
-    sync::Syncer,
+    connection::Connection, counter::RedisCounter, ledger, link::Link, remote::Remote, sync::Syncer,
 };
 use crate::{
     Backend, BackendBuilder, BackendFailure, ConfigError, Local,
@@ -45,9 +41,9 @@ impl Hybrid {
         window: WindowSize,
         configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
     ) -> Result<Self, ConfigError> {
-        let backend = Self::configured(connection::open(url.as_ref())?, window, configure)?;
-        backend.remote.greet().await?;
-        Ok(backend)
+        let remote = Remote::start(Connection::open(url.as_ref())?, window, configure)?;
+        remote.greet().await?;
+        Ok(Self::on(remote))
     }
 
     /// A backend on a connection of your own. A sync that hits the connection's response timeout
@@ -70,9 +66,7 @@ impl Hybrid {
         window: WindowSize,
         configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
     ) -> Result<Self, ConfigError> {
-        let builder = BackendBuilder::configure(window, Link::new(connection), configure);
-        let remote = Remote::start(builder)?;
-        Ok(Self { syncer: Arc::new(Syncer::start(&remote)), remote })
+        Remote::start(connection.into(), window, configure).map(Self::on)
     }
 
     /// The Trypema provider that the backend's own window syncs to. Its keys are
@@ -90,6 +84,10 @@ impl Hybrid {
     /// If Redis fails, or takes more than a second.
     pub async fn flush(&self) -> Result<(), BackendFailure> {
         self.syncer.flush().await
+    }
+
+    fn on(remote: Arc<Remote>) -> Self {
+        Self { syncer: Arc::new(Syncer::start(&remote)), remote }
     }
 }
 

@@ -3,33 +3,38 @@
 
 use std::{
     sync::{
-        Arc, LazyLock,
+        Arc, LazyLock, Mutex,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 use futures_util::future::try_join3;
-use redis::{Script, aio::ConnectionManager};
+use redis::Script;
 use trypema::{
     RateLimitDecision, RateLimiterBuilder, TrypemaError,
     redis::{RedisKey, RedisRateLimiterProvider},
 };
 
-use super::remote::Link;
+use super::link::Link;
 use crate::{
     Strategy,
-    backend::{Quota, settings::Settings, stripes::one_in},
+    backend::{
+        Quota,
+        settings::Settings,
+        stripes::{lock, one_in},
+    },
 };
 
 static SETTLE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("settle.lua")));
 static SWEEP: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("sweep.lua")));
 
 pub(super) struct Ledger {
-    pub provider: Arc<RedisRateLimiterProvider>,
+    /// The provider, and which of the backend's connections it is on.
+    provider: Mutex<(Arc<RedisRateLimiterProvider>, u64)>,
     pub settings: Settings,
     pub strategy: Strategy,
-    connection: ConnectionManager,
+    link: Link,
     /// A client's keys are `head`, the client, `tail` and a suffix.
     head: String,
     tail: String,
@@ -60,18 +65,19 @@ pub(super) fn provider(
     settings: &Settings,
     link: &Link,
 ) -> Result<Arc<RedisRateLimiterProvider>, TrypemaError> {
-    let builder = RedisRateLimiterProvider::builder(link.connection.clone())
+    let builder = RedisRateLimiterProvider::builder(link.connection.get())
         .prefix(RedisKey::new(window_prefix(settings, link))?);
     settings.apply(builder).disable_cleanup().build()
 }
 
 impl Ledger {
     pub fn new(settings: Settings, strategy: Strategy, link: &Link) -> Result<Self, TrypemaError> {
+        let (_, generation) = link.connection.current();
         Ok(Self {
-            provider: provider(&settings, link)?,
+            provider: Mutex::new((provider(&settings, link)?, generation)),
             settings,
             strategy,
-            connection: link.connection.clone(),
+            link: link.clone(),
             head: format!("{}:", window_prefix(&settings, link)),
             tail: format!(":{}:", strategy.as_str()),
             decisions: AtomicU32::new(0),
@@ -92,13 +98,13 @@ impl Ledger {
         let mut set_limit = redis::cmd("SET");
         set_limit.arg(self.key(client.as_str(), "w")).arg(self.stored_limit(quota));
         set_limit.arg("EX").arg(quota.window);
-        let mut connection = self.connection.clone();
+        let (provider, mut connection) = (self.provider()?, self.link.connection.get());
         let set_limit = async { Ok(set_limit.exec_async(&mut connection).await?) };
 
         let decision = async {
             match self.strategy {
-                Strategy::Absolute => self.provider.absolute().inc(client, &rate, cost).await,
-                Strategy::Suppressed => self.provider.suppressed().inc(client, &rate, cost).await,
+                Strategy::Absolute => provider.absolute().inc(client, &rate, cost).await,
+                Strategy::Suppressed => provider.suppressed().inc(client, &rate, cost).await,
             }
         };
 
@@ -138,9 +144,9 @@ impl Ledger {
 
     async fn used(&self, client: &RedisKey) -> Result<u64, TrypemaError> {
         match self.strategy {
-            Strategy::Absolute => self.provider.absolute().get(client).await,
+            Strategy::Absolute => self.provider()?.absolute().get(client).await,
             Strategy::Suppressed => {
-                let counts = self.provider.suppressed().get(client).await?;
+                let counts = self.provider()?.suppressed().get(client).await?;
                 Ok(counts.total.saturating_sub(counts.total_declined))
             }
         }
@@ -175,7 +181,7 @@ impl Ledger {
         call.arg(self.settings.bucket().as_milliseconds());
         call.arg(change).arg(age.as_millis()).arg(target);
         let (used, offered, steady_for, wait, used_after_waiting) =
-            call.invoke_async(&mut self.connection.clone()).await?;
+            call.invoke_async(&mut self.link.connection.get()).await?;
         Ok(Standing {
             used,
             offered,
@@ -187,8 +193,8 @@ impl Ledger {
 
     pub async fn forget(&self, client: &RedisKey) -> Result<(), TrypemaError> {
         match self.strategy {
-            Strategy::Absolute => self.provider.absolute().delete(client).await?,
-            Strategy::Suppressed => self.provider.suppressed().delete(client).await?,
+            Strategy::Absolute => self.provider()?.absolute().delete(client).await?,
+            Strategy::Suppressed => self.provider()?.suppressed().delete(client).await?,
         };
         Ok(())
     }
@@ -197,8 +203,17 @@ impl Ledger {
     pub async fn sweep(self: Arc<Self>) -> Result<(), TrypemaError> {
         let mut call = SWEEP.key(self.clients_key());
         call.arg(self.settings.stale_after().as_millis()).arg(&self.head).arg(&self.tail);
-        while call.invoke_async(&mut self.connection.clone()).await? {}
+        while call.invoke_async(&mut self.link.connection.get()).await? {}
         Ok(())
+    }
+
+    fn provider(&self) -> Result<Arc<RedisRateLimiterProvider>, TrypemaError> {
+        let (_, generation) = self.link.connection.current();
+        let mut current = lock(&self.provider);
+        if current.1 != generation {
+            *current = (provider(&self.settings, &self.link)?, generation);
+        }
+        Ok(Arc::clone(&current.0))
     }
 
     fn key(&self, client: &str, suffix: &str) -> String {

@@ -9,10 +9,13 @@ mod decision;
 mod exact;
 mod hybrid;
 mod ledger;
+mod link;
 mod overrides;
 mod refusals;
 mod remote;
 mod shares;
 mod sync;
+mod turn;
+mod window;
 
 pub use self::{exact::Redis, hybrid::Hybrid};

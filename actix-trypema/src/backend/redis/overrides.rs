@@ -3,17 +3,18 @@
 use std::{
     collections::HashMap,
     hash::{BuildHasher, RandomState},
+    sync::Arc,
     sync::atomic::{
         AtomicBool,
         Ordering::{Acquire, Release},
     },
 };
 
-use redis::{AsyncCommands, aio::ConnectionManager};
+use redis::AsyncCommands;
 use tokio::sync::Mutex;
 use trypema::TrypemaError;
 
-use super::remote::Link;
+use super::{connection::Connection, link::Link};
 use crate::backend::{Overrides, overrides::Table};
 
 /// The field that every write changes. It is random, so that it also differs after a flush.
@@ -21,7 +22,7 @@ const REVISION: &str = "revision";
 
 pub(super) struct StoredOverrides {
     pub copy: Overrides,
-    connection: ConnectionManager,
+    connection: Arc<Connection>,
     key: String,
     loaded: AtomicBool,
     /// Held across a refresh, so that an older read never replaces a newer one.
@@ -32,7 +33,7 @@ impl StoredOverrides {
     pub fn new(link: &Link) -> Self {
         Self {
             copy: Overrides::default(),
-            connection: link.connection.clone(),
+            connection: Arc::clone(&link.connection),
             key: format!("{}:overrides", link.root()),
             loaded: AtomicBool::new(false),
             revision: Mutex::default(),
@@ -44,7 +45,7 @@ impl StoredOverrides {
     }
 
     pub async fn refresh(&self) -> Result<(), TrypemaError> {
-        let mut connection = self.connection.clone();
+        let mut connection = self.connection.get();
         let mut revision = self.revision.lock().await;
         let stored: Option<u64> = connection.hget(&self.key, REVISION).await?;
         if stored != *revision {
@@ -77,7 +78,7 @@ impl StoredOverrides {
             None => pipe.hdel(&self.key, &field),
         };
         pipe.hset(&self.key, REVISION, RandomState::new().hash_one(&field));
-        pipe.atomic().exec_async(&mut self.connection.clone()).await?;
+        pipe.atomic().exec_async(&mut self.connection.get()).await?;
         self.refresh().await
     }
 }

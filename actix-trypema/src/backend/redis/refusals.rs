@@ -4,7 +4,10 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use crate::{backend::{Charge, Refusal, stripes::Stripes}, stored_key::StoredKey};
+use crate::{
+    backend::{Charge, Refusal, stripes::Stripes},
+    stored_key::StoredKey,
+};
 
 /// With 64 stripes, 65,536 clients. Beyond that, refusals go to Redis until there is room again.
 const CLIENTS_PER_STRIPE: usize = 1024;

@@ -6,16 +6,12 @@ use std::{
     time::Duration,
 };
 
-use redis::{ErrorKind, aio::ConnectionManager};
-use trypema::{
-    TrypemaError,
-    hybrid::SyncInterval,
-    redis::{RedisKey, RedisRateLimiterProvider},
-};
+use redis::ErrorKind;
+use trypema::{TrypemaError, WindowSize, redis::RedisRateLimiterProvider};
 
 use super::{
-    background::Background, breaker::Breaker, ledger::Ledger, overrides::StoredOverrides,
-    refusals::Refusals,
+    background::Background, breaker::Breaker, connection::Connection, ledger::Ledger, link::Link,
+    overrides::StoredOverrides, refusals::Refusals,
 };
 use crate::{
     Backend, BackendBuilder, BackendFailure, ConfigError, Local, Strategy,
@@ -27,35 +23,6 @@ use crate::{
 pub(super) const UPKEEP: Duration = Duration::from_millis(250);
 const START_UP_WAIT: Duration = Duration::from_millis(500);
 const MAX_PREFIX: usize = 200;
-
-/// Where a backend's keys are.
-pub struct Link {
-    pub(super) connection: ConnectionManager,
-    pub(super) prefix: String,
-    pub(super) sync_interval: SyncInterval,
-}
-
-impl Link {
-    pub(super) fn new(connection: ConnectionManager) -> Self {
-        Self { connection, prefix: "actix-trypema".into(), sync_interval: SyncInterval::default() }
-    }
-
-    /// What every key starts with: the prefix, and the version of the stored format.
-    pub(super) fn root(&self) -> String {
-        format!("{}.v1", self.prefix)
-    }
-}
-
-impl<B: Backend<Extra = Link>> BackendBuilder<B> {
-    /// Keeps this service's keys apart from others' in the same Redis. The default is
-    /// `actix-trypema`.
-    #[must_use]
-    #[expect(clippy::needless_pass_by_value, reason = "as on Trypema's builders")]
-    pub fn prefix(mut self, value: RedisKey) -> Self {
-        self.extra.prefix = value.to_string();
-        self
-    }
-}
 
 pub(super) struct Remote {
     pub link: Link,
@@ -71,9 +38,12 @@ pub(super) struct Remote {
 
 impl Remote {
     pub fn start<B: Backend<Extra = Link>>(
-        builder: BackendBuilder<B>,
+        connection: Connection,
+        window: WindowSize,
+        configure: impl FnOnce(BackendBuilder<B>) -> BackendBuilder<B>,
     ) -> Result<Arc<Self>, ConfigError> {
-        let BackendBuilder { settings, extra: link } = builder;
+        let BackendBuilder { settings, extra: link } =
+            BackendBuilder::configure(window, Link::new(connection), configure);
         if link.prefix.len() > MAX_PREFIX {
             return Err(ConfigError::PrefixTooLong);
         }
@@ -100,8 +70,16 @@ impl Remote {
             UPKEEP,
             |remote| async move { remote.overrides.refresh().await },
         );
+        background.repeat(&remote, UPKEEP, Self::poll);
         background.repeat(&remote, UPKEEP, |remote| async move { remote.refusals.sweep() });
         Ok(remote)
+    }
+
+    async fn poll(self: Arc<Self>) {
+        self.link.connection.renew_if_suspect();
+        if let Err(error) = self.overrides.refresh().await {
+            self.link.connection.note(&error);
+        }
     }
 
     /// Connects if Redis is up. Only wrong credentials are an error: waiting will not mend those.

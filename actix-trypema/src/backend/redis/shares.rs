@@ -2,9 +2,6 @@
 //!
 //! Trypema's hybrid provider locks out a client that touches its limit, never frees a key, and
 //! repeats or loses counts in a stall. So this stands in front of its Redis provider instead.
-//!
-//! Everything that goes to Redis for a key does so in that key's turn, after the key's unsent
-//! counts. That makes one instance exact by itself.
 
 use std::{
     sync::{Arc, Mutex},
@@ -13,8 +10,6 @@ use std::{
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
-use tokio::sync::OwnedMutexGuard;
-use trypema::TrypemaError;
 
 use super::ledger::Ledger;
 use crate::{
@@ -38,34 +33,27 @@ pub(super) struct Shares {
 }
 
 #[derive(Default)]
-struct Client {
-    turn: Arc<tokio::sync::Mutex<()>>,
-    shares: SmallVec<[Share; 1]>,
-    queued: bool,
+pub(super) struct Client {
+    pub turn: Arc<tokio::sync::Mutex<()>>,
+    pub shares: SmallVec<[Share; 1]>,
+    pub queued: bool,
     /// Redis is deciding a request that the shares do not know of yet.
-    deciding: bool,
+    pub deciding: bool,
 }
 
-struct Share {
-    ledger: Arc<Ledger>,
+pub(super) struct Share {
+    pub ledger: Arc<Ledger>,
     /// The usage that Redis last reported, and until when it is relied on.
     used: u64,
-    fresh_until: Option<Instant>,
-    unsent: u64,
-    spent_at: Instant,
+    pub fresh_until: Option<Instant>,
+    pub unsent: u64,
+    pub spent_at: Instant,
     /// What is on its way to Redis, and since when.
-    sending: Option<(u64, Instant)>,
-}
-
-/// The sole right to talk to Redis about one key.
-pub(super) struct Turn<'a> {
-    shares: &'a Shares,
-    key: StoredKey,
-    _guard: OwnedMutexGuard<()>,
+    pub sending: Option<(u64, Instant)>,
 }
 
 impl Client {
-    fn share(&mut self, ledger: &Arc<Ledger>) -> &mut Share {
+    pub fn share(&mut self, ledger: &Arc<Ledger>) -> &mut Share {
         let found = self.shares.iter().position(|share| Arc::ptr_eq(&share.ledger, ledger));
         let index = found.unwrap_or_else(|| {
             let (ledger, now) = (Arc::clone(ledger), Instant::now());
@@ -95,7 +83,7 @@ impl Share {
         }
     }
 
-    fn learn(&mut self, used: u64, asked: Instant) {
+    pub fn learn(&mut self, used: u64, asked: Instant) {
         (self.used, self.fresh_until) = (used, Some(asked + FRESH_FOR));
     }
 
@@ -164,18 +152,6 @@ impl Shares {
         })
     }
 
-    pub async fn turn(&self, key: StoredKey) -> Turn<'_> {
-        let turn = self.with(&key, |client| Arc::clone(&client.turn));
-        Turn { shares: self, key, _guard: turn.lock_owned().await }
-    }
-
-    /// Sends the unsent counts of a key that was taken off the queue.
-    pub async fn sync(&self, key: StoredKey) -> Result<(), TrypemaError> {
-        let turn = self.turn(key).await;
-        self.with(&key, |client| client.queued = false);
-        turn.send().await
-    }
-
     /// Every client that Redis has not heard all about.
     pub fn unconfirmed(&self) -> Vec<StoredKey> {
         let mut keys = Vec::new();
@@ -200,81 +176,13 @@ impl Shares {
         }
     }
 
-    fn enqueue(&self, key: &StoredKey, client: &mut Client) {
+    pub fn enqueue(&self, key: &StoredKey, client: &mut Client) {
         if !std::mem::replace(&mut client.queued, true) {
             lock(&self.queue).push(*key);
         }
     }
 
-    fn with<T>(&self, key: &StoredKey, action: impl FnOnce(&mut Client) -> T) -> T {
+    pub fn with<T>(&self, key: &StoredKey, action: impl FnOnce(&mut Client) -> T) -> T {
         action(self.clients.lock(key).entry(*key).or_default())
     }
-}
-
-impl Turn<'_> {
-    /// Sends the key's unsent counts, and learns its usage in return.
-    pub async fn send(&self) -> Result<(), TrypemaError> {
-        let ledgers: Vec<_> = self.with(|client| {
-            let behind = client.shares.iter().filter(|share| share.unsent > 0);
-            behind.map(|share| Arc::clone(&share.ledger)).collect()
-        });
-        for ledger in ledgers {
-            let asked = Instant::now();
-            let (amount, age) = self.with(|client| {
-                let share = client.share(&ledger);
-                share.sending = Some((share.unsent, asked));
-                (std::mem::take(&mut share.unsent), asked.duration_since(share.spent_at))
-            });
-            let result = ledger.adjust(self.key.as_str(), amount.into(), age).await;
-            self.with(|client| {
-                let share = client.share(&ledger);
-                share.sending = None;
-                match &result {
-                    Ok(used) => share.learn(*used, asked),
-                    Err(error) => {
-                        share.fresh_until = None;
-                        // When only the reply may be lost, sending again could count twice.
-                        share.unsent += if never_ran(error) { amount } else { 0 };
-                        self.shares.enqueue(&self.key, client);
-                    }
-                }
-            });
-            result?;
-        }
-        Ok(())
-    }
-
-    /// Stops spending in process until the turn ends.
-    pub fn hold(&self) {
-        self.with(|client| client.deciding = true);
-    }
-
-    /// Takes the usage that Redis reported with a decision.
-    pub fn learn(&self, ledgers: &[Arc<Ledger>], charge: &Charge, asked: Instant) {
-        self.with(|client| {
-            for (ledger, quota) in ledgers.iter().zip(charge.quotas()) {
-                client.share(ledger).learn(quota.used, asked);
-            }
-        });
-    }
-
-    /// Stops relying on what Redis last reported.
-    pub fn doubt(&self) {
-        self.with(|client| client.shares.iter_mut().for_each(|share| share.fresh_until = None));
-    }
-
-    fn with<T>(&self, action: impl FnOnce(&mut Client) -> T) -> T {
-        self.shares.with(&self.key, action)
-    }
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        self.with(|client| client.deciding = false);
-    }
-}
-
-fn never_ran(error: &TrypemaError) -> bool {
-    matches!(error, TrypemaError::RedisError(error)
-        if error.is_connection_refusal() || error.code().is_some())
 }

@@ -13,8 +13,12 @@ use super::{
     background::Background,
     remote::{Remote, UPKEEP},
     shares::Shares,
+    turn::Turn,
 };
-use crate::backend::{Reply, stripes::lock};
+use crate::{
+    backend::{Reply, stripes::lock},
+    stored_key::StoredKey,
+};
 
 /// Enough to fill the connection, and few enough that a request's own call never waits long.
 const KEYS_AT_ONCE: usize = 64;
@@ -58,7 +62,7 @@ async fn sync_queued(shares: Arc<Shares>) {
     let mut keys = std::mem::take(&mut *lock(&shares.queue));
     while !keys.is_empty() {
         let batch = keys.split_off(keys.len().saturating_sub(KEYS_AT_ONCE));
-        let results = join_all(batch.into_iter().map(|key| shares.sync(key))).await;
+        let results = join_all(batch.into_iter().map(|key| sync(&shares, key))).await;
         if results.iter().any(Result::is_err) {
             lock(&shares.queue).append(&mut keys);
             tokio::time::sleep(UPKEEP).await;
@@ -66,11 +70,17 @@ async fn sync_queued(shares: Arc<Shares>) {
     }
 }
 
+async fn sync(shares: &Shares, key: StoredKey) -> Result<(), TrypemaError> {
+    let turn = Turn::take(shares, key).await;
+    turn.dequeued();
+    turn.send().await
+}
+
 async fn flush(shares: Arc<Shares>) -> Result<(), TrypemaError> {
     for batch in shares.unconfirmed().chunks(KEYS_AT_ONCE) {
         let sends = batch.iter().map(|&key| {
             let shares = &shares;
-            async move { shares.turn(key).await.send().await }
+            async move { Turn::take(shares, key).await.send().await }
         });
         join_all(sends).await.into_iter().collect::<Result<(), _>>()?;
     }
