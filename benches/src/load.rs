@@ -57,7 +57,9 @@ impl Load {
         match self.key {
             Key::Ipv4 | Key::Header => Ipv4Addr::from(0xCB00_7107 + client).into(),
             // A /56 each, which is what actix-governor counts by.
-            Key::Ipv6 => Ipv6Addr::from(0x2001_0db8_8500 << 80 | u128::from(client) << 72 | 7).into(),
+            Key::Ipv6 => {
+                Ipv6Addr::from(0x2001_0db8_8500 << 80 | u128::from(client) << 72 | 7).into()
+            }
         }
     }
 

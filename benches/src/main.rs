@@ -1,6 +1,7 @@
 //! Prints the table of docs/performance.md. With a word, only the timed rows whose names hold it.
 //! With `ROW SUBJECT REQUESTS`, it just sends that cell's requests, for callgrind.
 
+mod fleet;
 mod http;
 mod timing;
 
@@ -51,12 +52,15 @@ async fn main() {
         return;
     }
 
-    println!("| Load | Attribute | Middleware | actix-governor | actix-extensible-rate-limit | Floor |");
+    println!(
+        "| Load | Attribute | Middleware | actix-governor | actix-extensible-rate-limit | Floor |"
+    );
     println!("|---|--:|--:|--:|--:|--:|");
     print_times(&redis, arguments.first().map_or("", String::as_str)).await;
     if arguments.is_empty() {
         print_http().await;
         print_memory(&redis);
+        print_fleet().await;
     }
 }
 
@@ -93,7 +97,11 @@ async fn print_times(redis: &RedisServer, word: &str) {
     for (row, (name, _)) in rows() {
         print_row(name, |subject| {
             let &(_, time) = times.iter().find(|(cell, _)| *cell == (row, subject))?;
-            Some(if time < 2000.0 { format!("{time:.0} ns") } else { format!("{:.1} µs", time / 1e3) })
+            Some(if time < 2000.0 {
+                format!("{time:.0} ns")
+            } else {
+                format!("{:.1} µs", time / 1e3)
+            })
         });
     }
 }
@@ -106,7 +114,9 @@ async fn print_http() {
     print_row(&format!("HTTP, requests a second (bare: {:.0}k)", throughput / 1e3), |subject| {
         Some(format!("{:.0}k", of(subject)?.0 / 1e3))
     });
-    print_row(&format!("HTTP, p99 (bare: {tail:.0} µs)"), |subject| Some(format!("{:.0} µs", of(subject)?.1)));
+    print_row(&format!("HTTP, p99 (bare: {tail:.0} µs)"), |subject| {
+        Some(format!("{:.0} µs", of(subject)?.1))
+    });
 }
 
 fn print_memory(redis: &RedisServer) {
@@ -114,7 +124,11 @@ fn print_memory(redis: &RedisServer) {
         let program = std::env::current_exe().unwrap().with_file_name("memory");
         let output = Command::new(program).args([what, argument]).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap().split_whitespace().map(|n| n.parse().unwrap()).collect()
+        String::from_utf8(output.stdout)
+            .unwrap()
+            .split_whitespace()
+            .map(|n| n.parse().unwrap())
+            .collect()
     };
     for clients in ["100,000", "1,000,000"] {
         print_row(&format!("Heap a client, at {clients}"), |subject| {
@@ -126,5 +140,18 @@ fn print_memory(redis: &RedisServer) {
         print_row(&format!("Hybrid, a million one-off clients: heap {when}"), |subject| {
             (subject == Subject::Middleware).then(|| format!("{:+.0} kB", bytes / 1e3))
         });
+    }
+}
+
+async fn print_fleet() {
+    let ours = |name: &str, cell: String| {
+        print_row(name, |subject| (subject == Subject::Middleware).then(|| cell.clone()));
+    };
+    ours("Memory in Redis a client, at 100,000", format!("{:.0} B", fleet::bytes_in_redis().await));
+    for instances in [2, 8] {
+        let (burst, paced) = fleet::hybrid_admits(instances).await;
+        let name = format!("Hybrid, {instances} instances, limit 1,000: admitted of");
+        ours(&format!("{name} a burst"), burst.to_string());
+        ours(&format!("{name} 500 a second"), paced.to_string());
     }
 }

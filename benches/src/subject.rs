@@ -55,14 +55,20 @@ impl Subject {
         let prefix = format!("bench-{}", RUN.fetch_add(1, Relaxed));
         let key = RedisKey::new_or_panic(prefix.clone());
         let hour = WindowSize::hours_or_panic(1);
-        let redis = async || Redis::connect_with(redis_url, hour, |b| b.prefix(key.clone())).await.unwrap();
+        let redis =
+            async || Redis::connect_with(redis_url, hour, |b| b.prefix(key.clone())).await.unwrap();
         Some(match (self, load.store) {
             (Self::Bare, _) => Arc::new(|app| _ = app.service(web::resource("/").to(empty))),
-            (Self::Attribute | Self::Middleware, Store::Local) => self.ours(load, Local::new(hour).unwrap()),
-            (Self::Attribute | Self::Middleware, Store::Redis | Store::Stalled) => self.ours(load, redis().await),
-            (Self::Attribute | Self::Middleware, Store::Hybrid) => {
-                self.ours(load, Hybrid::connect_with(redis_url, hour, |b| b.prefix(key)).await.unwrap())
+            (Self::Attribute | Self::Middleware, Store::Local) => {
+                self.ours(load, Local::new(hour).unwrap())
             }
+            (Self::Attribute | Self::Middleware, Store::Redis | Store::Stalled) => {
+                self.ours(load, redis().await)
+            }
+            (Self::Attribute | Self::Middleware, Store::Hybrid) => self.ours(
+                load,
+                Hybrid::connect_with(redis_url, hour, |b| b.prefix(key)).await.unwrap(),
+            ),
             (Self::Governor, Store::Local) => governor(load),
             (Self::Extensible, Store::Local) => {
                 extensible(load, InMemoryBackend::builder().with_gc_interval(None).build())
@@ -74,11 +80,15 @@ impl Subject {
             }
             (Self::Floor, Store::Local) if !load.headers => {
                 let backend = Local::new(hour).unwrap();
-                floor(load, move |key, rate| std::future::ready(backend.provider().absolute().inc(key.as_str(), rate, 1)))
+                floor(load, move |key, rate| {
+                    std::future::ready(backend.provider().absolute().inc(key.as_str(), rate, 1))
+                })
             }
             (Self::Floor, Store::Redis) => {
                 let backend: &Redis = Box::leak(Box::new(redis().await));
-                floor(load, move |key, rate| async move { backend.provider().absolute().inc(key, rate, 1).await.unwrap() })
+                floor(load, move |key, rate| async move {
+                    backend.provider().absolute().inc(key, rate, 1).await.unwrap()
+                })
             }
             _ => return None,
         })
@@ -159,7 +169,9 @@ fn governor(load: Load) -> Setup {
     macro_rules! wrapped {
         ($builder:expr) => {{
             let config = $builder.finish().unwrap();
-            Arc::new(move |app| _ = app.service(web::resource("/").wrap(Governor::new(&config)).to(empty)))
+            Arc::new(move |app| {
+                _ = app.service(web::resource("/").wrap(Governor::new(&config)).to(empty))
+            })
         }};
     }
     let mut builder = GovernorConfigBuilder::default();
@@ -194,7 +206,11 @@ fn floor<F: Future<Output = RateLimitDecision> + 'static>(
     inc: impl Fn(&'static RedisKey, &'static RateLimit) -> F + Send + Sync + 'static,
 ) -> Setup {
     let key = |client| {
-        let plain = if load.key == Key::Header { Load::token(client) } else { load.address(client).to_string() };
+        let plain = if load.key == Key::Header {
+            Load::token(client)
+        } else {
+            load.address(client).to_string()
+        };
         RedisKey::new_or_panic(derived_key("bench", &plain))
     };
     // In the order of their use, so that finding one costs no cache miss.

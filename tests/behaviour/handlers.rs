@@ -252,20 +252,22 @@ async fn a_generic_function_has_one_budget() {
     assert_eq!(app.get("/number/07").await.status, 429);
 }
 
-impl Item {
+struct Shop(&'static str);
+
+impl Shop {
     const LIMIT: u64 = 1;
 
-    #[rate_limit(namespace = "associated", per_minute = Item::LIMIT)]
-    async fn create(item: web::Json<Self>) -> Result<web::Json<Self>, Error> {
-        let name = item.name.strip_prefix('p').ok_or(ErrorImATeapot(""))?.into();
-        Ok(web::Json(Self { name }))
+    #[rate_limit(namespace = "associated", per_minute = Shop::LIMIT)]
+    async fn show(shop: web::Data<Self>) -> Result<String, Error> {
+        let Self(name) = **shop;
+        Ok(name.strip_prefix('p').ok_or(ErrorImATeapot(""))?.into())
     }
 }
 
 #[actix_web::test]
 async fn an_associated_function_uses_self() {
-    let request = || post("/").set_json(item());
-    limited_to_one(web::resource("/").to(Item::create), request, r#"{"name":"en"}"#).await;
+    let resource = web::resource("/").app_data(web::Data::new(Shop("pens")));
+    limited_to_one(resource.to(Shop::show), || get("/"), "ens").await;
 }
 
 #[rate_limit(namespace = "absent", per_minute = 1)]

@@ -2,6 +2,8 @@
 
 mod app;
 mod backends;
+#[cfg(doctest)]
+mod docs;
 mod logs;
 mod process;
 #[cfg(feature = "redis")]
