@@ -11,7 +11,7 @@ use actix_trypema_benches::{
 };
 use actix_web::{App, rt::System, test};
 
-const ROUNDS: usize = 21;
+const ROUNDS: usize = 101;
 
 pub struct Cell {
     pub row: usize,
@@ -56,9 +56,11 @@ async fn rounds(cells: &[Cell], barrier: &Barrier) -> Vec<Vec<f64>> {
         for (Cell { load, subject, .. }, (app, turn)) in cells.iter().zip(&mut apps) {
             // Requests are built outside the clock, in batches that fit actix's pool of heads unless
             // many must be in flight.
-            let size = if load.in_flight > 1 { 2000 } else { 100 };
-            let slice = Duration::from_millis(if load.store == Store::Redis { 100 } else { 25 });
+            let size = if load.in_flight > 1 { 1000 } else { 100 };
+            let slice = Duration::from_millis(if load.store == Store::Redis { 20 } else { 5 });
             let (mut elapsed, mut sent, mut refused) = (Duration::ZERO, 0, 0);
+            // What lapsed since the last round, as it would not under a steady load, is renewed.
+            load.send(&*app, (0..load.in_flight).map(|_| load.request(0))).await;
             barrier.wait();
             while elapsed < slice {
                 let requests: Vec<_> = (0..size).map(|n| load.request(*turn + sent + n)).collect();
