@@ -136,7 +136,7 @@ impl std::fmt::Debug for ConfigError {
 impl ConfigError {
     /// The bound keeps every deadline within what `Instant` and Redis can hold.
     pub(crate) fn check_duration(name: &'static str, value: Duration) -> Result<(), Self> {
-        let allowed = Duration::from_millis(1)..=Duration::from_secs(3650 * 86_400);
+        let allowed = Duration::from_millis(1)..=Duration::from_hours(3650 * 24);
         if allowed.contains(&value) { Ok(()) } else { Err(Self::InvalidDuration(name)) }
     }
 }
