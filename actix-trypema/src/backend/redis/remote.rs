@@ -65,11 +65,6 @@ impl Remote {
 
         // Two jobs, because the first waits for as long as Redis stalls.
         let background = &remote.background;
-        background.repeat(
-            &remote,
-            UPKEEP,
-            |remote| async move { remote.overrides.refresh().await },
-        );
         background.repeat(&remote, UPKEEP, Self::poll);
         background.repeat(&remote, UPKEEP, |remote| async move { remote.refusals.sweep() });
         Ok(remote)
