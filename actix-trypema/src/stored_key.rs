@@ -31,6 +31,8 @@ pub fn derived_key(namespace: &str, key: &str) -> String {
 
 /// A namespace of 32, `_` and an IPv6 network of 43, rounded up to whole blocks of 16.
 const CAPACITY: usize = 80;
+/// A power of two.
+pub(crate) const STRIPES: usize = 64;
 const HEX: &[u8; 16] = b"0123456789abcdef";
 
 /// Each octet in decimal with its dot, and how many bytes that is.
@@ -53,6 +55,7 @@ static OCTETS: [([u8; 4], u8); 256] = {
 
 /// [`derived_key`] without an allocation, and without `fmt`, which would cost as much as counting.
 #[derive(Clone, Copy)]
+// Keeps `bytes` aligned, for the validation in `as_str`.
 #[repr(C)]
 pub(crate) struct StoredKey {
     /// ASCII throughout, past `len` too.
@@ -87,10 +90,11 @@ impl StoredKey {
         blocks.ok().and_then(|text| text.get(..self.len)).unwrap_or_default()
     }
 
-    /// A number below 64 that differs for most keys.
+    /// A number below [`STRIPES`] that differs for most keys.
     #[inline]
+    #[expect(clippy::cast_possible_truncation, reason = "only the top few bits are kept")]
     pub fn stripe(&self) -> usize {
-        (self.spread.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 58) as usize
+        (self.spread.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - STRIPES.ilog2())) as usize
     }
 
     #[inline]

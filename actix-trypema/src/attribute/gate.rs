@@ -92,7 +92,6 @@ impl<'a> Gate<'a> {
         };
         registry.watch_for_proxy(site, visit.request);
         match limiter.check(visit, args) {
-            Step::Ruled(Ruling::Free) => None,
             Step::Ruled(ruling) => self.obey(limiter, ruling).map(|stop| Held(Hold::Stop(stop))),
             Step::Waiting(waiting) => Some(Held(Hold::Wait(limiter, waiting))),
         }

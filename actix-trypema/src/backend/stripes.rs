@@ -1,9 +1,9 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::stored_key::StoredKey;
+use crate::stored_key::{STRIPES, StoredKey};
 
 /// State split by key, so that one client's requests are in order and others' rarely wait for them.
-pub(super) struct Stripes<T>(Box<[Padded<T>; 64]>);
+pub(super) struct Stripes<T>(Box<[Padded<T>; STRIPES]>);
 
 // Two locks on one cache line would slow each other down.
 #[derive(Default)]

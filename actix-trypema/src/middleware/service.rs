@@ -111,29 +111,26 @@ where
                 ));
             }
         };
-        match (&mut result, &*finish) {
-            (_, None) => {}
-            (Ok(response), Some(Finish { limiter, pass, nesting })) => {
-                pass.advertise(limiter, response.response_mut(), *nesting);
-                if pass.is_reserved() {
-                    let (limiter, pass) = (Rc::clone(limiter), pass.clone());
-                    let rest = Box::pin(async move {
-                        let response = result?.map_into_boxed_body();
-                        pass.settle(&limiter, response.response()).await;
-                        Ok(response.map_into_right_body())
-                    });
-                    self.set(Self::Waiting { rest });
-                    return self.poll(cx);
-                }
-            }
-            // An inner middleware's error becomes a response further out, and stays counted.
-            (Err(error), Some(Finish { limiter, pass, nesting })) => {
-                let (limiter, pass, nesting) = (Rc::clone(limiter), pass.clone(), *nesting);
-                error.add_response_mapper(move |mut response| {
-                    pass.advertise(&limiter, &mut response, nesting);
-                    response
-                });
-            }
+        if let (Ok(response), Some(Finish { limiter, pass, nesting })) = (&mut result, &*finish) {
+            pass.advertise(limiter, response.response_mut(), *nesting);
+        }
+        // An inner middleware's error becomes a response further out, and stays counted.
+        if let Err(error) = &mut result
+            && let Some(Finish { limiter, pass, nesting }) = finish.take()
+        {
+            error.add_response_mapper(move |mut response| {
+                pass.advertise(&limiter, &mut response, nesting);
+                response
+            });
+        }
+        if let Some(Finish { limiter, pass, .. }) = finish.take_if(|it| it.pass.is_reserved()) {
+            let rest = Box::pin(async move {
+                let response = result?.map_into_boxed_body();
+                pass.settle(&limiter, response.response()).await;
+                Ok(response.map_into_right_body())
+            });
+            self.set(Self::Waiting { rest });
+            return self.poll(cx);
         }
         Poll::Ready(result.map(ServiceResponse::map_into_left_body))
     }

@@ -105,8 +105,7 @@ impl Limiter {
         response
     }
 
-    #[expect(clippy::inline_always, reason = "otherwise the ruling is copied, which was measured")]
-    #[inline(always)]
+    #[inline]
     fn rule(
         &self,
         visit: Visit<'_>,

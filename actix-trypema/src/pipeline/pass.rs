@@ -12,14 +12,12 @@ use crate::{
 };
 
 /// One limiter's business with one response. It is moved with the request's future, so it is small.
-#[derive(Clone)]
 pub(crate) struct Pass {
     notice: Option<Notice>,
     reservation: Option<Box<Reservation>>,
 }
 
 /// A cost that the response may give back.
-#[derive(Clone)]
 struct Reservation {
     charge: Charge,
     since: Instant,

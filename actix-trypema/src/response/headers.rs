@@ -34,7 +34,6 @@ pub(crate) struct Written {
 }
 
 /// What an admitted request's headers will say.
-#[derive(Clone)]
 pub(crate) enum Notice {
     Legacy {
         limit: u64,
