@@ -156,6 +156,14 @@ proptest! {
     }
 
     #[test]
+    fn runs_of_zeros_are_shortened_as_the_standard_library_does(
+        groups in proptest::array::uniform8(prop_oneof![Just(0_u16), 1..0x120_u16]),
+    ) {
+        let address = std::net::Ipv6Addr::from(groups).to_string();
+        prop_assert_eq!(derived_key("n", &address), format!("n_{address}").replace(':', "-"));
+    }
+
+    #[test]
     fn addresses_stay_readable(v4: [u8; 4], v6: [u16; 8]) {
         let (v4, v6) = (std::net::Ipv4Addr::from(v4), std::net::Ipv6Addr::from(v6));
         let namespace = "n".repeat(32);
