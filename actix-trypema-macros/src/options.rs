@@ -1,8 +1,15 @@
 //! What one attribute says.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use syn::{Expr, Ident, LitBool, LitStr};
+
+pub const UNITS: [(&str, u64); 4] =
+    [("per_second", 1), ("per_minute", 60), ("per_hour", 3600), ("per_day", 86_400)];
+
+/// The options that were written, or seem to have been meant. One that is only misspelt or has a
+/// bad value is not also reported as missing.
+pub type Mentioned = HashMap<&'static str, Ident>;
 
 #[derive(Default)]
 pub struct Options {

@@ -1,7 +1,5 @@
 //! From an attribute's tokens to its [`Options`], carrying on after each mistake.
 
-use std::collections::HashMap;
-
 use proc_macro2::{TokenStream, TokenTree};
 use syn::{
     Expr, Ident, Token,
@@ -11,12 +9,9 @@ use syn::{
 
 use crate::{
     errors::{Errors, alternatives, nearest},
-    options::{Options, Rate},
+    options::{Mentioned, Options, Rate, UNITS},
     validate, values,
 };
-
-pub const UNITS: [(&str, u64); 4] =
-    [("per_second", 1), ("per_minute", 60), ("per_hour", 3600), ("per_day", 86_400)];
 
 const NAMES: [&str; 22] = [
     "namespace",
@@ -42,10 +37,6 @@ const NAMES: [&str; 22] = [
     "count",
     "block_for",
 ];
-
-/// The options that were written, or seem to have been meant. One that is only misspelt or has a
-/// bad value is not also reported as missing.
-pub type Mentioned = HashMap<&'static str, Ident>;
 
 pub fn options(tokens: TokenStream) -> syn::Result<Options> {
     let mut errors = Errors::default();

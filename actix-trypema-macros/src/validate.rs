@@ -6,8 +6,7 @@ use syn::Expr;
 
 use crate::{
     errors::Errors,
-    options::{Amount, Key, Options},
-    parse::{Mentioned, UNITS},
+    options::{Amount, Key, Mentioned, Options, UNITS},
 };
 
 pub fn check(options: &mut Options, mentioned: &Mentioned, errors: &mut Errors) {
