@@ -20,9 +20,13 @@ async fn memory() {
     admitting_allocates_no_more_than_a_bare_handler().await;
     a_busy_client_below_its_limit_does_not_grow().await;
     // Trypema's table keeps its slots for later clients, and frees the rest.
-    expired_clients_are_freed(OnLocal, 60).await;
+    let (peak, kept) = heap_of_one_off_clients(OnLocal).await;
+    assert!(peak > 50_000 && kept * 100 <= peak * 60, "{kept} of {peak} bytes were kept");
     #[cfg(feature = "redis")]
-    expired_clients_are_freed(actix_trypema_suite::OnHybrid::default(), 10).await;
+    {
+        let (peak, _) = heap_of_one_off_clients(actix_trypema_suite::OnHybrid::default()).await;
+        assert!(peak < 50_000, "Hybrid kept {peak} bytes for clients that came once");
+    }
 }
 
 #[rate_limit(namespace = "one", per_minute = 1_000, per_day = 10_000, headers = off)]
@@ -88,7 +92,8 @@ async fn a_busy_client_below_its_limit_does_not_grow() {
     assert!(later < settled + 6000, "{settled} then {later}");
 }
 
-async fn expired_clients_are_freed(fixture: impl Fixture, percent_kept: usize) {
+/// Its growth at the peak, and once they have expired.
+async fn heap_of_one_off_clients(fixture: impl Fixture) -> (usize, usize) {
     let limiter = fixture.limiter(1).await.rate(RateLimit::per_second_or_panic(5.0));
     let app = TestApp::behind(&limiter.build().unwrap()).await;
     app.get("/").await;
@@ -99,6 +104,5 @@ async fn expired_clients_are_freed(fixture: impl Fixture, percent_kept: usize) {
         peak = peak.max(heap().saturating_sub(before));
     }
     sleep_ms(3300).await;
-    let kept = heap().saturating_sub(before);
-    assert!(peak > 50_000 && kept * 100 <= peak * percent_kept, "{kept} of {peak} bytes were kept");
+    (peak, heap().saturating_sub(before))
 }

@@ -1,5 +1,5 @@
 //! The two stages. The first leaves the function as it is, so that neighbouring attributes see the
-//! signature that was written; the second runs after all of them, and puts the gate in.
+//! signature that was written; the second runs after all of them, and puts the guard in.
 
 use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Span, TokenStream};
@@ -50,7 +50,7 @@ pub fn guard(options: TokenStream, item: TokenStream) -> syn::Result<TokenStream
         let (name, options) = (format_ident!("__RATE_LIMIT_{index}"), parse::options(options)?);
         sites.push(Site { runtime: &runtime, name, span, options });
     }
-    put_gate_in(&mut function, &runtime, &sites);
+    put_guard_in(&mut function, &runtime, &sites);
     Ok(function.into_token_stream())
 }
 
@@ -66,7 +66,7 @@ fn runtime() -> Ident {
     }
 }
 
-fn put_gate_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
+fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
     // Hygiene does not shield a binding from a unit struct of its name, and `#[get]` turns every
     // handler into one. Hence the underscores.
     let local = Span::mixed_site();
@@ -75,7 +75,7 @@ fn put_gate_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
 
     let inputs = std::mem::take(&mut signature.inputs).into_iter();
     let parameters: Vec<_> = inputs.enumerate().filter_map(Parameter::new).collect();
-    signature.inputs.push(syn::parse_quote_spanned!(local=> mut __call: #private::Call));
+    signature.inputs.push(syn::parse_quote_spanned!(local=> mut __request: #private::RawRequest));
     let output: Type = match &signature.output {
         ReturnType::Type(_, output) => (**output).clone(),
         ReturnType::Default => parse_quote!(()),
@@ -94,19 +94,19 @@ fn put_gate_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
             quote!(None)
         };
         quote_spanned! {local=>
-            if let ::core::option::Option::Some(__held) = __gate.check(&#name, ::core::option::Option::#args) {
-                if let ::core::option::Option::Some(__refusal) = __gate.wait(__held).await {
-                    break 'gate #private::Guarded::new(*__refusal);
+            if let ::core::option::Option::Some(__check) = __guard.check(&#name, ::core::option::Option::#args) {
+                if let ::core::option::Option::Some(__refusal) = __guard.wait(__check).await {
+                    break 'guard #private::Guarded::new(*__refusal);
                 }
             }
         }
     };
     let (late, early): (Vec<_>, Vec<_>) = sites.iter().partition(|site| site.options.uses_args());
     let record = late.iter().any(|site| site.options.records());
-    let record = record.then(|| quote_spanned!(local=> __gate.record();));
+    let record = record.then(|| quote_spanned!(local=> __guard.record();));
     let (early, late) = (early.into_iter().map(check), late.into_iter().map(check));
 
-    let announcements = parameters.iter().map(Parameter::announcement);
+    let recordings = parameters.iter().map(Parameter::recording);
     let values = parameters.iter().map(|parameter| &parameter.value);
     let types = parameters.iter().map(Parameter::tuple_type);
     let bindings = parameters.iter().map(Parameter::binding);
@@ -115,14 +115,14 @@ fn put_gate_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
 
     let body = quote_spanned! {local=>
         #(#declarations)*
-        let mut __gate = __call.gate();
-        #(#announcements)*
+        let mut __guard = __request.guard();
+        #(#recordings)*
         #record
-        let mut __guarded = 'gate: {
+        let mut __guarded = 'guard: {
             #(#early)*
-            let (#(#values,)*) = match __gate.extract::<(#(#types,)*)>().await {
+            let (#(#values,)*) = match __guard.extract::<(#(#types,)*)>().await {
                 ::core::result::Result::Ok(__values) => __values,
-                ::core::result::Result::Err(__error) => break 'gate #private::Guarded::failed(__error),
+                ::core::result::Result::Err(__error) => break 'guard #private::Guarded::failed(__error),
             };
             #(#bindings)*
             #(#late)*
@@ -134,10 +134,10 @@ fn put_gate_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
                 { #(#statements)* }
             }
             .await;
-            __gate.respond(#output)
+            __guard.respond(#output)
         };
-        if __gate.leave(&mut __guarded) {
-            __gate.settle(&__guarded).await;
+        if __guard.finish(&mut __guarded) {
+            __guard.settle(&mut __guarded).await;
         }
         __guarded
     };
@@ -162,9 +162,9 @@ impl Parameter {
         Some(Self { written, value, conditions })
     }
 
-    fn announcement(&self) -> TokenStream {
+    fn recording(&self) -> TokenStream {
         let (ty, conditions) = (&self.written.ty, &self.conditions);
-        quote_spanned!(Span::mixed_site()=> #(#[cfg(#conditions)])* __gate.expect::<#ty>();)
+        quote_spanned!(Span::mixed_site()=> #(#[cfg(#conditions)])* __guard.record_for::<#ty>();)
     }
 
     fn tuple_type(&self) -> TokenStream {

@@ -6,9 +6,6 @@ use syn::{Expr, Ident, spanned::Spanned};
 
 use crate::options::{Amount, Choice, Key, Options};
 
-/// The length of the runtime's `Args::limits`.
-const MAX_WINDOWS: usize = 5;
-
 pub struct Site<'a> {
     pub runtime: &'a Ident,
     pub name: Ident,
@@ -39,30 +36,42 @@ impl Site<'_> {
                 limits.push(constant);
             }
             rates.push(quote! {
-                ::#runtime::__private::Rate { window: #window, limit: ::core::option::Option::#limit }
+                ::#runtime::__private::Rate {
+                    window: ::#runtime::__private::Window::sliding(#window),
+                    limit: ::core::option::Option::#limit,
+                }
             });
         }
-        let mut fields = self.fields();
+        let mut settings = self.settings();
         if let Some(Amount::Constant(expr, _)) = &options.cost {
             let checked = self.call("check_cost", expr, quote!(#expr, &[#(#limits),*]));
             constants.push(quote!(const __RATE_LIMIT_COST: ::core::primitive::u64 = #checked;));
-            fields.push(quote!(cost: __RATE_LIMIT_COST));
+            settings.push(quote!(cost = __RATE_LIMIT_COST));
         }
+
+        let (key, key_source) = match &options.key {
+            Some((key, source)) => (self.key(key), source.as_str()),
+            None => (quote!(Ip), "ip"),
+        };
+        let backend = options.backend.as_ref().map_or(quote!("default"), ToTokens::to_token_stream);
+        let policy = Ident::new("__policy", Span::mixed_site());
 
         quote! {
             static #name: ::#runtime::__private::Site = {
                 #(#constants)*
                 ::#runtime::__private::Site {
-                    spec: ::#runtime::__private::Spec {
-                        location: ::#runtime::Location {
-                            handler: ::core::concat!(::core::module_path!(), "::", #handler),
-                            file: ::core::file!(),
-                            line: #line,
-                        },
-                        namespace: #namespace,
-                        rates: &[#(#rates),*],
-                        #(#fields,)*
-                        ..::#runtime::__private::Spec::DEFAULT
+                    location: ::#runtime::Location {
+                        handler: ::core::concat!(::core::module_path!(), "::", #handler),
+                        file: ::core::file!(),
+                        line: #line,
+                    },
+                    namespace: #namespace,
+                    backend: #backend,
+                    key: ::#runtime::__private::KeySpec::#key,
+                    key_source: #key_source,
+                    configure: |#policy| {
+                        #policy.plan.rates = ::std::vec![#(#rates),*];
+                        #(#policy.#settings;)*
                     },
                     state: ::#runtime::__private::SiteState::new(),
                 }
@@ -86,45 +95,57 @@ impl Site<'_> {
         };
         let key = option(options.key_arg().map(|expr| self.call("key_of", expr, borrow(expr))));
         let cost = amount(options.cost.as_ref());
-        let limits = (0..MAX_WINDOWS).map(|i| amount(options.rates.get(i).map(|rate| &rate.limit)));
+        let computed = options.rates.iter().filter(|rate| rate.limit.arg().is_some());
+        let limits = computed.map(|rate| amount(Some(&rate.limit)));
         quote! {{
             use ::#runtime::__private::AnyUnsigned as _;
-            ::#runtime::__private::Args { key: #key, cost: #cost, limits: [#(#limits),*] }
+            ::#runtime::__private::Args { key: #key, cost: #cost, limits: ::core::convert::From::from([#(#limits),*].as_slice()) }
         }}
     }
 
-    fn fields(&self) -> Vec<TokenStream> {
+    /// What the options change in the runtime's `Policy`, each as `field = value`.
+    fn settings(&self) -> Vec<TokenStream> {
         let Self { runtime, options, .. } = self;
-        let some = quote!(::core::option::Option::Some);
-        let mut fields = Vec::new();
-        if let Some((key, source)) = &options.key {
-            let key = self.key(key);
-            fields.push(quote!(key: ::#runtime::__private::KeySpec::#key, key_source: #source));
-        }
-        fields.extend(options.backend.iter().map(|name| quote!(backend: #name)));
-        fields.extend(options.exclude.iter().map(|path| quote!(exclude: #some(#path))));
-        fields.extend(options.responder.iter().map(|expr| {
+        let mut settings = Vec::new();
+        settings.extend(options.exclude.iter().map(|path| {
+            let exclude = self.call("exclude", path, quote!(#path));
+            quote!(excludes = ::std::vec![#exclude])
+        }));
+        settings.extend(options.responder.iter().map(|expr| {
             let responder = self.call("responder", expr, quote!(#expr));
-            quote!(responder: #some(|| #responder))
+            quote!(responder = #responder)
         }));
-        let strategy = options.strategy.iter().map(variant);
-        fields.extend(strategy.map(|it| quote!(strategy: ::#runtime::Strategy::#it)));
-        let headers = options.headers.iter().map(variant);
-        fields.extend(headers.map(|it| quote!(headers: #some(::#runtime::HeaderMode::#it))));
-        let on_key_error = options.on_key_error.iter().map(variant);
-        fields.extend(on_key_error.map(|it| quote!(on_key_error: ::#runtime::KeyErrorPolicy::#it)));
-        let on_error = options.on_error.iter().map(variant);
-        fields.extend(
-            on_error.map(|it| quote!(on_error: #some(::#runtime::__private::OnError::#it))),
-        );
-        let count = options.count.iter().map(variant);
-        fields.extend(count.map(|it| quote!(count: ::#runtime::Count::#it)));
-        fields.extend(options.flags.iter().map(|(name, value)| quote!(#name: #value)));
-        fields.extend(options.durations.iter().map(|(name, length)| {
+        let choices = [
+            (&options.strategy, quote!(plan.strategy), quote!(Strategy)),
+            (&options.headers, quote!(headers), quote!(HeaderMode)),
+            (&options.on_key_error, quote!(on_key_error), quote!(KeyErrorPolicy)),
+            (&options.count, quote!(count), quote!(Count)),
+        ];
+        for (choice, field, kind) in choices {
+            settings.extend(
+                choice.iter().map(variant).map(|it| quote!(#field = ::#runtime::#kind::#it)),
+            );
+        }
+        settings.extend(options.on_error.iter().map(|choice| {
+            let on_error = quote!(::#runtime::__private::OnError);
+            let value = match (&choice.argument, variant(choice)) {
+                (Some(path), _) => self.call("custom_on_error", path, quote!(#path)),
+                _ if choice.word == "fallback" => quote!(#on_error::BackendsFallback),
+                (_, policy) => quote!(#on_error::Policy(::#runtime::BackendErrorPolicy::#policy)),
+            };
+            quote!(on_error = #value)
+        }));
+        settings.extend(options.flags.iter().map(|(name, value)| quote!(#name = #value)));
+        settings.extend(options.durations.iter().map(|(name, length)| {
             let (seconds, nanos) = (length.as_secs(), length.subsec_nanos());
-            quote!(#name: #some(::core::time::Duration::new(#seconds, #nanos)))
+            let length = quote!(::core::time::Duration::new(#seconds, #nanos));
+            if name == "block_for" {
+                quote!(plan.block_for = ::core::option::Option::Some(#length))
+            } else {
+                quote!(plan.timeout = #length)
+            }
         }));
-        fields
+        settings
     }
 
     fn key(&self, key: &Key) -> TokenStream {

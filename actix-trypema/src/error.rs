@@ -1,9 +1,9 @@
-use std::time::Duration;
+//! What can go wrong: in the set-up, in a backend, and in managing a client.
+
+use std::{fmt, sync::Arc, time::Duration};
 
 use humantime::format_duration;
 use trypema::TrypemaError;
-
-use crate::Fault;
 
 /// A mistake in the set-up of a limiter, a backend or a registry. Its message says how to mend it.
 #[derive(thiserror::Error)]
@@ -127,9 +127,9 @@ pub enum ConfigError {
 }
 
 // `main` prints a returned error with `Debug`, and that is where people must read the fix.
-impl std::fmt::Debug for ConfigError {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        std::fmt::Display::fmt(self, f)
+impl fmt::Debug for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
@@ -144,4 +144,104 @@ impl ConfigError {
 fn list(faults: &[Fault]) -> String {
     let lines: Vec<_> = faults.iter().map(Fault::to_string).collect();
     format!("faulty #[rate_limit] attributes:\n  {}", lines.join("\n  "))
+}
+
+/// One thing wrong with one attribute.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Fault {
+    /// Where the attribute is.
+    pub location: Location,
+    /// Its namespace.
+    pub namespace: &'static str,
+    /// What is wrong, and how to mend it.
+    pub error: ConfigError,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, namespace {:?}: {}", self.location, self.namespace, self.error)
+    }
+}
+
+/// Where an attribute is in the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Location {
+    /// The handler, with its module path.
+    pub handler: &'static str,
+    /// The source file.
+    pub file: &'static str,
+    /// The attribute's line.
+    pub line: u32,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}:{})", self.handler, self.file, self.line)
+    }
+}
+
+/// Why a backend gave no verdict.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BackendFailure {
+    /// No answer came within `backend_timeout`.
+    #[error("the backend did not answer within {0:?}")]
+    Timeout(Duration),
+    /// The backend could not be reached, or answered with an error.
+    #[error("the backend failed")]
+    Error(#[source] Arc<TrypemaError>),
+    /// Too many of the namespace's requests already wait for the backend. No failure policy is
+    /// asked: the request gets 503.
+    #[error("too many requests are waiting for the backend")]
+    Overloaded,
+}
+
+impl BackendFailure {
+    pub(crate) fn kind(&self) -> &'static str {
+        match self {
+            Self::Timeout(_) => "timeout",
+            Self::Error(_) => "error",
+            Self::Overloaded => "overloaded",
+        }
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn other(message: &str) -> Self {
+        TrypemaError::CustomError(message.into()).into()
+    }
+}
+
+#[cfg(feature = "redis")]
+impl From<redis::RedisError> for BackendFailure {
+    fn from(error: redis::RedisError) -> Self {
+        TrypemaError::RedisError(error).into()
+    }
+}
+
+impl From<TrypemaError> for BackendFailure {
+    fn from(error: TrypemaError) -> Self {
+        Self::Error(Arc::new(error))
+    }
+}
+
+/// Why a client could not be read or changed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ClientError {
+    /// No attribute has the namespace.
+    #[error("no #[rate_limit] has the namespace {0:?}; `Registry::policies` lists them")]
+    UnknownNamespace(String),
+    /// No request could have the key.
+    #[error("no request could have this key; write it as the namespace's extractor would")]
+    InvalidKey,
+    /// The namespace has no limit over the window.
+    #[error("the namespace has no window of {}; name one of its own", format_duration(*.0))]
+    UnknownWindow(Duration),
+    /// An attribute with the namespace is faulty.
+    #[error("{0}")]
+    Misconfigured(String),
+    /// The backend failed.
+    #[error(transparent)]
+    Backend(#[from] BackendFailure),
 }

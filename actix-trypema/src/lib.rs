@@ -26,42 +26,38 @@
 //! | `json` | `JsonResponder`. |
 //! | `metrics` | Counters, latency and the breaker's state, through the `metrics` facade. |
 
-mod attribute;
-mod backend;
-mod client;
 mod error;
-pub mod extract;
-mod failure;
-mod middleware;
-mod options;
-mod outcome;
-mod pipeline;
-mod registry;
-mod response;
-mod stored_key;
-mod throttle;
+mod http;
+mod key;
+mod limit;
+mod limiter;
+mod store;
 
 pub use actix_trypema_macros::rate_limit;
 #[cfg(feature = "redis")]
 pub use redis;
 pub use trypema;
 
-#[cfg(feature = "redis")]
-pub use crate::backend::{Hybrid, Redis};
 #[cfg(feature = "json")]
-pub use crate::response::JsonResponder;
+pub use crate::http::responder::JsonResponder;
+#[cfg(feature = "redis")]
+pub use crate::store::{Hybrid, Redis};
 pub use crate::{
-    backend::{Backend, BackendBuilder, Local},
-    client::{Client, ClientError, Usage, WindowUsage},
-    error::ConfigError,
-    extract::{KeyError, KeyExtractor},
-    failure::{BackendErrorPolicy, BackendFailure, ErrorAction},
-    middleware::{TrypemaLimiter, TrypemaLimiterBuilder},
-    options::{Count, HeaderMode, KeyErrorPolicy, Strategy},
-    outcome::{LimitOutcome, RateLimitInfo},
-    registry::{Fault, Location, Policies, PolicyInfo, Registry, RegistryBuilder, WindowLimit},
-    response::{RejectionInfo, RejectionResponder, TextResponder},
-    stored_key::derived_key,
+    error::{BackendFailure, ClientError, ConfigError, Fault, Location},
+    http::{
+        client::Client,
+        extract::{self, KeyError, KeyExtractor},
+        failure::{BackendErrorPolicy, ErrorAction},
+        middleware::{TrypemaLimiter, TrypemaLimiterBuilder},
+        options::{Count, HeaderMode, KeyErrorPolicy},
+        outcome::{LimitOutcome, RateLimitInfo},
+        registry::{Policies, PolicyInfo, Registry, RegistryBuilder, WindowLimit},
+        responder::{RejectionInfo, RejectionResponder, TextResponder},
+    },
+    key::derived_key,
+    limit::Strategy,
+    limiter::{Usage, WindowUsage},
+    store::{Backend, BackendBuilder, Local},
 };
 
 /// What the attribute's expansion calls. Not public API: the macro's version is pinned.
@@ -71,12 +67,15 @@ pub mod __private {
     pub use inventory;
 
     pub use crate::{
-        attribute::{
-            args::{Amount, AnyUnsigned, Unsigned, key_of},
-            gate::{Call, Gate, Guarded, Held},
-            site::{KeySpec, Linked, OnError, Site, SiteState, Spec},
-            values::{check_cost, check_limit, extractor, responder},
+        http::{
+            guard::{
+                args::{Amount, AnyUnsigned, Unsigned, key_of},
+                handler::{Guarded, HandlerGuard, RawRequest},
+                values::{check_cost, check_limit, custom_on_error, exclude, extractor, responder},
+            },
+            policy::{Args, OnError, Policy},
+            site::{KeySpec, Linked, Site, SiteState},
         },
-        pipeline::{Args, Rate},
+        limit::{Rate, Window},
     };
 }

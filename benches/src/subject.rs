@@ -84,12 +84,6 @@ impl Subject {
                     std::future::ready(backend.provider().absolute().inc(key.as_str(), rate, 1))
                 })
             }
-            (Self::Floor, Store::Redis) => {
-                let backend: &Redis = Box::leak(Box::new(redis().await));
-                floor(load, move |key, rate| async move {
-                    backend.provider().absolute().inc(key, rate, 1).await.unwrap()
-                })
-            }
             _ => return None,
         })
     }

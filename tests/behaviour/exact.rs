@@ -1,4 +1,4 @@
-//! The limit written is the limit enforced and advertised: both doors, both strategies.
+//! The limit written is the limit enforced and advertised: both entry points, both strategies.
 
 use std::{sync::Barrier, time::Duration};
 
@@ -54,18 +54,18 @@ impl actix_web::FromRequest for Claim {
     }
 }
 
-pub const DOORS: [&str; 4] = [
+pub const ENTRY_POINTS: [&str; 4] = [
     "/attribute/absolute",
     "/attribute/suppressed",
     "/middleware/absolute",
     "/middleware/suppressed",
 ];
 
-/// Each of [`DOORS`], on one backend.
+/// Each of [`ENTRY_POINTS`], on one backend.
 #[derive(Clone)]
-pub struct Doors(Registry, [TrypemaLimiter; 2]);
+pub struct EntryPoints(Registry, [TrypemaLimiter; 2]);
 
-impl Doors {
+impl EntryPoints {
     pub async fn on(fixture: &impl Fixture) -> Self {
         let backend = fixture.backend(60).await;
         let limiter = |strategy: Strategy| {
@@ -85,14 +85,14 @@ impl Doors {
 
     pub async fn app(&self) -> TestApp {
         let wrapped = |index: usize| {
-            web::resource(DOORS[2 + index]).wrap(self.1[index].clone()).to(HttpResponse::Ok)
+            web::resource(ENTRY_POINTS[2 + index]).wrap(self.1[index].clone()).to(HttpResponse::Ok)
         };
         TestApp::with(&self.0, (absolute, suppressed, wrapped(0), wrapped(1))).await
     }
 }
 
-pub async fn spend(app: &TestApp, door: &str, client: usize, limit: u64, cost: u64) -> Reply {
-    let request = from(&format!("198.18.{}.{}", client / 256, client % 256), door);
+pub async fn spend(app: &TestApp, entry: &str, client: usize, limit: u64, cost: u64) -> Reply {
+    let request = from(&format!("198.18.{}.{}", client / 256, client % 256), entry);
     app.send(request.insert_header(("limit", limit)).insert_header(("cost", cost))).await
 }
 
@@ -160,15 +160,15 @@ async fn middleware_rates_admit_exactly_that_many(fixture: impl Fixture) {
 }
 
 async fn any_limit_admits_its_last_unit_and_no_more(fixture: impl Fixture) {
-    let app = Doors::on(&fixture).await.app().await;
+    let app = EntryPoints::on(&fixture).await.app().await;
     let large = crate::samples((1..999_999_999_999_999_u64, 0..40_u32), 100);
     let large = large.into_iter().map(|(number, shift)| (number >> shift).max(1));
     let limits: Vec<_> = (1..=130).chain(large).chain([999_999_999_999_999]).collect();
-    for door in DOORS {
+    for entry in ENTRY_POINTS {
         for (client, &limit) in limits.iter().enumerate() {
             for (cost, status) in [(limit - 1, 200), (1, 200), (1, 429)] {
-                let reply = spend(&app, door, client, limit, cost).await;
-                assert_eq!(reply.status, status, "{door}: {cost} of {limit}");
+                let reply = spend(&app, entry, client, limit, cost).await;
+                assert_eq!(reply.status, status, "{entry}: {cost} of {limit}");
                 assert_eq!(reply.limit(), (cost > 0).then_some(limit));
             }
         }
@@ -178,18 +178,19 @@ async fn any_limit_admits_its_last_unit_and_no_more(fixture: impl Fixture) {
 async fn racing_threads_never_overshoot(fixture: impl Fixture) {
     const THREADS: usize = 4;
     const CLIENTS: usize = 100;
-    let doors = Doors::on(&fixture).await;
+    let entry_points = EntryPoints::on(&fixture).await;
     let barrier = Barrier::new(THREADS);
     let race = || {
         actix_web::rt::System::new().block_on(async {
-            let app = doors.app().await;
+            let app = entry_points.app().await;
             let mut admitted = Vec::new();
-            for (door, client) in DOORS.iter().flat_map(|door| (0..CLIENTS).map(move |c| (door, c)))
+            for (entry, client) in
+                ENTRY_POINTS.iter().flat_map(|entry| (0..CLIENTS).map(move |c| (entry, c)))
             {
                 barrier.wait();
                 let mut count = 0;
                 for _ in 0..3 {
-                    count += u64::from(spend(&app, door, client, 5, 1).await.status == 200);
+                    count += u64::from(spend(&app, entry, client, 5, 1).await.status == 200);
                 }
                 admitted.push(count);
             }
@@ -199,54 +200,54 @@ async fn racing_threads_never_overshoot(fixture: impl Fixture) {
     let counts = std::thread::scope(|scope| {
         [(); THREADS].map(|()| scope.spawn(race)).map(|thread| thread.join().unwrap())
     });
-    for round in 0..DOORS.len() * CLIENTS {
+    for round in 0..ENTRY_POINTS.len() * CLIENTS {
         assert_eq!(counts.iter().map(|thread| thread[round]).sum::<u64>(), 5, "round {round}");
     }
 }
 
 async fn a_cost_is_admitted_only_if_it_fits_whole(fixture: impl Fixture) {
-    let app = Doors::on(&fixture).await.app().await;
-    for door in DOORS {
+    let app = EntryPoints::on(&fixture).await.app().await;
+    for entry in ENTRY_POINTS {
         for (cost, status) in [(7, 200), (4, 429), (3, 200), (1, 429), (0, 200)] {
-            assert_eq!(spend(&app, door, 0, 10, cost).await.status, status, "{door} cost {cost}");
+            assert_eq!(spend(&app, entry, 0, 10, cost).await.status, status, "{entry} cost {cost}");
         }
     }
 }
 
 async fn a_cost_above_the_limit_gets_no_wait_and_spends_nothing(fixture: impl Fixture) {
-    let app = Doors::on(&fixture).await.app().await;
-    for door in DOORS {
-        assert_eq!(spend(&app, door, 0, 10, 5).await.status, 200);
+    let app = EntryPoints::on(&fixture).await.app().await;
+    for entry in ENTRY_POINTS {
+        assert_eq!(spend(&app, entry, 0, 10, 5).await.status, 200);
         for cost in [100, u64::MAX] {
-            let reply = spend(&app, door, 0, 10, cost).await;
+            let reply = spend(&app, entry, 0, 10, cost).await;
             assert_eq!((reply.status, reply.retry_after()), (429, None));
             assert_eq!(reply.body, "Too many requests");
         }
-        assert_eq!(spend(&app, door, 0, 10, 5).await.status, 200);
+        assert_eq!(spend(&app, entry, 0, 10, 5).await.status, 200);
     }
 }
 
 async fn huge_costs_do_not_wrap_the_count(fixture: impl Fixture) {
-    let app = Doors::on(&fixture).await.app().await;
-    for door in &DOORS[..2] {
-        let reply = spend(&app, door, 0, u64::MAX, u64::MAX).await;
+    let app = EntryPoints::on(&fixture).await.app().await;
+    for entry in &ENTRY_POINTS[..2] {
+        let reply = spend(&app, entry, 0, u64::MAX, u64::MAX).await;
         assert_eq!((reply.status, reply.limit()), (200, Some(u64::MAX)));
         for _ in 0..19_000 {
-            assert_eq!(spend(&app, door, 0, u64::MAX, u64::MAX).await.status, 429);
+            assert_eq!(spend(&app, entry, 0, u64::MAX, u64::MAX).await.status, 429);
         }
-        assert_eq!(spend(&app, door, 0, u64::MAX, 1).await.status, 429);
+        assert_eq!(spend(&app, entry, 0, u64::MAX, 1).await.status, 429);
     }
 }
 
 async fn a_changed_limit_applies_at_once_with_usage_kept(fixture: impl Fixture) {
-    let app = Doors::on(&fixture).await.app().await;
-    for door in DOORS {
+    let app = EntryPoints::on(&fixture).await.app().await;
+    for entry in ENTRY_POINTS {
         for _ in 0..50 {
-            assert_eq!(spend(&app, door, 0, 100, 1).await.status, 200);
+            assert_eq!(spend(&app, entry, 0, 100, 1).await.status, 200);
         }
         for (limit, status) in [(10, 429), (51, 200), (51, 429), (100, 200)] {
-            let reply = spend(&app, door, 0, limit, 1).await;
-            assert_eq!((reply.status, reply.limit()), (status, Some(limit)), "{door}");
+            let reply = spend(&app, entry, 0, limit, 1).await;
+            assert_eq!((reply.status, reply.limit()), (status, Some(limit)), "{entry}");
         }
     }
 }

@@ -30,7 +30,7 @@ async fn guesses(path: web::Path<(u16, u64)>) -> HttpResponse {
     answer(path).await
 }
 
-const DOORS: [&str; 2] = ["/attribute", "/middleware"];
+const ENTRY_POINTS: [&str; 2] = ["/attribute", "/middleware"];
 
 async fn app(fixture: &impl Fixture) -> TestApp {
     let limiter = fixture.limiter(60).await.rate(per_minute(5)).count(Count::Failures);
@@ -44,26 +44,26 @@ fn count(statuses: &[u16], wanted: u16) -> usize {
 
 async fn parallel_guesses_cannot_pass_the_limit(fixture: impl Fixture) {
     let app = app(&fixture).await;
-    for door in DOORS {
-        let statuses = app.at_once(&format!("{door}/401/50"), 50).await;
+    for entry in ENTRY_POINTS {
+        let statuses = app.at_once(&format!("{entry}/401/50"), 50).await;
         assert_eq!((count(&statuses, 401), count(&statuses, 429)), (5, 45));
-        assert_eq!(app.get(&format!("{door}/200/0")).await.status, 429);
+        assert_eq!(app.get(&format!("{entry}/200/0")).await.status, 429);
     }
 }
 
 async fn good_logins_cost_nothing(fixture: impl Fixture) {
     let app = app(&fixture).await;
-    for door in DOORS {
-        assert_eq!(app.statuses(&format!("{door}/302/0"), 60).await, [302; 60]);
-        assert_eq!(count(&app.at_once(&format!("{door}/200/300"), 20).await, 200), 5);
-        assert_eq!(count(&app.statuses(&format!("{door}/400/0"), 7).await, 400), 5);
+    for entry in ENTRY_POINTS {
+        assert_eq!(app.statuses(&format!("{entry}/302/0"), 60).await, [302; 60]);
+        assert_eq!(count(&app.at_once(&format!("{entry}/200/300"), 20).await, 200), 5);
+        assert_eq!(count(&app.statuses(&format!("{entry}/400/0"), 7).await, 400), 5);
     }
 }
 
 async fn a_success_gives_back_only_its_own_cost(fixture: impl Fixture) {
     let app = app(&fixture).await;
-    for door in DOORS {
-        let (slow, wrong) = (format!("{door}/200/300"), format!("{door}/401/0"));
+    for entry in ENTRY_POINTS {
+        let (slow, wrong) = (format!("{entry}/200/300"), format!("{entry}/401/0"));
         let (success, failures) = join(app.get(&slow), app.statuses(&wrong, 3)).await;
         assert_eq!((success.status, failures), (200, vec![401; 3]));
         assert_eq!(app.statuses(&wrong, 3).await, [401, 401, 429]);
@@ -86,11 +86,11 @@ async fn a_success_that_outlives_the_window_gives_nothing_back(fixture: impl Fix
 
 async fn a_panic_or_a_dropped_request_stays_counted(fixture: impl Fixture) {
     let app = app(&fixture).await;
-    for door in DOORS {
-        assert!(AssertUnwindSafe(app.get(&format!("{door}/0/0"))).catch_unwind().await.is_err());
-        let slow = format!("{door}/200/5000");
+    for entry in ENTRY_POINTS {
+        assert!(AssertUnwindSafe(app.get(&format!("{entry}/0/0"))).catch_unwind().await.is_err());
+        let slow = format!("{entry}/200/5000");
         assert!(timeout(Duration::from_millis(200), app.get(&slow)).await.is_err());
-        assert_eq!(app.statuses(&format!("{door}/401/0"), 4).await, [401, 401, 401, 429]);
+        assert_eq!(app.statuses(&format!("{entry}/401/0"), 4).await, [401, 401, 401, 429]);
     }
 }
 
@@ -108,9 +108,9 @@ async fn when_decides_by_the_response(fixture: impl Fixture) {
     let limiter = fixture.limiter(60).await.rate(per_minute(2)).count(Count::When(is_redirect));
     let wrapped = web::resource("/middleware/{status}/{delay}").wrap(limiter.build().unwrap());
     let app = TestApp::with(&fixture.registry().await, (redirects, wrapped.to(answer))).await;
-    for door in DOORS {
-        assert_eq!(app.statuses(&format!("{door}/500/0"), 3).await, [500; 3]);
-        assert_eq!(app.statuses(&format!("{door}/303/0"), 3).await, [303, 303, 429]);
+    for entry in ENTRY_POINTS {
+        assert_eq!(app.statuses(&format!("{entry}/500/0"), 3).await, [500; 3]);
+        assert_eq!(app.statuses(&format!("{entry}/303/0"), 3).await, [303, 303, 429]);
     }
 }
 

@@ -58,7 +58,7 @@ async fn named() -> &'static str {
 }
 
 #[actix_web::test]
-async fn both_doors_share_a_namespace_on_a_named_backend() {
+async fn both_entry_points_share_a_namespace_on_a_named_backend() {
     let backend = Local::default();
     let registry = Registry::builder().backend("named", backend.clone()).build().unwrap();
     let limiter = TrypemaLimiter::builder(backend).namespace("named").extractor(PeerIp::default());

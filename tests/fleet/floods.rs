@@ -23,17 +23,10 @@ async fn an_admission_is_one_script_call_in_one_round_trip() {
     let limiter = fixture.limiter(60).await.rate(per_minute(200)).build().unwrap();
     let app = TestApp::behind(&limiter).await;
     app.get("/").await;
-    let reads = || -> u64 {
-        let info: String = fixture.run("INFO stats");
-        info.lines()
-            .find_map(|line| line.strip_prefix("total_reads_processed:"))
-            .unwrap()
-            .parse()
-            .unwrap()
-    };
+    let reads = || fixture.stat("total_reads_processed");
     let (calls, reads_before) = (fixture.script_calls(), reads());
     assert_eq!(app.admitted("/", 100).await, 100);
-    // The rest are this test's own commands, and polls for overrides.
+    // The rest are this test's own commands, and heartbeats.
     assert!(reads() - reads_before < 130);
     assert_eq!(fixture.script_calls() - calls, 100);
 }
@@ -94,6 +87,7 @@ async fn expired_buckets_do_not_pile_up_below_the_limit(fixture: impl Shared) {
         app.statuses("/", 10).await;
         sleep_ms(11).await;
     }
-    let buckets: u64 = fixture.run("HLEN actix-trypema.v1.1s:test_203.0.113.7:absolute:h");
-    assert!((1..140).contains(&buckets), "{buckets}");
+    // 100 buckets of 14 bytes, and the headers.
+    let bytes: u64 = fixture.run("STRLEN actix-trypema.v2:test_203.0.113.7");
+    assert!((100..1460).contains(&bytes), "{bytes}");
 }

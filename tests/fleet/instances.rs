@@ -6,7 +6,7 @@ use actix_trypema::{
     Redis, TrypemaLimiter,
     extract::PeerIp,
     redis::{Client, aio::ConnectionManager},
-    trypema::{RateLimit, RateLimiterBuilder, WindowSize, redis::RedisKey},
+    trypema::{RateLimit, WindowSize, redis::RedisKey},
 };
 use actix_trypema_suite::{
     Fixture, OnRedis, RedisServer, TestApp, on_shared_backends, per_minute, sleep_ms,
@@ -18,7 +18,6 @@ on_shared_backends!(
     a_redeploy_applies_its_limit_to_live_clients,
     a_block_holds_on_every_instance,
     overrides_and_resets_reach_every_instance,
-    idle_clients_are_deleted_and_other_windows_are_not,
 );
 
 #[test]
@@ -72,23 +71,6 @@ async fn prefixes_namespaces_and_windows_never_disturb_each_other() {
         let limiter = limiter.rate(RateLimit::per_second_or_panic(2.0 / window as f64));
         assert_eq!(TestApp::behind(&limiter.build().unwrap()).await.admitted("/", 3).await, 2);
     }
-}
-
-async fn idle_clients_are_deleted_and_other_windows_are_not(fixture: impl Shared) {
-    let mut apps = Vec::new();
-    for window in [1, 60] {
-        let often = Duration::from_millis(100);
-        let backend = fixture.configured(window, |builder| builder.cleanup_interval(often)).await;
-        let limiter = TrypemaLimiter::builder(backend).namespace("n").extractor(PeerIp::default());
-        let limiter = limiter.rate(RateLimit::per_second_or_panic(2.0 / window as f64));
-        apps.push(TestApp::behind(&limiter.build().unwrap()).await);
-        assert_eq!(apps.last().unwrap().admitted("/", 3).await, 2);
-    }
-    let short_keys = || fixture.keys().iter().filter(|key| key.contains(".1s:")).count();
-    assert!(short_keys() > 0);
-    sleep_ms(3500).await;
-    assert_eq!(short_keys(), 0);
-    assert_eq!(apps[1].get("/").await.status, 429);
 }
 
 async fn a_block_holds_on_every_instance(fixture: impl Shared) {

@@ -1,8 +1,8 @@
 //! `Redis` and `Hybrid` against real servers: several instances, floods and outages.
 
-mod eviction;
+mod atomic;
+mod batches;
 mod floods;
-mod hybrid;
 mod instances;
 mod outages;
 mod setup;

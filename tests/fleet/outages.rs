@@ -39,7 +39,7 @@ fn by_kind(failure: &BackendFailure) -> ErrorAction {
     ErrorAction::Reject {
         status: match failure {
             BackendFailure::Timeout(_) => StatusCode::GATEWAY_TIMEOUT,
-            BackendFailure::Error(_) => StatusCode::BAD_GATEWAY,
+            _ => StatusCode::BAD_GATEWAY,
         },
     }
 }
@@ -82,11 +82,11 @@ async fn every_policy(fixture: &impl Shared) -> TestApp {
 /// Sends each route three requests from `peer`, and checks them by policy: open, closed, fallback
 /// and custom.
 async fn expect(app: &TestApp, peer: &str, expected: [[u16; 3]; 4]) {
-    for door in ["attribute", "middleware"] {
+    for entry in ["attribute", "middleware"] {
         for (policy, statuses) in ["open", "closed", "fallback", "custom"].iter().zip(expected) {
             for status in statuses {
-                let reply = app.send(from(peer, &format!("/{door}/{policy}"))).await;
-                assert_eq!(reply.status, status, "{door} {policy}");
+                let reply = app.send(from(peer, &format!("/{entry}/{policy}"))).await;
+                assert_eq!(reply.status, status, "{entry} {policy}");
                 assert!(status != 503 || reply.retry_after() == Some(1));
             }
         }
@@ -168,8 +168,8 @@ async fn a_stall_queues_only_the_calls_that_opened_the_breaker(fixture: impl Sha
     }
     fixture.resume();
     sleep_ms(300).await;
-    // Three calls and a probe, each undone, and on `Hybrid` each with a read; and two sweeps.
-    assert!(fixture.script_calls() <= 14, "{}", fixture.script_calls());
+    // The two calls that were out, and their undoing.
+    assert!(fixture.script_calls() <= 5, "{}", fixture.script_calls());
 }
 
 async fn a_short_timeout_does_not_open_the_breaker_for_a_longer_one(fixture: impl Shared) {

@@ -130,14 +130,12 @@ fn check_limits<'a>(samples: impl Iterator<Item = &'a Sample>) {
     }
     assert!(admissions.keys().any(|(route, _)| *route == "/closed"), "limiting did not resume");
     for ((route, client), times) in admissions {
-        // The other `Hybrid` instance may hold a share of up to half the limit.
-        let allowed = if route == "/hybrid" { LIMIT * 3 / 2 } else { LIMIT };
         for first in &times {
             // A request may leave the window a bucket early.
             let end = first.start + Duration::from_millis(985);
             let count =
                 times.iter().filter(|time| first.start <= time.start && time.end <= end).count();
-            assert!(count <= allowed, "{route} admitted {count} of client {client:?} in a second");
+            assert!(count <= LIMIT, "{route} admitted {count} of client {client:?} in a second");
         }
     }
 }

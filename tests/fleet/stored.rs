@@ -2,62 +2,156 @@
 
 use std::time::Duration;
 
-use actix_trypema::{Strategy, TrypemaLimiter, trypema::WindowSize};
-use actix_trypema_suite::{Fixture, OnRedis, TestApp, per_minute};
+use actix_trypema::{
+    Strategy, rate_limit,
+    redis::{self, Commands},
+    trypema::{RateLimit, WindowSize},
+};
+use actix_trypema_suite::{
+    Fixture, OnRedis, RedisServer, TestApp, address, from, per_minute, sleep_ms, within,
+};
+use actix_web::get;
+use futures_util::future::join_all;
 
-async fn limiter(fixture: &OnRedis, strategy: Strategy) -> TrypemaLimiter {
-    let limiter = fixture.limiter(60).await.rate(per_minute(1)).strategy(strategy);
-    limiter.block_for(Duration::from_secs(90)).build().unwrap()
+const KEY: &str = "actix-trypema.v2:test_203.0.113.7";
+const SECOND: u64 = 1_000_000;
+
+fn connection(server: &RedisServer) -> redis::Connection {
+    redis::Client::open(server.url()).unwrap().get_connection().unwrap()
+}
+
+fn now(server: &RedisServer) -> u64 {
+    let (seconds, micros): (u64, u64) = server.run("TIME");
+    seconds * SECOND + micros
+}
+
+/// Each field is a number and its width in bytes.
+fn packed(fields: &[(u64, usize)]) -> Vec<u8> {
+    fields.iter().flat_map(|(number, width)| number.to_le_bytes()[..*width].to_vec()).collect()
 }
 
 #[actix_web::test]
-async fn version_1_is_written() {
+async fn version_2_is_written() {
     let fixture = OnRedis::default();
-    for strategy in [Strategy::Suppressed, Strategy::Absolute] {
-        let limiter = limiter(&fixture, strategy).await;
-        TestApp::behind(&limiter).await.statuses("/", 2).await;
-        let client = limiter.client("2001:db8::1").unwrap();
-        client.set_limit(WindowSize::minutes_or_panic(1), 9).await.unwrap();
-    }
-    let mut keys = fixture.keys();
-    keys.retain(|key| !key.ends_with(":sf"));
-    let keys: Vec<_> =
-        keys.iter().map(|key| key.strip_prefix("actix-trypema.v1").unwrap()).collect();
-    assert_eq!(
-        keys,
-        [
-            ".60s:absolute:active_entities",
-            ".60s:suppressed:active_entities",
-            ".60s:test_203.0.113.7:absolute:w",
-            ".60s:test_203.0.113.7:suppressed:a",
-            ".60s:test_203.0.113.7:suppressed:d",
-            ".60s:test_203.0.113.7:suppressed:h",
-            ".60s:test_203.0.113.7:suppressed:hd",
-            ".60s:test_203.0.113.7:suppressed:t",
-            ".60s:test_203.0.113.7:suppressed:w",
-            ":overrides",
-            ":test_203.0.113.7:block",
-        ]
-    );
-    assert_eq!(fixture.run::<u64>("HGET actix-trypema.v1:overrides test_2001-db8--/64:60"), 9);
+    let limiter = fixture.limiter(60).await.rate(per_minute(5)).cost_fn(|_| 3).build().unwrap();
+    let before = now(&fixture);
+    TestApp::behind(&limiter).await.get("/").await;
+    let value: Vec<u8> = connection(&fixture).get(KEY).unwrap();
+    let written = u64::from_le_bytes([&value[..7], &[0]].concat().try_into().unwrap());
+    assert!((before..now(&fixture)).contains(&written));
+    let series = [(60 * 256, 5), (0, 2), (written + 60 * SECOND, 7), (3, 7)];
+    assert_eq!(value, [packed(&[(written, 7), (0, 5)]), packed(&series)].concat());
 }
 
 #[actix_web::test]
-async fn version_1_is_read() {
+async fn version_2_is_read() {
     let fixture = OnRedis::default();
-    let bucket = fixture.run::<(u64, u64)>("TIME").0 * 1000 - 30_000;
-    let stem = "actix-trypema.v1.60s:test_203.0.113.7:absolute";
-    for command in [
-        format!("HSET {stem}:h {bucket} 3"),
-        format!("ZADD {stem}:a {bucket} {bucket}"),
-        format!("SET {stem}:t 3"),
-        "HSET actix-trypema.v1:overrides revision 1 test_203.0.113.7:60 5".into(),
-        "SET actix-trypema.v1:test_192.0.2.1:block 20000 PX 50000".into(),
-    ] {
-        fixture.run::<()>(&command);
+    let time = now(&fixture);
+    let after = |seconds| (time + seconds * SECOND, 7);
+    let value = [
+        packed(&[(time, 7), (0, 5)]),
+        packed(&[
+            (60 * 256, 5),
+            (2, 2),
+            after(50),
+            (1, 7),
+            (11, 7),
+            (time - 1, 7),
+            (9, 7),
+            after(20),
+            (2, 7),
+        ]),
+        packed(&[(60 * 256 + 1, 5), (0, 2), after(50), (4, 7)]),
+        packed(&[(60 * 256 + 5, 5), (0, 2), (1 << 53, 7), (5, 7)]),
+        packed(&[(6, 5), (0, 2), after(90), (30 * SECOND, 7)]),
+    ];
+    let () = connection(&fixture).set(KEY, value.concat()).unwrap();
+
+    for (strategy, admitted, wait) in
+        [(Strategy::Absolute, 2, Some(20)), (Strategy::Suppressed, 1, None)]
+    {
+        let limiter = fixture.limiter(60).await.rate(per_minute(1)).strategy(strategy);
+        let limiter = limiter.build().unwrap();
+        let app = TestApp::behind(&limiter).await;
+        assert_eq!(
+            (app.admitted("/", 5).await, app.get("/").await.retry_after()),
+            (admitted, wait)
+        );
+        let usage = limiter.client("203.0.113.7").unwrap().usage().await.unwrap();
+        assert!((55..60).contains(&usage.blocked_for.unwrap().as_secs()));
     }
-    let limiter = limiter(&fixture, Strategy::Absolute).await;
-    assert_eq!(TestApp::behind(&limiter).await.admitted("/", 5).await, 2);
-    let usage = limiter.client("192.0.2.1").unwrap().usage().await.unwrap();
-    assert!((25..=30).contains(&usage.blocked_for.unwrap().as_secs()));
+}
+
+#[actix_web::test]
+async fn a_clock_that_steps_back_never_makes_a_wait_longer_than_the_window() {
+    let fixture = OnRedis::default();
+    // What a server whose clock was an hour ahead left behind.
+    let time = now(&fixture) + 3600 * SECOND;
+    let value = packed(&[(time, 7), (0, 5), (2 * 256, 5), (0, 2), (time + 2 * SECOND, 7), (2, 7)]);
+    let () = connection(&fixture).set_ex(KEY, value, 3602).unwrap();
+
+    let limiter = fixture.limiter(2).await.rate(RateLimit::per_second_or_panic(1.0));
+    let app = TestApp::behind(&limiter.build().unwrap()).await;
+    let wait = app.get("/").await.rejection.unwrap().retry_after.unwrap();
+    assert!(wait <= Duration::from_secs(2) && fixture.run::<u64>(&format!("PTTL {KEY}")) <= 2000);
+    actix_web::rt::time::sleep(wait).await;
+    assert_eq!(app.admitted("/", 3).await, 2);
+}
+
+#[actix_web::test]
+async fn a_key_expires_by_itself_unless_it_holds_an_override() {
+    let fixture = OnRedis::default();
+    let limiter = fixture.limiter(1).await.rate(RateLimit::per_second_or_panic(1.0));
+    let limiter = limiter.block_for(Duration::from_millis(1500)).build().unwrap();
+    let (app, client) = (TestApp::behind(&limiter).await, limiter.client("192.0.2.1").unwrap());
+    client.set_limit(WindowSize::seconds_or_panic(1), 9).await.unwrap();
+    assert_eq!(app.statuses("/", 2).await, [200, 429]);
+    assert_eq!(app.send(from("192.0.2.1", "/")).await.status, 200);
+    sleep_ms(1100).await;
+    assert_eq!(fixture.keys().len(), 2, "the block outlasts the window");
+    within(2, "the blocked key expires", async || fixture.keys().len() == 1).await;
+    assert_eq!(fixture.run::<i64>("PTTL actix-trypema.v2:test_192.0.2.1"), -1);
+    client.clear_limit().await.unwrap();
+    within(2, "the other key expires", async || fixture.keys().is_empty()).await;
+}
+
+#[rate_limit(namespace = "search", per_minute = 10, per_hour = 100, per_day = 1000, key = header("key"), backend_timeout = "5s")]
+#[get("/")]
+async fn three_windows() -> &'static str {
+    ""
+}
+
+#[actix_web::test]
+async fn a_client_with_one_request_takes_at_most_250_bytes() {
+    const CLIENTS: u32 = 12_000;
+    let fixture = OnRedis::default();
+    let app = TestApp::with(&fixture.registry().await, three_windows).await;
+    let send =
+        |client| app.send(from("192.0.2.1", "/").insert_header(("key", format!("key {client}"))));
+    join_all((CLIENTS..CLIENTS + 200).map(send)).await;
+    let before = fixture.stat("used_memory");
+    for first in (0..CLIENTS).step_by(200) {
+        join_all((first..first + 200).map(send)).await;
+    }
+    // The table that Redis has outgrown is freed in the background.
+    let bytes = || (fixture.stat("used_memory") - before) / u64::from(CLIENTS);
+    within(5, &format!("{} bytes", bytes()), async || bytes() <= 250).await;
+}
+
+#[actix_web::test]
+async fn an_evicted_or_foreign_key_is_a_new_client_and_disturbs_no_other() {
+    let fixture = OnRedis::default();
+    let limiter = fixture.limiter(60).await.rate(per_minute(2)).build().unwrap();
+    let app = TestApp::behind(&limiter).await;
+    let round = async || {
+        let replies = join_all((0..4).map(|client| app.send(from(&address(client), "/")))).await;
+        replies.iter().map(|reply| reply.status).collect::<Vec<_>>()
+    };
+    assert_eq!([round().await, round().await], [[200; 4]; 2]);
+    let key = |client| format!("actix-trypema.v2:test_{}", address(client));
+    fixture.run::<()>(&format!("DEL {} {}", key(0), key(2)));
+    fixture.run::<()>(&format!("SET {} something-else-entirely", key(1)));
+    fixture.run::<()>(&format!("HSET {} a hash", key(2)));
+    assert_eq!([round().await, round().await], [[200, 200, 200, 429]; 2]);
+    assert_eq!(round().await, [429; 4]);
 }

@@ -151,3 +151,22 @@ pub fn header_number(request: &ServiceRequest, name: &str) -> Option<u64> {
 pub async fn sleep_ms(milliseconds: u64) {
     actix_web::rt::time::sleep(Duration::from_millis(milliseconds)).await;
 }
+
+/// Waits until `condition` holds, and fails if it does not within that many seconds.
+pub async fn within(seconds: u64, what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    let deadline = std::time::Instant::now() + Duration::from_secs(seconds);
+    while !condition().await {
+        assert!(std::time::Instant::now() < deadline, "not within {seconds} s: {what}");
+        sleep_ms(10).await;
+    }
+}
+
+/// An address of its own for each number.
+pub fn address(client: u32) -> String {
+    std::net::Ipv4Addr::from(0xC612_0000 + client).to_string()
+}
+
+/// What a client has used in its shortest window.
+pub async fn used(client: &actix_trypema::Client) -> u64 {
+    client.usage().await.unwrap().windows[0].used
+}

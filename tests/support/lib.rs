@@ -10,7 +10,7 @@ mod process;
 mod redis_server;
 
 pub use self::{
-    app::{Reply, TestApp, from, get, header_number, sleep_ms},
+    app::{Reply, TestApp, address, from, get, header_number, sleep_ms, used, within},
     backends::{Fixture, OnLocal, per_minute},
     logs::Logs,
     process::{HttpReply, Server},

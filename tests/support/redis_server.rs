@@ -101,14 +101,23 @@ impl RedisServer {
         keys
     }
 
-    /// The scripts that it has run, leaving out those it first had to load.
+    /// A number in `INFO`.
+    pub fn stat(&self, name: &str) -> u64 {
+        let info: String = self.run("INFO");
+        let value = info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        value.unwrap().parse().unwrap()
+    }
+
+    /// The scripts that it has run, leaving out those it did not know.
     pub fn script_calls(&self) -> u64 {
         let info: String = self.run("INFO commandstats");
-        let line = info.lines().find_map(|line| line.strip_prefix("cmdstat_evalsha:"));
-        let field = |name| -> Option<u64> {
-            line?.split(',').find_map(|field| field.strip_prefix(name))?.trim().parse().ok()
+        let field = |line: &str, name| -> Option<u64> {
+            line.split([',', ':']).find_map(|field| field.strip_prefix(name))?.trim().parse().ok()
         };
-        field("calls=").unwrap_or(0) - field("failed_calls=").unwrap_or(0)
+        let lines = info.lines().filter(|line| line.starts_with("cmdstat_eval"));
+        lines
+            .map(|line| field(line, "calls=").unwrap() - field(line, "failed_calls=").unwrap())
+            .sum()
     }
 }
 

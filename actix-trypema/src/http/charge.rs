@@ -1,0 +1,77 @@
+//! From a request to its charge: who is counted, for how much, and against which limits.
+
+use std::sync::Once;
+
+use actix_web::dev::ServiceRequest;
+
+use super::{
+    extract::KeyError,
+    options::KeyErrorPolicy,
+    policy::{Args, Policy},
+};
+use crate::{
+    key::{Key, StoredKey},
+    store::Charge,
+};
+
+/// `None` for a request that is not counted.
+#[inline]
+pub(super) fn build_charge(
+    policy: &Policy,
+    request: &ServiceRequest,
+    args: Option<&Args>,
+    no_peer_logged: &Once,
+) -> Result<Option<Charge>, KeyError> {
+    if policy.excludes.iter().any(|excludes| excludes(request)) {
+        return Ok(None);
+    }
+    let cost = match &policy.cost_fn {
+        Some(cost_fn) => cost_fn(request),
+        None => args.and_then(|args| args.cost).unwrap_or(policy.cost),
+    };
+    if cost == 0 {
+        return Ok(None);
+    }
+
+    let extracted = match &policy.extractor {
+        Some(extractor) => extractor.extract(request),
+        None => Ok(args.and_then(|args| args.key.as_deref()).unwrap_or_default().into()),
+    };
+    let key = match &extracted {
+        Ok(key) => key,
+        Err(error) => {
+            if *error == KeyError::NoPeerAddress {
+                no_peer_logged.call_once(|| explain_no_peer(&policy.plan.namespace));
+            }
+            match policy.on_key_error {
+                KeyErrorPolicy::Reject => return Err(error.clone()),
+                KeyErrorPolicy::Bypass => return Ok(None),
+                KeyErrorPolicy::UseGlobalKey => &Key::GLOBAL,
+            }
+        }
+    };
+    if policy.allows(key) {
+        return Ok(None);
+    }
+
+    let mut charge = Charge::new(StoredKey::of(key), cost);
+    charge.is_held = policy.count.gives_back();
+    if let Some(limit_fn) = &policy.limit_fn {
+        charge.limits.push(Some(limit_fn(request, &key.text())));
+    } else if let Some(args) = args.filter(|args| !args.limits.is_empty()) {
+        let mut computed = args.limits.iter().copied();
+        let limits = policy.plan.rates.iter().map(|rate| rate.limit.or_else(|| computed.next()?));
+        charge.limits.extend(limits);
+    }
+    Ok(Some(charge))
+}
+
+/// A missing peer address is the developer's to mend, not the client's.
+#[cold]
+fn explain_no_peer(namespace: &str) {
+    tracing::warn!(
+        namespace,
+        "a request has no peer address to count by; behind a proxy on a Unix socket, use \
+         `RealIp::xff(TrustedProxies::new([\"unix\"])?)`; in a test, set `TestRequest::peer_addr`"
+    );
+}

@@ -1,0 +1,55 @@
+use actix_web::dev::ServiceRequest;
+
+use super::error::KeyError;
+use crate::key::Key;
+
+/// Finds the client that a request is counted against.
+///
+/// Any `fn(&ServiceRequest) -> Result<String, KeyError>` is one.
+pub trait KeyExtractor: Send + Sync + 'static {
+    /// The request's key.
+    ///
+    /// # Errors
+    ///
+    /// When the request has none. The limiter's `on_key_error` decides what follows.
+    fn extract<'r>(&self, request: &'r ServiceRequest) -> Result<Key<'r>, KeyError>;
+
+    /// The key that a person means by `text`, in `allow_keys` or when managing a client. `None` if
+    /// no request could have it. By default, the text as it is.
+    fn parse<'t>(&self, text: &'t str) -> Option<Key<'t>> {
+        Some(text.into())
+    }
+
+    /// What this extractor counts by. [`Registry::verify`](crate::Registry::verify) takes two
+    /// extractors with one description to be the same. By default, the type's name.
+    fn describe(&self) -> String {
+        std::any::type_name::<Self>().to_owned()
+    }
+}
+
+impl<F> KeyExtractor for F
+where
+    F: Fn(&ServiceRequest) -> Result<String, KeyError> + Send + Sync + 'static,
+{
+    fn extract<'r>(&self, request: &'r ServiceRequest) -> Result<Key<'r>, KeyError> {
+        self(request).map(Key::from)
+    }
+}
+
+/// One budget for everyone. Its plain key is the empty string.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Global;
+
+impl KeyExtractor for Global {
+    fn extract<'r>(&self, _: &'r ServiceRequest) -> Result<Key<'r>, KeyError> {
+        Ok(Key::GLOBAL)
+    }
+
+    fn parse<'t>(&self, text: &'t str) -> Option<Key<'t>> {
+        text.is_empty().then_some(Key::GLOBAL)
+    }
+
+    fn describe(&self) -> String {
+        "global".to_owned()
+    }
+}

@@ -1,0 +1,22 @@
+//! Who is counted: the extractors that turn a request into a key.
+
+mod address;
+mod composite;
+mod error;
+mod extractor;
+mod header;
+mod hops;
+mod peer_ip;
+mod proxies;
+mod real_ip;
+
+pub use self::{
+    composite::Composite,
+    error::KeyError,
+    extractor::{Global, KeyExtractor},
+    header::Header,
+    peer_ip::PeerIp,
+    proxies::TrustedProxies,
+    real_ip::RealIp,
+};
+pub use crate::key::Key;

@@ -1,0 +1,168 @@
+//! A limiter for requests: it turns a request into a charge, and a decision into an answer.
+
+use std::sync::{Arc, Once};
+
+use actix_web::{
+    HttpResponse, HttpResponseBuilder,
+    dev::ServiceRequest,
+    http::{
+        StatusCode,
+        header::{ContentType, RETRY_AFTER},
+    },
+};
+
+use super::{
+    admission::Admission,
+    charge::build_charge,
+    headers::HeaderWriter,
+    outcome::{LimitOutcome, RateLimitInfo},
+    policy::{Args, OnError, Policy},
+    responder::RejectionInfo,
+};
+use crate::{
+    error::ConfigError,
+    key::{KeyText, StoredKey},
+    limit::{Decision, FailureAction, Refusal, Strategy, Verdict},
+    limiter::{FailurePolicy, Limiter},
+    store::{Answer, Pending, Store},
+};
+
+pub(crate) struct HttpLimiter {
+    pub policy: Policy,
+    pub limiter: Arc<Limiter>,
+    pub headers: HeaderWriter,
+    no_peer_logged: Once,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct RequestContext<'a> {
+    pub request: &'a ServiceRequest,
+    /// Whether the handler asks for the outcome, whatever the policy says.
+    pub wants_outcome: bool,
+}
+
+/// What an entry point does next with a request.
+pub(crate) enum Next {
+    /// Call the handler, and then finish the admission if there is one.
+    Serve(Option<Admission>),
+    Respond(Box<HttpResponse>),
+    /// Await the decision, and give it to [`HttpLimiter::conclude`].
+    Wait(Box<(StoredKey, Pending)>),
+}
+
+impl HttpLimiter {
+    pub fn new(policy: Policy, store: &dyn Store) -> Result<Self, ConfigError> {
+        if policy.count.gives_back() && policy.plan.strategy == Strategy::Suppressed {
+            return Err(ConfigError::SuppressedCannotGiveBack);
+        }
+        let on_failure = match &policy.on_error {
+            OnError::Policy(on_error) => on_error.for_limiter(),
+            OnError::BackendsFallback => FailurePolicy::Fallback(store.fallback()?),
+        };
+        let limiter = Arc::new(Limiter::new(&policy.plan, store, on_failure, policy.permissive)?);
+        Ok(Self {
+            limiter,
+            headers: HeaderWriter::new(&policy),
+            no_peer_logged: Once::new(),
+            policy,
+        })
+    }
+
+    /// Decides as far as it can without waiting.
+    #[inline]
+    pub fn check(&self, context: RequestContext<'_>, args: Option<&Args>) -> Next {
+        match build_charge(&self.policy, context.request, args, &self.no_peer_logged) {
+            Ok(Some(ref charge)) => match self.limiter.spend(charge) {
+                Answer::Ready(ref mut decision) => self.conclude(context, &charge.key, decision),
+                Answer::Pending(pending) => Next::Wait(Box::new((charge.key, pending))),
+            },
+            Ok(None) => {
+                self.limiter.note_bypass();
+                self.record(context, || LimitOutcome::Bypassed);
+                Next::Serve(None)
+            }
+            Err(error) => {
+                self.limiter.note_rejection();
+                self.record(context, || LimitOutcome::Bypassed);
+                if self.policy.permissive {
+                    return Next::Serve(None);
+                }
+                Next::Respond(Box::new(HttpResponse::from_error(error)))
+            }
+        }
+    }
+
+    #[inline]
+    pub fn conclude(
+        &self,
+        context: RequestContext<'_>,
+        key: &StoredKey,
+        decision: &mut Decision,
+    ) -> Next {
+        self.record(context, || LimitOutcome::of(decision));
+        if self.limiter.serves(decision) {
+            Next::Serve(Admission::new(&self.headers, decision))
+        } else {
+            Next::Respond(Box::new(self.refusal(key, decision)))
+        }
+    }
+
+    #[inline]
+    fn record(&self, context: RequestContext<'_>, outcome: impl FnOnce() -> LimitOutcome) {
+        if context.wants_outcome || self.policy.records() {
+            let namespace = Arc::clone(&self.policy.plan.namespace);
+            RateLimitInfo::of(context.request).record(namespace, outcome());
+        }
+    }
+
+    /// The response to a request that is not served.
+    #[cold]
+    pub fn refusal(&self, key: &StoredKey, decision: &Decision) -> HttpResponse {
+        match &decision.verdict {
+            Verdict::Failed(failure) => unavailable(failure.action),
+            _ => self.too_many(key, decision, &decision.refusal().copied().unwrap_or_default()),
+        }
+    }
+
+    /// The wait that a client is told.
+    pub fn retry_after(&self, decision: &Decision) -> Option<std::time::Duration> {
+        decision.refusal()?.wait.or(decision.factor.and(self.policy.retry_hint))
+    }
+
+    fn too_many(&self, key: &StoredKey, decision: &Decision, refusal: &Refusal) -> HttpResponse {
+        let (plan, quota) = (&self.policy.plan, &decision.quotas[refusal.quota]);
+        let info = RejectionInfo {
+            namespace: Arc::clone(&plan.namespace),
+            key: KeyText::stem(&plan.namespace).with(key).as_str().into(),
+            strategy: plan.strategy,
+            limit: quota.limit.unwrap_or(quota.capacity()),
+            retry_after: self.retry_after(decision),
+            remaining_after_waiting: refusal.remaining_after_waiting,
+            suppression_factor: (plan.strategy == Strategy::Suppressed)
+                .then(|| decision.factor.unwrap_or(1.0)),
+        };
+        let mut builder = HttpResponse::TooManyRequests();
+        self.headers.refused(&decision.quotas, quota, &info, &mut builder);
+        let mut response = self.policy.responder.respond(&info, builder);
+        response.extensions_mut().insert(info);
+        response
+    }
+}
+
+pub(super) fn failure_status(action: FailureAction) -> StatusCode {
+    let custom = match action {
+        FailureAction::Refuse(Some(code)) => StatusCode::from_u16(code).ok(),
+        _ => None,
+    };
+    custom.unwrap_or(StatusCode::SERVICE_UNAVAILABLE)
+}
+
+fn unavailable(action: FailureAction) -> HttpResponse {
+    let status = failure_status(action);
+    let mut builder = HttpResponseBuilder::new(status);
+    // Limiting resumes within a second of the backend's return.
+    if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
+        builder.insert_header((RETRY_AFTER, 1));
+    }
+    builder.insert_header(ContentType::plaintext()).body("The rate limiter is unavailable")
+}

@@ -1,0 +1,216 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use actix_web::dev::ServiceRequest;
+use trypema::RateLimit;
+
+use super::transform::TrypemaLimiter;
+use crate::{
+    error::ConfigError,
+    http::{
+        extract::{KeyError, KeyExtractor},
+        failure::BackendErrorPolicy,
+        limiter::HttpLimiter,
+        options::{Count, HeaderMode, KeyErrorPolicy},
+        policy::{OnError, Policy},
+        responder::RejectionResponder,
+    },
+    limit::{Rate, Strategy, Window, limit_of},
+    store::{Backend, Store},
+};
+
+/// Builds a [`TrypemaLimiter`]. It needs a namespace, an extractor and a rate.
+#[must_use]
+pub struct TrypemaLimiterBuilder<B> {
+    backend: B,
+    namespace: Option<String>,
+    allowed_keys: Vec<String>,
+    policy: Policy,
+}
+
+impl TrypemaLimiter {
+    /// Starts a limiter that counts in `backend`.
+    pub fn builder<B: Backend>(backend: B) -> TrypemaLimiterBuilder<B> {
+        let (allowed_keys, policy) = (Vec::new(), Policy::default());
+        TrypemaLimiterBuilder { backend, namespace: None, allowed_keys, policy }
+    }
+}
+
+impl<B: Backend> TrypemaLimiterBuilder<B> {
+    /// Names the budget: 1 to 32 of `a-z`, `0-9` and `-`. Limiters with one namespace and one
+    /// backend share it.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = Some(namespace.into());
+        self
+    }
+
+    /// Who is counted.
+    pub fn extractor(mut self, extractor: impl KeyExtractor) -> Self {
+        self.policy.extractor = Some(Arc::new(extractor));
+        self
+    }
+
+    /// Who is counted, as a closure.
+    pub fn extractor_fn(
+        self,
+        key: impl Fn(&ServiceRequest) -> Result<String, KeyError> + Send + Sync + 'static,
+    ) -> Self {
+        self.extractor(key)
+    }
+
+    /// The rate. The limit is the whole requests that it allows in the backend's window.
+    pub fn rate(mut self, rate: RateLimit) -> Self {
+        let window = self.backend.window();
+        self.policy.plan.rates = vec![Rate {
+            window: Window::sliding(window.as_seconds()),
+            limit: Some(limit_of(rate, window)),
+        }];
+        self.policy.limit_fn = None;
+        self
+    }
+
+    /// A rate for each request and its plain key, in place of [`rate`](Self::rate). A changed rate
+    /// applies at once, with the usage kept.
+    pub fn rate_fn(
+        mut self,
+        rate: impl Fn(&ServiceRequest, &str) -> RateLimit + Send + Sync + 'static,
+    ) -> Self {
+        let window = self.backend.window();
+        self.policy.plan.rates =
+            vec![Rate { window: Window::sliding(window.as_seconds()), limit: None }];
+        self.policy.limit_fn = Some(Arc::new(move |req, key| limit_of(rate(req, key), window)));
+        self
+    }
+
+    /// What a request spends, in place of 1. A cost of 0 bypasses the limiter.
+    pub fn cost_fn(
+        mut self,
+        cost: impl Fn(&ServiceRequest) -> u64 + Send + Sync + 'static,
+    ) -> Self {
+        self.policy.cost_fn = Some(Arc::new(cost));
+        self
+    }
+
+    /// Requests that are not counted. Calls add up.
+    pub fn exclude(
+        mut self,
+        excludes: impl Fn(&ServiceRequest) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.policy.excludes.push(Arc::new(excludes));
+        self
+    }
+
+    /// Clients that are not counted, by plain key. An address may be in any spelling. Calls add up.
+    pub fn allow_keys(mut self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.allowed_keys.extend(keys.into_iter().map(|key| key.as_ref().to_owned()));
+        self
+    }
+
+    /// A hard stop, which is the default, or gradual shedding.
+    pub fn strategy(mut self, strategy: Strategy) -> Self {
+        self.policy.plan.strategy = strategy;
+        self
+    }
+
+    /// The `retry-after` of a shed request, for which no wait is known.
+    pub fn suppressed_retry_hint(mut self, wait: Duration) -> Self {
+        self.policy.retry_hint = Some(wait);
+        self
+    }
+
+    /// Which headers advertise the limit.
+    pub fn headers(mut self, mode: HeaderMode) -> Self {
+        self.policy.headers = mode;
+        self
+    }
+
+    /// Whether admitted responses also say what remains.
+    pub fn remaining_header(mut self, enabled: bool) -> Self {
+        self.policy.remaining_header = enabled;
+        self
+    }
+
+    /// What writes the body of a refusal.
+    pub fn responder(mut self, responder: impl RejectionResponder) -> Self {
+        self.policy.responder = Arc::new(responder);
+        self
+    }
+
+    /// What happens to a request without a key.
+    pub fn on_key_error(mut self, policy: KeyErrorPolicy) -> Self {
+        self.policy.on_key_error = policy;
+        self
+    }
+
+    /// What happens when the backend fails.
+    pub fn on_backend_error(mut self, policy: BackendErrorPolicy) -> Self {
+        self.policy.on_error = OnError::Policy(policy);
+        self
+    }
+
+    /// How long a request waits for the backend. The default is 200 ms.
+    pub fn backend_timeout(mut self, timeout: Duration) -> Self {
+        self.policy.plan.timeout = timeout;
+        self
+    }
+
+    /// Shadow mode: count and record, but admit everything and advertise nothing.
+    pub fn permissive(mut self, enabled: bool) -> Self {
+        self.policy.permissive = enabled;
+        self
+    }
+
+    /// Lets handlers read the decision through [`RateLimitInfo`](crate::RateLimitInfo).
+    pub fn record_outcome(mut self, enabled: bool) -> Self {
+        self.policy.record_outcome = enabled;
+        self
+    }
+
+    /// Which admitted requests stay counted.
+    pub fn count(mut self, count: Count) -> Self {
+        self.policy.count = count;
+        self
+    }
+
+    /// Once refused by its limit, a client stays refused for this long.
+    pub fn block_for(mut self, length: Duration) -> Self {
+        self.policy.plan.block_for = Some(length);
+        self
+    }
+
+    /// Finishes the limiter.
+    ///
+    /// # Errors
+    ///
+    /// If something is missing or cannot work. The message says how to mend it.
+    pub fn build(self) -> Result<TrypemaLimiter, ConfigError> {
+        let mut policy = self.policy;
+        policy.plan.namespace = self.namespace.ok_or(ConfigError::MissingNamespace)?.into();
+        if policy.extractor.is_none() {
+            return Err(ConfigError::MissingExtractor);
+        }
+        if policy.plan.rates.is_empty() {
+            return Err(ConfigError::MissingRate);
+        }
+        if let OnError::Policy(BackendErrorPolicy::Fallback(local)) = &policy.on_error
+            && local.window() != self.backend.window()
+        {
+            return Err(ConfigError::FallbackWindowMismatch {
+                backend: Duration::from_secs(self.backend.window().as_seconds()),
+                fallback: Duration::from_secs(local.window().as_seconds()),
+            });
+        }
+        for (index, text) in self.allowed_keys.iter().enumerate() {
+            let key = policy.parse_key(text).ok_or(ConfigError::InvalidAllowedKey(index))?;
+            policy.allowed_keys.insert(key.to_string());
+        }
+        Ok(TrypemaLimiter(Arc::new(HttpLimiter::new(policy, &self.backend)?)))
+    }
+}
+
+impl<B> fmt::Debug for TrypemaLimiterBuilder<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TrypemaLimiterBuilder")
+            .field("namespace", &self.namespace)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,7 @@
+//! The entry point for apps, scopes and resources.
+
+mod builder;
+mod service;
+mod transform;
+
+pub use self::{builder::TrypemaLimiterBuilder, transform::TrypemaLimiter};

@@ -1,0 +1,69 @@
+use std::{
+    fmt,
+    future::{Ready, ready},
+    sync::Arc,
+};
+
+use actix_web::{
+    Error,
+    body::{EitherBody, MessageBody},
+    dev::{Service, ServiceRequest, ServiceResponse, Transform},
+};
+
+use super::service::LimiterService;
+use crate::{
+    error::ClientError,
+    http::{client::Client, limiter::HttpLimiter},
+};
+
+/// A rate limit for an app, a scope or a resource. Its limit is the rate times the backend's window.
+///
+/// Build it once, outside `HttpServer::new`'s closure, and clone it in. Clones share their counts.
+///
+/// ```
+/// use actix_trypema::trypema::{RateLimit, WindowSize};
+/// use actix_trypema::{Local, TrypemaLimiter, extract::PeerIp};
+///
+/// let limiter = TrypemaLimiter::builder(Local::new(WindowSize::seconds_or_panic(60))?)
+///     .namespace("ip")
+///     .extractor(PeerIp::default())
+///     .rate(RateLimit::per_minute_or_panic(60.0))
+///     .build()?;
+/// let app = actix_web::App::new().wrap(limiter.clone());
+/// # Ok::<_, actix_trypema::ConfigError>(())
+/// ```
+#[derive(Clone)]
+pub struct TrypemaLimiter(pub(in crate::http) Arc<HttpLimiter>);
+
+impl TrypemaLimiter {
+    /// One client of this limiter, by its plain key. An address may be in any spelling.
+    ///
+    /// # Errors
+    ///
+    /// If no request could have the key.
+    pub fn client(&self, key: &str) -> Result<Client, ClientError> {
+        Client::new([&self.0], key)
+    }
+}
+
+impl fmt::Debug for TrypemaLimiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TrypemaLimiter").field(&self.0.policy.plan.namespace).finish()
+    }
+}
+
+impl<S, B> Transform<S, ServiceRequest> for TrypemaLimiter
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+    B: MessageBody + 'static,
+{
+    type Response = ServiceResponse<EitherBody<B>>;
+    type Error = Error;
+    type Transform = LimiterService<S>;
+    type InitError = ();
+    type Future = Ready<Result<Self::Transform, ()>>;
+
+    fn new_transform(&self, service: S) -> Self::Future {
+        ready(Ok(LimiterService::new(Arc::clone(&self.0), service)))
+    }
+}

@@ -1,0 +1,17 @@
+//! The entry points, and everything that reads a request or writes a response.
+
+mod admission;
+mod charge;
+pub mod client;
+pub mod extract;
+pub mod failure;
+pub mod guard;
+mod headers;
+mod limiter;
+pub mod middleware;
+pub mod options;
+pub mod outcome;
+pub mod policy;
+pub mod registry;
+pub mod responder;
+pub mod site;

@@ -1,0 +1,129 @@
+//! Decisions, as a handler reads them.
+
+use std::{
+    cell::OnceCell,
+    future::{Ready, ready},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use actix_web::{FromRequest, HttpMessage, HttpRequest, dev::Payload, error};
+
+use crate::{
+    limit::{Decision, Quota, Verdict, tightest},
+    limiter::Throttle,
+};
+
+/// What one limiter decided about a request.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum LimitOutcome {
+    /// It was within the limit. With several windows, the figures are of the one with least left.
+    Admitted {
+        /// The limit.
+        limit: u64,
+        /// What is left of it after this request.
+        remaining: u64,
+    },
+    /// It was over the limit, and only shadow mode let it through.
+    Limited {
+        /// The wait that a refusal would have named.
+        retry_after: Option<Duration>,
+    },
+    /// It was past the limit of the suppressed strategy.
+    Suppressed {
+        /// The share of requests being shed, from 0 to 1.
+        factor: f64,
+        /// Whether this one was spared.
+        admitted: bool,
+    },
+    /// It was not counted: excluded, allowed, free, without a key, or the registry is disabled.
+    Bypassed,
+    /// The backend failed, and there was no fallback to decide.
+    BackendError,
+}
+
+impl LimitOutcome {
+    pub(super) fn of(decision: &Decision) -> Self {
+        match (&decision.verdict, decision.factor) {
+            (Verdict::Failed(_), _) => Self::BackendError,
+            (Verdict::Admitted, Some(factor)) => Self::Suppressed { factor, admitted: true },
+            (Verdict::Admitted, None) => {
+                let quota = tightest(&decision.quotas);
+                let limit = quota.and_then(|quota| quota.limit).unwrap_or(u64::MAX);
+                Self::Admitted { limit, remaining: quota.map_or(limit, Quota::remaining) }
+            }
+            (Verdict::Refused(refusal), Some(factor)) if refusal.wait.is_none() => {
+                Self::Suppressed { factor, admitted: false }
+            }
+            (Verdict::Refused(refusal), _) => Self::Limited { retry_after: refusal.wait },
+        }
+    }
+}
+
+/// The extractor that gives a handler the decisions made about its request.
+///
+/// A handler under `#[rate_limit]` just takes it. The middleware needs `record_outcome(true)` or
+/// `permissive(true)`. Where nothing was recorded, the request gets 500.
+#[derive(Clone, Debug, Default)]
+pub struct RateLimitInfo(Rc<Next>);
+
+// An append-only list: a limit with `arg(..)` is decided after the handler's `RateLimitInfo` was
+// extracted, and must still show up in it.
+type Next = OnceCell<Box<Entry>>;
+
+#[derive(Debug)]
+struct Entry {
+    namespace: Arc<str>,
+    outcome: LimitOutcome,
+    next: Next,
+}
+
+impl RateLimitInfo {
+    /// The outcome of the innermost limiter, the last to decide.
+    #[must_use]
+    pub fn outcome(&self) -> &LimitOutcome {
+        self.entries().last().map_or(&LimitOutcome::Bypassed, |entry| &entry.outcome)
+    }
+
+    /// The outcome of the limiter with this namespace, if it recorded one.
+    #[must_use]
+    pub fn for_namespace(&self, name: &str) -> Option<&LimitOutcome> {
+        let matches = self.entries().filter(|entry| *entry.namespace == *name);
+        matches.last().map(|entry| &entry.outcome)
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        std::iter::successors(self.0.get(), |entry| entry.next.get()).map(Box::as_ref)
+    }
+
+    /// The request's record, started if it has none.
+    pub(crate) fn of(request: &impl HttpMessage) -> Self {
+        request.extensions_mut().get_or_insert_with(Self::default).clone()
+    }
+
+    pub(crate) fn record(&self, namespace: Arc<str>, outcome: LimitOutcome) {
+        let end = self.entries().last().map_or(&*self.0, |entry| &entry.next);
+        end.get_or_init(|| Box::new(Entry { namespace, outcome, next: Next::new() }));
+    }
+}
+
+impl FromRequest for RateLimitInfo {
+    type Error = actix_web::Error;
+    type Future = Ready<Result<Self, Self::Error>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        static LOG: Throttle = Throttle::new();
+        ready(request.extensions().get().cloned().ok_or_else(|| {
+            if LOG.allows() {
+                tracing::error!(
+                    route = request.match_pattern(),
+                    "a handler takes `RateLimitInfo`, but no limiter recorded an outcome; put \
+                     `#[rate_limit]` on it, or set `record_outcome` to true on its limiter"
+                );
+            }
+            error::ErrorInternalServerError("No rate limit outcome was recorded")
+        }))
+    }
+}

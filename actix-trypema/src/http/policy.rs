@@ -1,0 +1,117 @@
+//! The one description of a limiter, whether an attribute or a builder wrote it.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use actix_web::dev::ServiceRequest;
+
+use super::{
+    extract::KeyExtractor,
+    failure::BackendErrorPolicy,
+    options::{Count, HeaderMode, KeyErrorPolicy},
+    responder::{RejectionResponder, TextResponder},
+};
+use crate::{
+    key::Key,
+    store::{Limits, Plan},
+};
+
+pub type RequestFn<T> = Arc<dyn Fn(&ServiceRequest) -> T + Send + Sync>;
+type LimitFn = Arc<dyn Fn(&ServiceRequest, &str) -> u64 + Send + Sync>;
+
+/// Everything that an attribute or a middleware builder says.
+#[derive(Clone)]
+#[expect(missing_docs, reason = "the fields are the options of the attribute and the builder")]
+pub struct Policy {
+    pub plan: Plan,
+    pub limit_fn: Option<LimitFn>,
+    /// `None` where the key is one of the handler's arguments.
+    pub extractor: Option<Arc<dyn KeyExtractor>>,
+    pub cost: u64,
+    pub cost_fn: Option<RequestFn<u64>>,
+    pub excludes: Vec<RequestFn<bool>>,
+    pub allowed_keys: HashSet<String>,
+    pub retry_hint: Option<Duration>,
+    pub headers: HeaderMode,
+    pub remaining_header: bool,
+    pub responder: Arc<dyn RejectionResponder>,
+    pub on_key_error: KeyErrorPolicy,
+    pub on_error: OnError,
+    pub permissive: bool,
+    pub record_outcome: bool,
+    pub count: Count,
+}
+
+/// The option `on_error`.
+#[derive(Clone)]
+pub enum OnError {
+    /// As given.
+    Policy(BackendErrorPolicy),
+    /// Falls back on a `Local` that has the backend's settings.
+    BackendsFallback,
+}
+
+/// The values of an attribute's `arg(..)` expressions.
+pub struct Args {
+    /// The plain key.
+    pub key: Option<String>,
+    /// The cost.
+    pub cost: Option<u64>,
+    /// For each window that has no limit of its own, shortest first.
+    pub limits: Limits,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            plan: Plan::default(),
+            limit_fn: None,
+            extractor: None,
+            cost: 1,
+            cost_fn: None,
+            excludes: Vec::new(),
+            allowed_keys: HashSet::new(),
+            retry_hint: None,
+            headers: HeaderMode::default(),
+            remaining_header: false,
+            responder: Arc::new(TextResponder),
+            on_key_error: KeyErrorPolicy::default(),
+            on_error: OnError::Policy(BackendErrorPolicy::default()),
+            permissive: false,
+            record_outcome: false,
+            count: Count::default(),
+        }
+    }
+}
+
+impl Policy {
+    /// The key that a person means by `text`.
+    pub(crate) fn parse_key<'t>(&self, text: &'t str) -> Option<Key<'t>> {
+        match &self.extractor {
+            _ if text.is_empty() && self.on_key_error == KeyErrorPolicy::UseGlobalKey => {
+                Some(Key::GLOBAL)
+            }
+            Some(extractor) => extractor.parse(text),
+            None => Some(text.into()),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn allows(&self, key: &Key<'_>) -> bool {
+        !self.allowed_keys.is_empty() && self.allowed_keys.contains(&*key.text())
+    }
+
+    /// Whether outcomes are recorded even if the handler does not ask for them.
+    #[inline]
+    pub(crate) fn records(&self) -> bool {
+        self.record_outcome || self.permissive
+    }
+}
+
+impl OnError {
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Policy(policy) => policy.name(),
+            Self::BackendsFallback => "fallback",
+        }
+    }
+}

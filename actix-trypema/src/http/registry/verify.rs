@@ -1,0 +1,44 @@
+//! The mistakes that only the whole binary shows.
+
+use std::collections::HashMap;
+
+use super::config::Config;
+use crate::{
+    error::{ConfigError, Fault},
+    http::site::Site,
+};
+
+pub(super) fn faults(config: &Config) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    let mut firsts = HashMap::new();
+    for &site in Site::all() {
+        let mut report = |error| {
+            faults.push(Fault { location: site.location, namespace: site.namespace, error });
+        };
+        match (config.backend(site.backend), config.extractor(&site.key)) {
+            (Ok(_), Ok(_)) => config.resolve(site).err().into_iter().for_each(&mut report),
+            (backend, key) => backend.err().into_iter().chain(key.err()).for_each(&mut report),
+        }
+
+        let first: &Site = firsts.entry(site.namespace).or_insert(site);
+        let what = differences(config, first, site).join(" and ");
+        if !what.is_empty() {
+            report(ConfigError::NamespaceConflict { what, other: first.location.to_string() });
+        }
+    }
+    faults
+}
+
+/// What keeps two attributes from sharing a budget. Two `arg(..)` cannot be compared, and are
+/// taken to agree.
+fn differences(config: &Config, first: &Site, second: &Site) -> Vec<&'static str> {
+    let key = |site: &Site| config.extractor(&site.key).ok().map(|key| key.map(|k| k.describe()));
+    let [ours, theirs] = [first, second].map(|site| config.policy(site).plan);
+    let aspects = [
+        ("limits", ours.rates != theirs.rates),
+        ("key", key(first).zip(key(second)).is_some_and(|(first, second)| first != second)),
+        ("backend", first.backend != second.backend),
+        ("strategy", ours.strategy != theirs.strategy),
+    ];
+    aspects.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()
+}

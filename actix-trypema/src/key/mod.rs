@@ -1,0 +1,11 @@
+//! A client's key: plain, as an extractor finds it, and as stores keep it.
+
+mod plain;
+mod stored;
+mod text;
+
+pub use self::{
+    plain::{Key, Plain},
+    stored::StoredKey,
+    text::{KeyText, derived_key},
+};

@@ -1,0 +1,60 @@
+use std::{borrow::Cow, fmt};
+
+use ipnet::IpNet;
+
+/// A client's plain key: an address, or any text. Make one with `.into()` from a `&str` or a
+/// `String`; `Display` spells it out.
+#[derive(Clone)]
+pub struct Key<'a>(pub(crate) Plain<'a>);
+
+#[derive(Clone)]
+pub enum Plain<'a> {
+    /// An IPv4 host, or an IPv6 network with its host bits cleared.
+    Address(IpNet),
+    Text(Cow<'a, str>),
+}
+
+impl Key<'_> {
+    pub(crate) const GLOBAL: Self = Self(Plain::Text(Cow::Borrowed("")));
+
+    pub(crate) fn text(&self) -> Cow<'_, str> {
+        match &self.0 {
+            Plain::Address(_) => self.to_string().into(),
+            Plain::Text(text) => Cow::Borrowed(text),
+        }
+    }
+}
+
+impl<'a> From<&'a str> for Key<'a> {
+    fn from(text: &'a str) -> Self {
+        Self(Plain::Text(text.into()))
+    }
+}
+
+impl From<String> for Key<'_> {
+    fn from(text: String) -> Self {
+        Self(Plain::Text(text.into()))
+    }
+}
+
+impl fmt::Display for Key<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Plain::Address(host) if host.prefix_len() == host.max_prefix_len() => {
+                host.addr().fmt(f)
+            }
+            Plain::Address(network) => network.fmt(f),
+            Plain::Text(text) => text.fmt(f),
+        }
+    }
+}
+
+impl fmt::Debug for Key<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Plain::Address(_) => write!(f, "Key({self})"),
+            // It may be a token.
+            Plain::Text(_) => f.write_str("Key(..)"),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+use std::{
+    hash::{Hash, Hasher},
+    net::IpAddr,
+};
+
+use ipnet::IpNet;
+use sha2::{Digest, Sha256};
+
+use super::plain::{Key, Plain};
+
+/// A client within its namespace, in a fixed size and without any token.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct StoredKey {
+    // Not a `u128`, whose alignment would pad every table entry.
+    high: u64,
+    low: u64,
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Ipv4,
+    Ipv6 { prefix_len: u8 },
+    Digest,
+    Global,
+}
+
+impl StoredKey {
+    #[inline]
+    pub fn of(key: &Key<'_>) -> Self {
+        match &key.0 {
+            Plain::Address(network) => Self::of_network(network),
+            Plain::Text(text) => Self::of_text(text),
+        }
+    }
+
+    #[inline]
+    fn of_network(network: &IpNet) -> Self {
+        match network {
+            IpNet::V4(host) => Self::new(Kind::Ipv4, host.addr().to_bits().into()),
+            IpNet::V6(network) => {
+                Self::new(Kind::Ipv6 { prefix_len: network.prefix_len() }, network.addr().to_bits())
+            }
+        }
+    }
+
+    fn of_text(text: &str) -> Self {
+        if text.is_empty() {
+            return Self::new(Kind::Global, 0);
+        }
+        if let Some(network) = as_network(text) {
+            return Self::of_network(&network);
+        }
+        let digest = Sha256::digest(text);
+        Self::new(Kind::Digest, digest.first_chunk().copied().map_or(0, u128::from_be_bytes))
+    }
+
+    #[inline]
+    #[expect(clippy::cast_possible_truncation, reason = "it is split in halves")]
+    fn new(kind: Kind, bits: u128) -> Self {
+        Self { high: (bits >> 64) as u64, low: bits as u64, kind }
+    }
+
+    #[inline]
+    pub(super) fn bits(&self) -> u128 {
+        u128::from(self.high) << 64 | u128::from(self.low)
+    }
+
+    /// A cheap hash without a secret, whose top bits differ for most keys.
+    #[inline]
+    pub fn spread(&self) -> u64 {
+        (self.high.rotate_left(32) ^ self.high ^ self.low).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+    }
+}
+
+impl Hash for StoredKey {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u128(self.bits());
+    }
+}
+
+/// Text that spells what an address extractor produces is stored as that address is.
+fn as_network(text: &str) -> Option<IpNet> {
+    if !text.bytes().all(|byte| byte.is_ascii_hexdigit() || b".:/".contains(&byte)) {
+        return None;
+    }
+    if let Ok(address) = text.parse::<IpAddr>() {
+        return Some(address.to_canonical().into());
+    }
+    let network = IpNet::V6(text.parse().ok()?);
+    (network == network.trunc()).then_some(network)
+}

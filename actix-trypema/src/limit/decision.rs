@@ -1,0 +1,133 @@
+//! The one answer to a request, from the store that makes it to the response that shows it.
+
+use std::{cmp::Reverse, time::Duration};
+
+use smallvec::SmallVec;
+
+use super::{
+    reservation::{Lease, Reservation},
+    window::{MAX_COUNT, Window},
+};
+use crate::error::BackendFailure;
+
+/// Shortest window first.
+pub type Quotas = SmallVec<[Quota; 2]>;
+
+pub struct Decision {
+    pub verdict: Verdict,
+    pub quotas: Quotas,
+    /// The share of requests being shed, once the suppressed strategy is past its limit.
+    pub factor: Option<f64>,
+    /// The cost, while it can still change.
+    pub reservation: Option<Box<Reservation>>,
+    pub lease: Option<Box<Lease>>,
+}
+
+pub enum Verdict {
+    Admitted,
+    Refused(Box<Refusal>),
+    Failed(Box<Failure>),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Refusal {
+    /// The index of the quota with the longest wait.
+    pub quota: usize,
+    /// After this long, every window admits the same cost. `None` if no wait is known or would help.
+    pub wait: Option<Duration>,
+    pub remaining_after_waiting: Option<u64>,
+    /// What is left of a `block_for`.
+    pub blocked_for: Option<Duration>,
+    /// Only requests that are still running stand in the way, so it may end at any moment.
+    pub is_provisional: bool,
+}
+
+pub struct Failure {
+    pub cause: BackendFailure,
+    pub action: FailureAction,
+}
+
+/// What a failure policy chose.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum FailureAction {
+    Admit,
+    /// With the code that a custom policy gave, for the entry point to answer with.
+    Refuse(Option<u16>),
+}
+
+/// A client's standing in one window.
+#[derive(Clone, Copy)]
+pub struct Quota {
+    pub window: Window,
+    /// `None` for a window that is counted, but not limited.
+    pub limit: Option<u64>,
+    /// Whether the limit is the client's own.
+    pub is_overridden: bool,
+    pub used: u64,
+    /// Until `used` next falls. `None` if nothing is used, or the store was not asked.
+    pub frees_in: Option<Duration>,
+}
+
+impl Decision {
+    #[inline]
+    pub fn admitted(quotas: Quotas) -> Self {
+        Self { verdict: Verdict::Admitted, quotas, factor: None, reservation: None, lease: None }
+    }
+
+    pub fn refused(quotas: Quotas, refusal: Refusal) -> Self {
+        Self { verdict: Verdict::Refused(Box::new(refusal)), ..Self::admitted(quotas) }
+    }
+
+    #[cfg(feature = "redis")]
+    pub fn failed(quotas: Quotas, cause: BackendFailure) -> Self {
+        let failure = Box::new(Failure { cause, action: FailureAction::Refuse(None) });
+        Self { verdict: Verdict::Failed(failure), ..Self::admitted(quotas) }
+    }
+
+    /// Whether a limit or a failure policy lets the request through.
+    #[inline]
+    pub fn admits(&self) -> bool {
+        match &self.verdict {
+            Verdict::Admitted => true,
+            Verdict::Refused(_) => false,
+            Verdict::Failed(failure) => failure.action == FailureAction::Admit,
+        }
+    }
+
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match &self.verdict {
+            Verdict::Refused(refusal) => Some(refusal),
+            _ => None,
+        }
+    }
+}
+
+impl Refusal {
+    /// The wait of a provisional refusal.
+    pub const SHORT_WAIT: Duration = Duration::from_secs(1);
+}
+
+impl Quota {
+    #[inline]
+    pub fn new(window: Window, limit: Option<u64>) -> Self {
+        Self { window, limit, is_overridden: false, used: 0, frees_in: None }
+    }
+
+    /// The limit, as stores and Structured Field integers hold it.
+    #[inline]
+    pub fn capacity(&self) -> u64 {
+        self.limit.unwrap_or(MAX_COUNT).min(MAX_COUNT)
+    }
+
+    #[inline]
+    pub fn remaining(&self) -> u64 {
+        self.capacity().saturating_sub(self.used)
+    }
+}
+
+/// The limited window with the least left. Of equals it is the longest, which frees last.
+#[inline]
+pub fn tightest(quotas: &[Quota]) -> Option<&Quota> {
+    let limited = quotas.iter().filter(|quota| quota.limit.is_some());
+    limited.min_by_key(|quota| (quota.remaining(), Reverse(quota.window)))
+}

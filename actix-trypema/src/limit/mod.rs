@@ -1,0 +1,13 @@
+//! Limits, and the decisions made under them.
+
+mod decision;
+mod reservation;
+mod strategy;
+mod window;
+
+pub use self::{
+    decision::{Decision, FailureAction, Quota, Quotas, Refusal, Verdict, tightest},
+    reservation::{Lease, Reply, Reservation},
+    strategy::Strategy,
+    window::{MAX_COUNT, Rate, Window, limit_of},
+};

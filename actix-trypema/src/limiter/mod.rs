@@ -1,0 +1,16 @@
+//! The one limiter behind every entry point. It knows nothing of HTTP.
+
+mod manage;
+#[cfg(feature = "metrics")]
+mod meter;
+#[cfg(not(feature = "metrics"))]
+#[path = "no_meter.rs"]
+mod meter;
+mod spend;
+mod throttle;
+
+pub use self::{
+    manage::{Usage, WindowUsage},
+    spend::{FailurePolicy, Limiter},
+    throttle::Throttle,
+};

@@ -1,0 +1,29 @@
+//! The meter without the feature `metrics`: it measures nothing, and costs nothing.
+#![expect(clippy::unused_self, reason = "it mirrors the real meter")]
+
+use crate::store::{Counter, Plan};
+
+pub(super) struct Meter;
+
+#[derive(Clone, Copy)]
+pub(super) struct Stopwatch;
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Self
+    }
+}
+
+impl Meter {
+    pub fn new(_: &Plan, _: bool) -> Self {
+        Self
+    }
+
+    pub fn decided(&self, _: bool) {}
+
+    pub fn bypassed(&self) {}
+
+    pub fn answered(&self, _: Stopwatch, _: &dyn Counter) {}
+
+    pub fn failed(&self, _: &dyn Counter) {}
+}

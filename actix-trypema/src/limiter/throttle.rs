@@ -1,0 +1,28 @@
+use std::{
+    sync::{
+        LazyLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+/// Keeps a flood of requests from becoming a flood of log lines.
+#[derive(Debug, Default)]
+pub struct Throttle {
+    next_ms: AtomicU64,
+}
+
+impl Throttle {
+    pub const fn new() -> Self {
+        Self { next_ms: AtomicU64::new(0) }
+    }
+
+    /// True at most once a second.
+    pub fn allows(&self) -> bool {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        let elapsed = START.elapsed();
+        let now = elapsed.as_secs() * 1000 + u64::from(elapsed.subsec_millis());
+        let claim = |next| (now >= next).then_some(now + 1001);
+        self.next_ms.fetch_update(Relaxed, Relaxed, claim).is_ok()
+    }
+}

@@ -1,0 +1,77 @@
+use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
+
+use trypema::{
+    BucketSize, HardLimitFactor, RateLimiterBuilder, SuppressionFactorCachePeriod, TrypemaError,
+    WindowSize, local::LocalRateLimiterProvider,
+};
+
+use super::{counter::Store, settings::Settings};
+
+/// A place to count: [`Local`](crate::Local) and, with the feature `redis`, `Redis` and `Hybrid`.
+/// Clones share their counts. The trait is sealed.
+pub trait Backend: Store + Clone + 'static {}
+
+/// The settings that a backend's `configured` constructor hands to your closure.
+///
+/// Its methods are those of [`trypema::RateLimiterBuilder`], so bring that trait into scope. The
+/// constructor's window is applied last, and `stale_after` is never less than the window.
+pub struct BackendBuilder<B: Backend> {
+    pub(super) settings: Settings,
+    backend: PhantomData<B>,
+}
+
+impl<B: Backend> BackendBuilder<B> {
+    pub(super) fn configure(window: WindowSize, configure: impl FnOnce(Self) -> Self) -> Settings {
+        let builder = Self { settings: Settings::new(window), backend: PhantomData };
+        configure(builder).window_size(window).settings
+    }
+}
+
+impl<B: Backend> RateLimiterBuilder for BackendBuilder<B> {
+    type Provider = LocalRateLimiterProvider;
+
+    fn window_size(mut self, value: WindowSize) -> Self {
+        self.settings.window = value;
+        self
+    }
+
+    fn bucket_size(mut self, value: BucketSize) -> Self {
+        self.settings.bucket = Some(value);
+        self
+    }
+
+    fn hard_limit_factor(mut self, value: HardLimitFactor) -> Self {
+        self.settings.hard_limit_factor = value;
+        self
+    }
+
+    fn suppression_factor_cache_period(mut self, value: SuppressionFactorCachePeriod) -> Self {
+        self.settings.factor_cache = value;
+        self
+    }
+
+    fn stale_after(mut self, value: Duration) -> Self {
+        self.settings.stale_after = value;
+        self
+    }
+
+    fn cleanup_interval(mut self, value: Duration) -> Self {
+        self.settings.cleanup_interval = Some(value);
+        self
+    }
+
+    fn cleanup_enabled(mut self, enabled: bool) -> Self {
+        self.settings.cleanup = enabled;
+        self
+    }
+
+    fn build(self) -> Result<Arc<Self::Provider>, TrypemaError> {
+        self.settings.provider()
+    }
+}
+
+impl<B: Backend> fmt::Debug for BackendBuilder<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.settings.fmt(f)
+    }
+}

@@ -1,0 +1,126 @@
+//! What a limiter asks of a store.
+
+use std::{pin::Pin, sync::Arc, time::Duration};
+
+use smallvec::SmallVec;
+use trypema::WindowSize;
+
+use crate::{
+    error::ConfigError,
+    key::StoredKey,
+    limit::{Decision, Quota, Quotas, Rate, Reply, Strategy, Window},
+};
+
+/// What a limiter asks of a backend, once, when it is built.
+pub trait Store: Send + Sync {
+    fn window(&self) -> WindowSize;
+
+    fn open(&self, plan: &Plan) -> Result<Arc<dyn Counter>, ConfigError>;
+
+    /// The counts behind `on_error = fallback`.
+    fn fallback(&self) -> Result<Arc<dyn Store>, ConfigError>;
+}
+
+/// A store, opened for one [`Plan`].
+pub trait Counter: Send + Sync {
+    /// Spends the charge in every window, or in none.
+    fn decide(&self, charge: &Charge) -> Answer;
+
+    /// Carries out the command, and tells the client's standing after it. That is a refusal if the
+    /// client is blocked.
+    fn manage(&self, key: StoredKey, command: Command) -> Reply<Decision>;
+
+    /// `None` for a store that has no breaker.
+    fn breaker_is_open(&self) -> Option<bool> {
+        None
+    }
+}
+
+pub enum Answer {
+    Ready(Decision),
+    Pending(Pending),
+}
+
+/// A decision on its way. Dropping it undoes the charge.
+pub type Pending = Pin<Box<dyn Future<Output = Decision> + Send>>;
+
+/// The part of a policy that a store enforces.
+#[derive(Clone)]
+pub struct Plan {
+    pub namespace: Arc<str>,
+    /// Shortest window first.
+    pub rates: Vec<Rate>,
+    pub strategy: Strategy,
+    pub block_for: Option<Duration>,
+    pub timeout: Duration,
+}
+
+/// A limit for each of a plan's windows, or none where the plan's own apply.
+pub type Limits = SmallVec<[Option<u64>; 2]>;
+
+/// One request's claim on its client's budget.
+#[derive(Clone)]
+pub struct Charge {
+    pub key: StoredKey,
+    /// At most `MAX_COUNT`.
+    pub cost: u64,
+    pub limits: Limits,
+    /// Whether the cost is only held, until the decision's reservation is settled.
+    pub is_held: bool,
+    /// Whether the decision must say when each window frees something, which can cost a read.
+    pub wants_reset: bool,
+    /// How much more to charge as a lease, if the client is far enough from its limit.
+    pub lease: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Command {
+    Read,
+    Reset,
+    Override { window: Window, limit: u64 },
+    ClearOverrides,
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        Self {
+            namespace: Arc::default(),
+            rates: Vec::new(),
+            strategy: Strategy::default(),
+            block_for: None,
+            timeout: Duration::from_millis(200),
+        }
+    }
+}
+
+impl Plan {
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+        if !(1..=32).contains(&self.namespace.len()) || !self.namespace.bytes().all(is_allowed) {
+            return Err(ConfigError::InvalidNamespace(self.namespace.to_string()));
+        }
+        if self.rates.iter().any(|rate| rate.limit == Some(0)) {
+            return Err(ConfigError::ZeroCapacity);
+        }
+        ConfigError::check_duration("backend_timeout", self.timeout)?;
+        self.block_for.map_or(Ok(()), |length| ConfigError::check_duration("block_for", length))
+    }
+
+    /// The quotas of a client that has used nothing.
+    #[inline]
+    pub(crate) fn quotas(&self, limits: &[Option<u64>]) -> Quotas {
+        let mut quotas = Quotas::new();
+        for (index, rate) in self.rates.iter().enumerate() {
+            quotas.push(Quota::new(rate.window, *limits.get(index).unwrap_or(&rate.limit)));
+        }
+        quotas
+    }
+}
+
+impl Charge {
+    #[inline]
+    pub fn new(key: StoredKey, cost: u64) -> Self {
+        let cost = cost.min(crate::limit::MAX_COUNT);
+        Self { key, cost, limits: Limits::new(), is_held: false, wants_reset: false, lease: 0 }
+    }
+}

@@ -1,0 +1,124 @@
+use std::{fmt, sync::Arc};
+
+use trypema::{WindowSize, local::LocalRateLimiterProvider};
+
+use super::{clients::Clients, counter::LocalCounter, window::LocalWindow};
+use crate::{
+    error::ConfigError,
+    limit::Rate,
+    store::{
+        builder::{Backend, BackendBuilder},
+        counter::{Counter, Plan, Store},
+        once_map::OnceMap,
+        settings::Settings,
+        stripes::Stripes,
+    },
+};
+
+/// Counts in this process, exactly, across all of its workers.
+///
+/// Build it outside `HttpServer::new`'s closure and clone it in: each `Local` has its own counts.
+#[derive(Clone)]
+pub struct Local {
+    provider: Arc<LocalRateLimiterProvider>,
+    state: Arc<State>,
+}
+
+struct State {
+    settings: Settings,
+    /// By window, in seconds.
+    providers: OnceMap<u64, LocalRateLimiterProvider>,
+    namespaces: OnceMap<Arc<str>, Stripes<Clients>>,
+}
+
+impl Local {
+    /// A backend whose own window, the one that the middleware uses, is `window`.
+    ///
+    /// # Errors
+    ///
+    /// If the window is longer than 3650 days.
+    pub fn new(window: WindowSize) -> Result<Self, ConfigError> {
+        Self::configured(window, |builder| builder)
+    }
+
+    /// As [`new`](Self::new), with settings that apply to every window the backend serves.
+    ///
+    /// ```
+    /// use actix_trypema::Local;
+    /// use actix_trypema::trypema::{HardLimitFactor, RateLimiterBuilder, WindowSize};
+    ///
+    /// let backend = Local::configured(WindowSize::minutes_or_panic(1), |builder| {
+    ///     builder.hard_limit_factor(HardLimitFactor::new_or_panic(1.5))
+    /// })?;
+    /// # Ok::<_, actix_trypema::ConfigError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the window is too long, or Trypema refuses a setting.
+    pub fn configured(
+        window: WindowSize,
+        configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
+    ) -> Result<Self, ConfigError> {
+        Self::with_settings(BackendBuilder::configure(window, configure))
+    }
+
+    /// The Trypema provider of the backend's own window. Its keys are
+    /// [`derived_key`](crate::derived_key)s. Read from it freely, but change a client through
+    /// [`Client`](crate::Client), which takes the lock that keeps counts exact.
+    #[must_use]
+    pub fn provider(&self) -> &Arc<LocalRateLimiterProvider> {
+        &self.provider
+    }
+
+    pub(in crate::store) fn with_settings(settings: Settings) -> Result<Self, ConfigError> {
+        let state =
+            State { settings, providers: OnceMap::default(), namespaces: OnceMap::default() };
+        let provider = state.provider(state.settings.window.as_seconds())?;
+        Ok(Self { provider, state: Arc::new(state) })
+    }
+}
+
+impl State {
+    fn provider(&self, seconds: u64) -> Result<Arc<LocalRateLimiterProvider>, ConfigError> {
+        self.providers.get_or_try(seconds, || Ok(self.settings.for_window(seconds)?.provider()?))
+    }
+}
+
+/// A backend whose own window is one minute.
+impl Default for Local {
+    fn default() -> Self {
+        Self::new(Settings::default_window()).expect("the default settings are valid")
+    }
+}
+
+impl fmt::Debug for Local {
+    // The provider's `Debug` would print every client.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Local").field(&self.state.settings).finish()
+    }
+}
+
+impl Backend for Local {}
+
+impl Store for Local {
+    fn window(&self) -> WindowSize {
+        self.state.settings.window
+    }
+
+    fn open(&self, plan: &Plan) -> Result<Arc<dyn Counter>, ConfigError> {
+        let state = &self.state;
+        let window = |rate: &Rate| {
+            let hard_limit_factor = state.settings.hard_limit_factor.as_multiplier();
+            let provider = state.provider(rate.window.seconds)?;
+            Ok(LocalWindow { provider, strategy: plan.strategy, hard_limit_factor })
+        };
+        let windows = plan.rates.iter().map(window).collect::<Result<_, ConfigError>>()?;
+        let clients = state.namespaces.get_or(Arc::clone(&plan.namespace), Stripes::default);
+        Ok(LocalCounter::new(plan.clone(), windows, clients))
+    }
+
+    fn fallback(&self) -> Result<Arc<dyn Store>, ConfigError> {
+        Ok(Arc::new(self.clone()))
+    }
+}

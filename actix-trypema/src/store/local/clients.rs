@@ -1,0 +1,100 @@
+//! What Trypema does not keep for a client: overrides, blocks and held costs.
+
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use crate::{
+    key::StoredKey,
+    limit::{Quota, Window},
+};
+
+/// One stripe of one namespace. Trypema checks and adds in two steps, between which threads would
+/// overshoot, so every change to a client is made under this stripe's lock.
+#[derive(Default)]
+pub(super) struct Clients {
+    /// By window, in seconds.
+    overrides: HashMap<(StoredKey, u64), u64>,
+    blocks: HashMap<StoredKey, Block>,
+    /// Trypema can only take from its newest or oldest bucket, which may be another request's. So a
+    /// cost stays here until it is final.
+    holds: HashMap<StoredKey, Vec<Hold>>,
+    swept: Option<Instant>,
+}
+
+/// The window may stay full after a block ends. The client is told the later of the two times, and
+/// until then no refusal starts another block, so retries never move that time.
+#[derive(Clone, Copy)]
+pub(super) struct Block {
+    pub ends: Instant,
+    pub wait_ends: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Hold {
+    pub since: Instant,
+    pub cost: u64,
+}
+
+impl Hold {
+    pub fn is_in(&self, window: Window, now: Instant) -> bool {
+        now < self.since + window.length()
+    }
+}
+
+impl Clients {
+    #[inline]
+    pub fn apply_override(&self, key: &StoredKey, quota: &mut Quota) {
+        if let Some(&limit) = self.overrides.get(&(*key, quota.window.seconds)) {
+            (quota.limit, quota.is_overridden) = (Some(limit), true);
+        }
+    }
+
+    pub fn set_override(&mut self, key: StoredKey, window: Window, limit: Option<u64>) {
+        match limit {
+            Some(limit) => self.overrides.insert((key, window.seconds), limit),
+            None => self.overrides.remove(&(key, window.seconds)),
+        };
+    }
+
+    pub fn block(&mut self, key: &StoredKey, now: Instant) -> Option<Block> {
+        if self.swept.is_none_or(|swept| now >= swept + Duration::from_secs(1)) {
+            self.blocks.retain(|_, block| now < block.wait_ends);
+            self.blocks.shrink_to(self.blocks.len() * 2);
+            self.swept = Some(now);
+        }
+        self.blocks.get(key).copied().filter(|block| now < block.wait_ends)
+    }
+
+    pub fn start_block(&mut self, key: StoredKey, block: Block) {
+        self.blocks.insert(key, block);
+    }
+
+    /// The cost of the running requests that were admitted within the window.
+    #[inline]
+    pub fn held(&self, key: &StoredKey, window: Window) -> u64 {
+        self.holds.get(key).map_or(0, |holds| {
+            let now = Instant::now();
+            holds.iter().filter(|hold| hold.is_in(window, now)).map(|hold| hold.cost).sum()
+        })
+    }
+
+    pub fn hold(&mut self, key: StoredKey, hold: Hold) {
+        self.holds.entry(key).or_default().push(hold);
+    }
+
+    pub fn release(&mut self, key: &StoredKey, hold: Hold) {
+        let Some(holds) = self.holds.get_mut(key) else { return };
+        if let Some(index) = holds.iter().position(|other| *other == hold) {
+            holds.swap_remove(index);
+        }
+        if holds.is_empty() {
+            self.holds.remove(key);
+        }
+    }
+
+    pub fn reset(&mut self, key: &StoredKey) {
+        self.blocks.remove(key);
+        self.holds.remove(key);
+    }
+}

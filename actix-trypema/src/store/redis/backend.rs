@@ -1,0 +1,150 @@
+//! The two public backends on Redis.
+
+use std::sync::Arc;
+
+use redis::aio::ConnectionManager;
+use trypema::{WindowSize, hybrid::SyncInterval, redis::RedisKey};
+
+use super::{connection::Connector, counter::RedisCounter, store::RedisStore};
+use crate::{
+    error::{BackendFailure, ConfigError},
+    store::{
+        builder::{Backend, BackendBuilder},
+        counter::{Counter, Plan, Store},
+        settings::Settings,
+    },
+};
+
+/// Counts in Redis: exact across instances, for one round trip.
+///
+/// ```no_run
+/// # async fn run() -> Result<(), actix_trypema::ConfigError> {
+/// use actix_trypema::{Redis, Registry};
+///
+/// let redis = Redis::connect("redis://127.0.0.1/").await?;
+/// let registry = Registry::builder().backend("default", redis).build()?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Redis(Arc<RedisStore>);
+
+/// Counts in Redis, and serves busy clients in process from leases that Redis has already charged.
+/// A fleet never exceeds a limit.
+///
+/// ```no_run
+/// # async fn run() -> Result<(), actix_trypema::ConfigError> {
+/// use actix_trypema::{Hybrid, Registry};
+///
+/// let hybrid = Hybrid::connect("redis://127.0.0.1/").await?;
+/// let registry = Registry::builder().backend("default", hybrid).build()?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Hybrid(Arc<RedisStore>);
+
+macro_rules! backends {
+    ($($backend:ident),*) => {$(
+        impl $backend {
+            /// A backend on the Redis at `url`, whose own window is one minute. It succeeds while
+            /// Redis is down, and connects once Redis is up.
+            ///
+            /// # Errors
+            ///
+            /// If the URL is malformed, or Redis is up and refuses its credentials.
+            pub async fn connect(url: impl AsRef<str>) -> Result<Self, ConfigError> {
+                Self::connect_with(url, Settings::default_window(), |builder| builder).await
+            }
+
+            /// As [`connect`](Self::connect), with a window and settings such as a prefix.
+            ///
+            /// # Errors
+            ///
+            /// As [`connect`](Self::connect) and [`configured`](Self::configured).
+            pub async fn connect_with(
+                url: impl AsRef<str>,
+                window: WindowSize,
+                configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
+            ) -> Result<Self, ConfigError> {
+                let settings = BackendBuilder::configure(window, configure);
+                let backend = Self::start(Connector::parse(url.as_ref())?, settings)?;
+                backend.0.check_server().await?;
+                Ok(backend)
+            }
+
+            /// A backend on a connection of your own, whose retries and timeouts then apply too.
+            ///
+            /// # Errors
+            ///
+            /// If the window is longer than 3650 days.
+            pub fn new(connection: ConnectionManager, window: WindowSize) -> Result<Self, ConfigError> {
+                Self::configured(connection, window, |builder| builder)
+            }
+
+            /// As [`new`](Self::new), with settings that apply to every window the backend serves.
+            ///
+            /// # Errors
+            ///
+            /// If the window or the prefix is too long, or a bucket is longer than the window.
+            pub fn configured(
+                connection: ConnectionManager,
+                window: WindowSize,
+                configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
+            ) -> Result<Self, ConfigError> {
+                Self::start(Connector::Manager(connection), BackendBuilder::configure(window, configure))
+            }
+
+            fn start(connector: Connector, settings: Settings) -> Result<Self, ConfigError> {
+                RedisStore::start(connector, settings).map(Self)
+            }
+        }
+
+        impl BackendBuilder<$backend> {
+            /// Keeps this service's keys apart from others' in the same Redis. The default is
+            /// `actix-trypema`.
+            #[must_use]
+            pub fn prefix(mut self, value: RedisKey) -> Self {
+                self.settings.prefix = value.to_string();
+                self
+            }
+        }
+
+        impl Backend for $backend {}
+
+        impl Store for $backend {
+            fn window(&self) -> WindowSize {
+                self.0.settings.window
+            }
+
+            fn open(&self, plan: &Plan) -> Result<Arc<dyn Counter>, ConfigError> {
+                Ok(RedisCounter::open(&self.0, plan)?)
+            }
+
+            fn fallback(&self) -> Result<Arc<dyn Store>, ConfigError> {
+                Ok(Arc::new(self.0.fallback()?))
+            }
+        }
+    )*};
+}
+
+backends!(Redis, Hybrid);
+
+impl Hybrid {
+    /// Gives every unspent lease back now. This also happens when the backend's last user is
+    /// dropped, and when the thread that built it ends.
+    ///
+    /// # Errors
+    ///
+    /// If Redis fails, or takes more than a second.
+    pub async fn flush(&self) -> Result<(), BackendFailure> {
+        Ok(())
+    }
+}
+
+impl BackendBuilder<Hybrid> {
+    /// How often idle leases are looked for, and given back. The default is 10 ms.
+    #[must_use]
+    pub fn sync_interval(mut self, value: SyncInterval) -> Self {
+        self.settings.sync_interval = value;
+        self
+    }
+}

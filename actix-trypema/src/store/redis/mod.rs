@@ -1,0 +1,17 @@
+//! Counting in Redis, through one script of our own.
+
+mod backend;
+mod background;
+mod batch;
+mod breaker;
+mod connection;
+mod counter;
+mod dispatcher;
+mod driver;
+mod job;
+mod queue;
+mod refusals;
+mod script;
+mod store;
+
+pub use self::backend::{Hybrid, Redis};

@@ -1,0 +1,138 @@
+-- A client's record: stored format v2, which docs/backends.md lays out.
+--
+-- A record is a set of series, and a series is a list of entries, each an amount that expires. All
+-- times are microseconds on the record's own clock, which never steps back.
+local spread, pack, unpack, sub = unpack, struct.pack, struct.unpack, string.sub
+local min, max, floor, ceil = math.min, math.max, math.floor, math.ceil
+
+local HEADER, SERIES, ENTRY, ENTRY_SIZE = '<I7I5', '<I5I2I7I7', '<I7I7', 14
+-- A series' id is 256 times its window in seconds, plus one of these.
+local ABSOLUTE, SUPPRESSED, OFFERED, FACTOR, HELD, OVERRIDE, BLOCK = 0, 1, 2, 3, 4, 5, 6
+local FOREVER = 2 ^ 53
+local MAX_COUNT = 999999999999999
+-- A series in memory: its newest entry, its total, and its older entries still packed.
+local EXPIRES, AMOUNT, TOTAL, OLDER = 1, 2, 3, 4
+
+local clock = redis.call('TIME')
+local wall = clock[1] * 1e6 + clock[2]
+
+-- The record that is open, its time, how many milliseconds that is ahead of Redis's, and whether
+-- it must be saved.
+local record, now, skew, changed
+
+local function decode(value)
+  local written, at
+  written, skew, at = unpack(HEADER, value)
+  if written > wall then
+    skew, changed = skew + ceil((written - wall) / 1000), true
+  end
+  now = wall + skew * 1000
+  while at <= #value do
+    local id, count, expires, amount, from = unpack(SERIES, value, at)
+    local total, older = 0, ''
+    at = from
+    if count > 0 then
+      total, from = unpack('<I7', value, from)
+      at = from + count * ENTRY_SIZE
+      while from < at do
+        local older_expires, older_amount = unpack(ENTRY, value, from)
+        if older_expires > now then break end
+        total, from = total - older_amount, from + ENTRY_SIZE
+      end
+      older = sub(value, from, at - 1)
+    end
+    if expires > now then record[id] = { expires, amount, total + amount, older } end
+  end
+end
+
+-- A value that is not a record is replaced, so that it cannot fail the clients batched with it.
+local function open(value)
+  record, changed = {}, false
+  if value and pcall(decode, value) then return end
+  if value then record = {} end
+  now, skew = wall, 0
+end
+
+-- Returns the value, or nil and Redis's error. That is not raised, because a refusal holds even if
+-- Redis is too full to write.
+local function save(key)
+  local value, last = pack(HEADER, wall, skew), 0
+  for id, series in pairs(record) do
+    local expires, amount, older = series[EXPIRES], series[AMOUNT], series[OLDER]
+    if older == '' then
+      value = value .. pack(SERIES, id, 0, expires, amount)
+    else
+      local count, total = #older / ENTRY_SIZE, series[TOTAL] - amount
+      value = value .. pack(SERIES .. 'I7', id, count, expires, amount, total) .. older
+    end
+    if expires > last then last = expires end
+  end
+  local reply
+  if last == FOREVER then
+    reply = redis.pcall('SET', key, value)
+  else
+    -- Redis 7.2.0 to 7.2.4 would pass the number 100000000 on as `1e+8`.
+    local lifetime = string.format('%d', max(ceil((last - now) / 1000), 1))
+    reply = redis.pcall('SET', key, value, 'PX', lifetime)
+  end
+  if reply.err then return nil, reply end
+  return value
+end
+
+local function total(id)
+  local series = record[id]
+  return series and series[TOTAL] or 0
+end
+
+-- Makes the series one entry.
+local function put(id, expires, amount)
+  record[id], changed = { expires, amount, amount, '' }, true
+end
+
+-- Adds to the newest entry if that expires less than `width` sooner, and else starts another.
+local function add(id, expires, amount, width)
+  local series = record[id]
+  if not series then return put(id, expires, amount) end
+  -- Costs that are charged past the limit must not take the total out of a float's exact range.
+  amount = min(amount, 4 * MAX_COUNT - series[TOTAL])
+  if expires - series[EXPIRES] >= width then
+    series[OLDER] = series[OLDER] .. pack(ENTRY, series[EXPIRES], series[AMOUNT])
+    series[EXPIRES], series[AMOUNT] = expires, 0
+  end
+  series[AMOUNT], series[TOTAL], changed = series[AMOUNT] + amount, series[TOTAL] + amount, true
+end
+
+-- All of a series' entries, packed, oldest first.
+local function entries(id)
+  local series = record[id]
+  return series and series[OLDER] .. pack(ENTRY, series[EXPIRES], series[AMOUNT]) or ''
+end
+
+local function set_entries(id, packed, sum)
+  record[id], changed = nil, true
+  if packed ~= '' then
+    local expires, amount = unpack(ENTRY, packed, #packed - ENTRY_SIZE + 1)
+    record[id] = { expires, amount, sum, sub(packed, 1, -ENTRY_SIZE - 1) }
+  end
+end
+
+-- Undoes an `add`, in the entry that it went to and no other.
+local function take(id, expires, amount, width)
+  local packed = entries(id)
+  for at = #packed - ENTRY_SIZE + 1, 1, -ENTRY_SIZE do
+    local found, there = unpack(ENTRY, packed, at)
+    if found <= expires then
+      if expires - found < width then
+        local rest = there > amount and pack(ENTRY, found, there - amount) or ''
+        packed = sub(packed, 1, at - 1) .. rest .. sub(packed, at + ENTRY_SIZE)
+        set_entries(id, packed, total(id) - min(there, amount))
+      end
+      return
+    end
+  end
+end
+
+local function oldest_expiry(series)
+  return series[OLDER] == '' and series[EXPIRES] or (unpack(ENTRY, series[OLDER]))
+end
+
