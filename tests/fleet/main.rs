@@ -8,6 +8,7 @@ mod outages;
 mod setup;
 mod soak;
 mod stored;
+mod upgrade;
 
 use actix_trypema_suite::{RedisServer, Server};
 

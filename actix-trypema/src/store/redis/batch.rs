@@ -57,6 +57,11 @@ impl Batch {
         self.steps.iter_mut().flat_map(|step| &mut step.jobs)
     }
 
+    /// One job for each operation.
+    pub fn operations(&self) -> impl Iterator<Item = &Job> {
+        self.steps.iter().map(|step| &step.jobs[0])
+    }
+
     /// The script call. `root` is what every key starts with.
     #[expect(clippy::cast_possible_truncation, reason = "a batch has at most `MAX_JOBS`")]
     pub fn call(&self, root: &str) -> Cmd {
@@ -159,19 +164,23 @@ pub(super) async fn send(
     commands: Pipeline,
 ) -> RedisResult<Vec<Value>> {
     let mut replies = connection.send(&commands).await?;
-    let is_unknown = |it: &Value| matches!(it, Value::ServerError(it) if it.code() == "NOSCRIPT");
-    let mut again = Pipeline::new();
-    for (command, _) in commands.cmd_iter().zip(&replies).filter(|(_, reply)| is_unknown(reply)) {
-        again.cmd("EVAL").arg(&*SOURCE);
-        for argument in command.args_iter().skip(2) {
-            if let redis::Arg::Simple(bytes) = argument {
-                again.arg(bytes);
-            }
+    let (mut again, mut places) = (Pipeline::new(), Vec::new());
+    for (place, (command, reply)) in commands.cmd_iter().zip(&replies).enumerate() {
+        let mut arguments = command.args_iter().skip(1).filter_map(|argument| match argument {
+            redis::Arg::Simple(bytes) => Some(bytes),
+            _ => None,
+        });
+        if matches!(reply, Value::ServerError(error) if error.code() == "NOSCRIPT")
+            && arguments.next() == Some(HASH.as_bytes())
+        {
+            again.cmd("EVAL").arg(&*SOURCE).arg(arguments.collect::<Vec<_>>());
+            places.push(place);
         }
     }
     if !again.is_empty() {
-        let unknown = replies.iter_mut().filter(|reply| is_unknown(reply));
-        unknown.zip(connection.send(&again).await?).for_each(|(old, new)| *old = new);
+        for (place, reply) in places.into_iter().zip(connection.send(&again).await?) {
+            replies[place] = reply;
+        }
     }
     Ok(replies)
 }

@@ -71,8 +71,11 @@ impl Connection {
         }
     }
 
-    pub async fn query<T: redis::FromRedisValue>(&mut self, command: redis::Cmd) -> RedisResult<T> {
-        let reply = self.send(Pipeline::new().add_command(command)).await?.pop();
+    pub async fn query<T: redis::FromRedisValue>(
+        &mut self,
+        command: &redis::Cmd,
+    ) -> RedisResult<T> {
+        let reply = self.send(Pipeline::new().add_command(command.clone())).await?.pop();
         Ok(T::from_redis_value(reply.unwrap_or(Value::Nil).extract_error()?)?)
     }
 }

@@ -18,6 +18,7 @@ use super::{
     batch::{self, Batch, Reply},
     connection::{Connection, Connector, ping},
     dispatcher::Dispatcher,
+    import::Import,
     job::Job,
 };
 use crate::error::BackendFailure;
@@ -40,6 +41,7 @@ pub(super) struct Driver {
     dispatcher: Arc<Dispatcher>,
     connector: Connector,
     root: Arc<str>,
+    import: Arc<Import>,
     connection: Option<Connection>,
     /// It answers with errors that another connection might not get, as a demoted primary does.
     is_suspect: bool,
@@ -62,13 +64,19 @@ struct InFlight {
 }
 
 impl Driver {
-    pub fn new(dispatcher: Arc<Dispatcher>, connector: Connector, root: Arc<str>) -> Self {
+    pub fn new(
+        dispatcher: Arc<Dispatcher>,
+        connector: Connector,
+        root: Arc<str>,
+        import: Arc<Import>,
+    ) -> Self {
         let now = Instant::now();
         Self {
             dispatcher,
             dial: Some(connector.clone().dial().boxed()),
             connector,
             root,
+            import,
             connection: None,
             is_suspect: false,
             last_dial: now,
@@ -125,6 +133,7 @@ impl Driver {
             state.amendments_in_flight += batch.jobs().filter(|job| job.is_amendment()).count();
             drop(state);
             let mut commands = Pipeline::new();
+            self.import.prepare(batch.operations(), &mut commands);
             commands.add_command(batch.call(&self.root));
             self.send(batch, commands);
         }
@@ -152,7 +161,11 @@ impl Driver {
         if batch.jobs().next().is_none() {
             return;
         }
-        let reply = replies.and_then(|mut replies| Reply::parse(replies.pop().unwrap_or_default()));
+        let reply = replies.and_then(|mut replies| {
+            let reply = Reply::parse(replies.pop().unwrap_or_default());
+            self.import.check(&replies);
+            reply
+        });
         let error = reply.as_ref().map_or_else(Some, |reply| reply.write_error.as_ref());
         self.is_suspect |= is_current && error.is_some_and(|error| error.code() != Some("OOM"));
 

@@ -10,10 +10,11 @@ use std::{
 };
 
 use redis::ErrorKind;
-use tokio::{runtime::Handle, time::timeout};
+use tokio::{runtime::Handle, task::AbortHandle, time::timeout};
 
 use super::{
-    background, connection::Connector, dispatcher::Dispatcher, driver::Driver, refusals::Refusals,
+    background, connection::Connector, dispatcher::Dispatcher, driver::Driver, import::Import,
+    refusals::Refusals,
 };
 use crate::{
     error::ConfigError,
@@ -28,6 +29,8 @@ pub(super) struct RedisStore {
     pub settings: Settings,
     pub runtime: &'static Handle,
     pub dispatcher: Arc<Dispatcher>,
+    import: Arc<Import>,
+    scans: AbortHandle,
     namespaces: OnceMap<Arc<str>, Namespace>,
     next_namespace_id: AtomicUsize,
     fallback: OnceLock<Local>,
@@ -47,11 +50,20 @@ impl RedisStore {
         settings.for_window(settings.window.as_seconds())?;
         let (runtime, dispatcher) = (background::runtime()?, Arc::<Dispatcher>::default());
         let root = format!("{}.v2:", settings.prefix).into();
-        runtime.spawn(Driver::new(Arc::clone(&dispatcher), connector, root).run());
+        let import = Arc::new(Import::new(&settings.prefix));
+        runtime.spawn(
+            Driver::new(Arc::clone(&dispatcher), connector, root, Arc::clone(&import)).run(),
+        );
+        let scans = runtime.spawn({
+            let (import, dispatcher) = (Arc::clone(&import), Arc::clone(&dispatcher));
+            async move { import.run(&dispatcher).await }
+        });
         Ok(Arc::new(Self {
             settings,
             runtime,
             dispatcher,
+            import,
+            scans: scans.abort_handle(),
             namespaces: OnceMap::default(),
             next_namespace_id: AtomicUsize::new(0),
             fallback: OnceLock::new(),
@@ -60,9 +72,13 @@ impl RedisStore {
 
     /// Connects if Redis is up. Only wrong credentials are an error: waiting will not mend those.
     pub async fn check_server(&self) -> Result<(), ConfigError> {
-        let dispatcher = Arc::clone(&self.dispatcher);
+        let (dispatcher, import) = (Arc::clone(&self.dispatcher), Arc::clone(&self.import));
         let check = async move {
-            let check = async { dispatcher.connection().await?.query(redis::cmd("TIME")).await };
+            let check = async {
+                let () = dispatcher.connection().await?.query(&redis::cmd("TIME")).await?;
+                import.first_scan().await;
+                Ok::<_, redis::RedisError>(())
+            };
             timeout(START_UP_WAIT, check).await.unwrap_or(Ok(()))
         };
         match self.runtime.spawn(check).await {
@@ -99,6 +115,7 @@ impl RedisStore {
 
 impl Drop for RedisStore {
     fn drop(&mut self) {
+        self.scans.abort();
         self.dispatcher.close();
     }
 }

@@ -1,0 +1,255 @@
+//! The import of stored format v1, which is all that knows its keys.
+//!
+//! A scan at start-up imports every client. Until a scan has found no v1 key, each batch also imports
+//! its own clients first, so they are in force from the first decision. Old keys are copied and not
+//! moved, as instances of the old version may still enforce them. What was copied is noted beside
+//! them, so nothing is imported twice, and all of it is given a time to live.
+
+use std::{sync::LazyLock, time::Duration};
+
+use redis::{Pipeline, RedisError, RedisResult, Script, Value, cmd};
+use tokio::{sync::watch, time::sleep};
+
+use super::{connection::Connection, dispatcher::Dispatcher, job::Job, script::RECORD};
+
+const LUA: &str = r"
+local key, block, seen_block, overrides, seen_overrides, counts, shed, seen_counts = spread(KEYS)
+local field, seconds, is_suppressed = ARGV[1], tonumber(ARGV[2]), ARGV[3] == 'suppressed'
+local base, notes, last = seconds * 256, {}, nil
+open(redis.call('MGET', key)[1])
+
+local function hash(name)
+  local flat, values = redis.call('HGETALL', name), {}
+  for i = 1, #flat, 2 do values[flat[i]] = tonumber(flat[i + 1]) end
+  return values
+end
+
+local function merge(id, list)
+  local packed, sum = entries(id), 0
+  for at = 1, #packed, ENTRY_SIZE do list[#list + 1] = { unpack(ENTRY, packed, at) } end
+  table.sort(list, function(a, b) return a[1] < b[1] end)
+  for i, entry in ipairs(list) do
+    local amount = min(entry[2], 4 * MAX_COUNT - sum)
+    list[i], sum = pack(ENTRY, entry[1], amount), sum + amount
+  end
+  set_entries(id, table.concat(list), sum)
+end
+
+local declined, seen, admitted, offered = hash(shed), hash(seen_counts), {}, {}
+for start, count in pairs(hash(counts)) do
+  local left = min(start * 1000 - wall, 0) + seconds * 1e6 + 1000
+  if left > 0 then
+    last = max(last or 0, left)
+    for list, amount in pairs({ [admitted] = count - (declined[start] or 0), [offered] = count }) do
+      local name = list == admitted and start or start .. ':offered'
+      if amount > (seen[name] or 0) and (list == admitted or is_suppressed) then
+        list[#list + 1] = { now + left, amount - (seen[name] or 0) }
+        notes[#notes + 1] = { 'HSET', seen_counts, name, string.format('%d', amount) }
+      end
+    end
+  end
+end
+if #admitted > 0 then merge(base + (is_suppressed and SUPPRESSED or ABSOLUTE), admitted) end
+if #offered > 0 then merge(base + OFFERED, offered) end
+
+local wait = redis.call('PTTL', block)
+if wait > 0 and redis.call('PTTL', seen_block) < 0 then
+  if not record[BLOCK] then put(BLOCK, now + wait * 1000, redis.call('MGET', block)[1] * 1000) end
+  notes[#notes + 1] = { 'SET', seen_block, '1', 'PX', string.format('%d', wait + 1) }
+end
+
+local limit = redis.call('HGET', overrides, field)
+if limit and limit ~= redis.call('HGET', seen_overrides, field) then
+  put(base + OVERRIDE, FOREVER, min(tonumber(limit), MAX_COUNT))
+  notes[#notes + 1] = { 'HSET', seen_overrides, field, limit }
+end
+
+if #notes > 0 then
+  local saved, failure = save(key)
+  if not saved then return failure end
+  for _, note in ipairs(notes) do redis.call(spread(note)) end
+end
+-- An old instance may still add to these, so they outlive the next scan.
+local lifetime = last and string.format('%d', ceil(last / 1000) + ARGV[4]) or '0'
+for i = 6, #KEYS do redis.pcall('PEXPIRE', KEYS[i], lifetime) end
+return #notes
+";
+
+static SOURCE: LazyLock<String> = LazyLock::new(|| [RECORD, LUA].concat());
+static HASH: LazyLock<String> = LazyLock::new(|| Script::new(&SOURCE).get_hash().to_owned());
+
+/// While scans find something new, an old instance is still running, and they go on.
+const PAUSE_BETWEEN_SCANS: Duration = Duration::from_mins(15);
+const COUNTS_GRACE: Duration = Duration::from_mins(20);
+/// Long enough to roll back.
+const OVERRIDES_GRACE: Duration = Duration::from_hours(7 * 24);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Scanning,
+    /// All is imported, but an old instance may write more.
+    Watching,
+    Done,
+}
+
+pub(super) struct Import {
+    prefix: String,
+    progress: watch::Sender<Progress>,
+}
+
+/// What a scan found.
+#[derive(Default)]
+struct Found {
+    any_key: bool,
+    anything_new: bool,
+}
+
+impl Import {
+    pub fn new(prefix: &str) -> Self {
+        Self { prefix: prefix.into(), progress: watch::Sender::new(Progress::Scanning) }
+    }
+
+    /// Adds the commands that must run before these jobs.
+    pub fn prepare<'a>(&self, jobs: impl Iterator<Item = &'a Job>, commands: &mut Pipeline) {
+        if *self.progress.borrow() == Progress::Done {
+            return;
+        }
+        for Job { policy, key, .. } in jobs {
+            let (client, strategy) = (policy.stem.with(key), policy.plan.strategy.as_str());
+            for rate in &policy.plan.rates {
+                self.add_call(commands, client.as_str(), rate.window.seconds, strategy);
+            }
+        }
+    }
+
+    /// Reads the replies to those commands.
+    pub fn check(&self, replies: &[Value]) {
+        for reply in replies {
+            if let Value::ServerError(error) = reply {
+                self.stop_if_impossible(&error.clone().into());
+            }
+        }
+    }
+
+    pub async fn first_scan(&self) {
+        let _ = self.progress.subscribe().wait_for(|it| *it != Progress::Scanning).await;
+    }
+
+    pub async fn run(&self, dispatcher: &Dispatcher) {
+        while *self.progress.borrow() != Progress::Done {
+            let is_first = *self.progress.borrow() == Progress::Scanning;
+            match async { self.scan(&mut dispatcher.connection().await?).await }.await {
+                Ok(found) if found.anything_new || (is_first && found.any_key) => {
+                    self.advance(Progress::Watching);
+                    sleep(PAUSE_BETWEEN_SCANS).await;
+                }
+                Ok(_) => self.advance(Progress::Done),
+                // Without `SCAN`, each batch goes on importing its own clients.
+                Err(error) if matches!(error.code(), Some("NOPERM" | "ERR" | "CROSSSLOT")) => {
+                    return self.advance(Progress::Watching);
+                }
+                Err(_) => sleep(Duration::from_millis(250)).await,
+            }
+        }
+    }
+
+    fn advance(&self, next: Progress) {
+        self.progress.send_modify(|it| *it = if *it == Progress::Done { *it } else { next });
+    }
+
+    fn stop_if_impossible(&self, error: &RedisError) {
+        // Format v1 could not be sharded, so there is none where keys are.
+        if matches!(error.code(), Some("CROSSSLOT" | "MOVED" | "NOPERM"))
+            && self.progress.send_replace(Progress::Done) != Progress::Done
+            && error.code() == Some("NOPERM")
+        {
+            tracing::warn!("the Redis user may not read stored format v1, so none is imported");
+        }
+    }
+
+    async fn scan(&self, connection: &mut Connection) -> RedisResult<Found> {
+        let root = format!("{}.v1", self.prefix);
+        let literal = root.chars().flat_map(|c| ['\\', c]).collect::<String>();
+        let (mut found, mut cursor) = (Found::default(), None);
+        while cursor != Some(0) {
+            let mut scan = cmd("SCAN");
+            scan.arg(cursor.unwrap_or(0)).arg("MATCH").arg(format!("{literal}[.:]*"));
+            let (next, keys): (u64, Vec<String>) =
+                connection.query(scan.arg("COUNT").arg(256)).await?;
+            cursor = Some(next);
+            let (mut calls, mut others) = (Pipeline::new(), Pipeline::new());
+            for key in &keys {
+                match key[root.len()..].split(':').collect::<Vec<_>>()[..] {
+                    [window, client, strategy, "h" | "a" | "t" | "hd" | "d"] => {
+                        let Some(seconds) = seconds(window) else { continue };
+                        self.add_call(&mut calls, client, seconds, strategy);
+                    }
+                    [window, _, "active_entities"] => {
+                        let Some(seconds) = seconds(window) else { continue };
+                        others.cmd("PEXPIRE").arg(key).arg(u128::from(seconds) * 1000).arg("NX");
+                    }
+                    ["", client, "block"] => self.add_call(&mut calls, client, 0, "absolute"),
+                    ["", "overrides"] => {
+                        found.anything_new |= self.scan_overrides(connection).await?;
+                    }
+                    _ => continue,
+                }
+                found.any_key = true;
+            }
+            found.anything_new |= run(connection, &calls).await?;
+            run(connection, &others).await?;
+        }
+        Ok(found)
+    }
+
+    /// Returns whether any was new.
+    async fn scan_overrides(&self, connection: &mut Connection) -> RedisResult<bool> {
+        let key = format!("{}.v1:overrides", self.prefix);
+        let (mut is_new, mut cursor) = (false, None);
+        while cursor != Some(0) {
+            let mut scan = cmd("HSCAN");
+            scan.arg(&key).arg(cursor.unwrap_or(0)).arg("COUNT").arg(128);
+            let (next, fields): (u64, Vec<(String, String)>) = connection.query(&scan).await?;
+            cursor = Some(next);
+            let mut calls = Pipeline::new();
+            for (client, seconds) in fields.iter().filter_map(|(field, _)| field.split_once(':')) {
+                self.add_call(&mut calls, client, seconds.parse().unwrap_or(0), "absolute");
+            }
+            is_new |= run(connection, &calls).await?;
+        }
+        // The notes outlive the overrides, or one that was cleared since would come back.
+        let (mut expiry, grace) = (Pipeline::new(), OVERRIDES_GRACE.as_millis());
+        expiry.cmd("PEXPIRE").arg(&key).arg(grace).arg("NX");
+        expiry.cmd("PEXPIRE").arg(format!("{key}:imported")).arg(grace + 1000);
+        run(connection, &expiry).await.map(|_| is_new)
+    }
+
+    /// The first call of a pipeline carries the script, so the others cannot miss it.
+    fn add_call(&self, commands: &mut Pipeline, client: &str, seconds: u64, strategy: &str) {
+        let (name, script) =
+            if commands.is_empty() { ("EVAL", &SOURCE) } else { ("EVALSHA", &HASH) };
+        let prefix = &self.prefix;
+        commands.cmd(name).arg(&**script).arg(11).arg(format!("{prefix}.v2:{client}"));
+        for shared in [format!("{prefix}.v1:{client}:block"), format!("{prefix}.v1:overrides")] {
+            commands.arg(&shared).arg(format!("{shared}:imported"));
+        }
+        for part in ["h", "hd", "imported", "a", "t", "d"] {
+            commands.arg(format!("{prefix}.v1.{seconds}s:{client}:{strategy}:{part}"));
+        }
+        commands.arg(format!("{client}:{seconds}")).arg(seconds).arg(strategy);
+        commands.arg(COUNTS_GRACE.as_millis());
+    }
+}
+
+fn seconds(window: &str) -> Option<u64> {
+    window.strip_prefix('.')?.strip_suffix('s')?.parse().ok()
+}
+
+/// Returns whether any command changed something.
+async fn run(connection: &mut Connection, commands: &Pipeline) -> RedisResult<bool> {
+    if commands.is_empty() {
+        return Ok(false);
+    }
+    let replies = Value::Array(connection.send(commands).await?).extract_error()?;
+    Ok(replies.as_sequence().unwrap_or_default().iter().any(|reply| *reply != Value::Int(0)))
+}
