@@ -3,6 +3,7 @@
 mod atomic;
 mod batches;
 mod floods;
+mod hybrid;
 mod instances;
 mod outages;
 mod setup;

@@ -31,7 +31,7 @@ macro_rules! routes {
 
 routes! {
     exact: "/exact", namespace = "exact", per_minute = 100, backend_timeout = "5s";
-    unsynced: "/unsynced", namespace = "unsynced", per_minute = 5000, backend = "unsynced";
+    unsynced: "/unsynced", namespace = "unsynced", per_hour = 1_000_000, backend = "unsynced";
     closed: "/closed", namespace = "closed", per_second = 20, on_error = fail_closed;
     open: "/open", namespace = "open", per_second = 20, per_minute = 600;
     fallback: "/fallback", namespace = "fallback", per_second = 20, on_error = fallback;

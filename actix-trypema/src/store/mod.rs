@@ -2,6 +2,8 @@
 
 mod builder;
 mod counter;
+#[cfg(feature = "redis")]
+mod leases;
 mod local;
 mod once_map;
 #[cfg(feature = "redis")]

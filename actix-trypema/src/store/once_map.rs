@@ -20,6 +20,11 @@ impl<K: Eq + Hash, V> OnceMap<K, V> {
         Arc::clone(lock(&self.0).entry(key).or_insert_with(|| Arc::new(make())))
     }
 
+    #[cfg(feature = "redis")]
+    pub fn values(&self) -> Vec<Arc<V>> {
+        lock(&self.0).values().cloned().collect()
+    }
+
     pub fn get_or_try<E>(
         &self,
         key: K,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use redis::aio::ConnectionManager;
 use trypema::{WindowSize, hybrid::SyncInterval, redis::RedisKey};
 
-use super::{connection::Connector, counter::RedisCounter, store::RedisStore};
+use super::{connection::Connector, handle::Handle};
 use crate::{
     error::{BackendFailure, ConfigError},
     store::{
@@ -26,7 +26,7 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Redis(Arc<RedisStore>);
+pub struct Redis(Arc<Handle>);
 
 /// Counts in Redis, and serves busy clients in process from leases that Redis has already charged.
 /// A fleet never exceeds a limit.
@@ -40,10 +40,10 @@ pub struct Redis(Arc<RedisStore>);
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Hybrid(Arc<RedisStore>);
+pub struct Hybrid(Arc<Handle>);
 
 macro_rules! backends {
-    ($($backend:ident),*) => {$(
+    ($($backend:ident: $may_lease:literal),*) => {$(
         impl $backend {
             /// A backend on the Redis at `url`, whose own window is one minute. It succeeds while
             /// Redis is down, and connects once Redis is up.
@@ -67,7 +67,7 @@ macro_rules! backends {
             ) -> Result<Self, ConfigError> {
                 let settings = BackendBuilder::configure(window, configure);
                 let backend = Self::start(Connector::parse(url.as_ref())?, settings)?;
-                backend.0.check_server().await?;
+                backend.0.store.check_server().await?;
                 Ok(backend)
             }
 
@@ -94,7 +94,7 @@ macro_rules! backends {
             }
 
             fn start(connector: Connector, settings: Settings) -> Result<Self, ConfigError> {
-                RedisStore::start(connector, settings).map(Self)
+                Handle::start(connector, settings, $may_lease).map(Self)
             }
         }
 
@@ -112,21 +112,21 @@ macro_rules! backends {
 
         impl Store for $backend {
             fn window(&self) -> WindowSize {
-                self.0.settings.window
+                self.0.store.settings.window
             }
 
             fn open(&self, plan: &Plan) -> Result<Arc<dyn Counter>, ConfigError> {
-                Ok(RedisCounter::open(&self.0, plan)?)
+                self.0.open(plan)
             }
 
             fn fallback(&self) -> Result<Arc<dyn Store>, ConfigError> {
-                Ok(Arc::new(self.0.fallback()?))
+                Ok(Arc::new(self.0.store.fallback()?))
             }
         }
     )*};
 }
 
-backends!(Redis, Hybrid);
+backends!(Redis: false, Hybrid: true);
 
 impl Hybrid {
     /// Gives every unspent lease back now. This also happens when the backend's last user is
@@ -136,7 +136,8 @@ impl Hybrid {
     ///
     /// If Redis fails, or takes more than a second.
     pub async fn flush(&self) -> Result<(), BackendFailure> {
-        Ok(())
+        let flush = self.0.store.runtime.spawn(self.0.flush());
+        flush.await.unwrap_or_else(|_| Err(BackendFailure::other("the call was lost")))
     }
 }
 

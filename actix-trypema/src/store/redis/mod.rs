@@ -8,6 +8,7 @@ mod connection;
 mod counter;
 mod dispatcher;
 mod driver;
+mod handle;
 mod import;
 mod job;
 mod queue;

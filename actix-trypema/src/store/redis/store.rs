@@ -1,7 +1,6 @@
-//! What the clones and limiters of one Redis-based backend share.
+//! One backend's way to Redis, and what it keeps for each namespace.
 
 use std::{
-    fmt,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -117,12 +116,5 @@ impl Drop for RedisStore {
     fn drop(&mut self) {
         self.scans.abort();
         self.dispatcher.close();
-    }
-}
-
-impl fmt::Debug for RedisStore {
-    // The connection's `Debug` would print its address.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.settings.fmt(f)
     }
 }
