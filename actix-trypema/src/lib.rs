@@ -17,7 +17,8 @@
 //! - [`rate_limit`] guards a handler, and [`TrypemaLimiter`] an app, a scope or a resource.
 //! - A [`Registry`] in app data gives attributes their backends, proxies and defaults.
 //! - [`extract`] says who is counted, and a [`RejectionResponder`] what a refusal looks like.
-//! - [`RateLimitInfo`] shows a handler the decision, and [`Client`] manages one client.
+//! - [`RateLimitInfo`] shows a handler the decision, and a [`Client`] spends from code and
+//!   manages one client.
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -53,6 +54,7 @@ pub use crate::{
         outcome::{LimitOutcome, RateLimitInfo},
         registry::{Policies, PolicyInfo, Registry, RegistryBuilder, WindowLimit},
         responder::{RejectionInfo, RejectionResponder, TextResponder},
+        spending::{Admitted, Refused},
     },
     key::derived_key,
     limit::Strategy,

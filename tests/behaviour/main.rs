@@ -13,6 +13,7 @@ mod model;
 mod neighbours;
 mod outcomes;
 mod registry;
+mod spending;
 mod waits;
 
 /// Every run tries the same cases.

@@ -2,38 +2,105 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use futures_timer::Delay;
 use trypema::WindowSize;
 
-use super::limiter::HttpLimiter;
+use super::{
+    limiter::HttpLimiter,
+    spending::{Admitted, Refused},
+};
 use crate::{
     error::ClientError,
     key::{KeyText, StoredKey},
     limiter::Usage,
+    store::Charge,
 };
 
 /// One client of one namespace, from [`Registry::client`](crate::Registry::client) or
 /// [`TrypemaLimiter::client`](crate::TrypemaLimiter::client).
 ///
-/// On Redis, changes are stored there, and reach every instance within two seconds. Every method
-/// fails with [`ClientError::Backend`] if Redis fails or takes more than two seconds.
+/// It spends from the budget that requests use, and manages it. Its futures are `Send`, and need no
+/// particular runtime. On Redis, a change reaches every instance within two seconds, and fails with
+/// [`ClientError::Backend`] if Redis fails or takes longer than that.
+///
+/// ```
+/// use actix_trypema::{Registry, rate_limit};
+///
+/// #[rate_limit(namespace = "mail", per_minute = 2, key = header("x-user"))]
+/// async fn send_mail() -> &'static str {
+///     "Sent"
+/// }
+///
+/// #[actix_web::main]
+/// async fn main() -> Result<(), Box<dyn std::error::Error>> {
+///     let client = Registry::default().client("mail", "alice")?;
+///     assert_eq!(client.spend(2).await?.remaining(), Some(0));
+///     assert!(client.spend(1).await.is_err());
+///     client.reset().await?;
+///     assert_eq!(client.usage().await?.windows[0].used, 0);
+///     Ok(())
+/// }
+/// ```
 #[derive(Clone)]
 pub struct Client {
     /// Each limiter with the namespace, and the client's key under it.
     limiters: Vec<(Arc<HttpLimiter>, StoredKey)>,
+    /// Whether its requests are let through uncounted.
+    is_exempt: bool,
 }
 
 impl Client {
+    /// There must be at least one limiter.
     pub(crate) fn new<'a>(
         limiters: impl IntoIterator<Item = &'a Arc<HttpLimiter>>,
         key: &str,
+        is_enabled: bool,
     ) -> Result<Self, ClientError> {
-        let with_key = |limiter: &Arc<HttpLimiter>| {
+        let mut client = Self { limiters: Vec::new(), is_exempt: !is_enabled };
+        for limiter in limiters {
             let key = limiter.policy.parse_key(key).ok_or(ClientError::InvalidKey)?;
-            Ok((Arc::clone(limiter), StoredKey::of(&key)))
-        };
-        Ok(Self {
-            limiters: limiters.into_iter().map(with_key).collect::<Result<_, ClientError>>()?,
-        })
+            client.is_exempt |= limiter.policy.allows(&key);
+            client.limiters.push((Arc::clone(limiter), StoredKey::of(&key)));
+        }
+        // One in shadow mode would let `spend` past a limit that another enforces.
+        client.limiters.sort_by_key(|(limiter, _)| limiter.policy.permissive);
+        Ok(client)
+    }
+
+    /// Spends `cost` if all of it fits, as a request would: the timeout, the failure policy, blocks,
+    /// overrides and metrics all apply. A window whose limit comes from `arg(..)` or `rate_fn` is
+    /// counted, and limited only by the client's own limit.
+    ///
+    /// # Errors
+    ///
+    /// If a limit refuses it, or the backend fails and the failure policy does.
+    pub async fn spend(&self, cost: u64) -> Result<Admitted, Refused> {
+        let (http, key) = &self.limiters[0];
+        if cost == 0 || self.is_exempt {
+            http.limiter.note_bypass();
+            return Ok(Admitted::UNCOUNTED);
+        }
+        let decision = http.limiter.decide(&Charge::new(*key, cost)).await;
+        if http.limiter.serves(&decision) {
+            Ok(Admitted::of(&decision))
+        } else {
+            Err(Refused::new(http, *key, decision))
+        }
+    }
+
+    /// As [`spend`](Self::spend), but sleeps until `cost` fits. If it is cancelled, it has spent
+    /// nothing.
+    ///
+    /// # Errors
+    ///
+    /// At once, if `cost` is above a limit, or the backend fails and the failure policy refuses.
+    pub async fn wait(&self, cost: u64) -> Result<Admitted, Refused> {
+        loop {
+            match self.spend(cost).await {
+                Err(refused) => Delay::new(refused.pause().ok_or(refused)?).await,
+                admitted => return admitted,
+            }
+        }
     }
 
     /// Reads the client's usage in every window. It spends nothing.

@@ -1,6 +1,9 @@
 //! A limiter for requests: it turns a request into a charge, and a decision into an answer.
 
-use std::sync::{Arc, Once};
+use std::{
+    sync::{Arc, Once},
+    time::Duration,
+};
 
 use actix_web::{
     HttpResponse, HttpResponseBuilder,
@@ -119,14 +122,26 @@ impl HttpLimiter {
     #[cold]
     pub fn refusal(&self, key: &StoredKey, decision: &Decision) -> HttpResponse {
         match &decision.verdict {
-            Verdict::Failed(failure) => unavailable(failure.action),
+            Verdict::Failed(failure) => {
+                unavailable(failure_status(failure.action), self.retry_after(decision))
+            }
             _ => self.too_many(key, decision, &decision.refusal().copied().unwrap_or_default()),
         }
     }
 
     /// The wait that a client is told.
-    pub fn retry_after(&self, decision: &Decision) -> Option<std::time::Duration> {
-        decision.refusal()?.wait.or(decision.factor.and(self.policy.retry_hint))
+    pub fn retry_after(&self, decision: &Decision) -> Option<Duration> {
+        match &decision.verdict {
+            Verdict::Admitted => None,
+            Verdict::Refused(refusal) => {
+                refusal.wait.or(decision.factor.and(self.policy.retry_hint))
+            }
+            // Limiting resumes within a second of the backend's return.
+            Verdict::Failed(failure) => {
+                matches!(failure_status(failure.action).as_u16(), 429 | 503)
+                    .then_some(Duration::from_secs(1))
+            }
+        }
     }
 
     fn too_many(&self, key: &StoredKey, decision: &Decision, refusal: &Refusal) -> HttpResponse {
@@ -157,12 +172,10 @@ pub(super) fn failure_status(action: FailureAction) -> StatusCode {
     custom.unwrap_or(StatusCode::SERVICE_UNAVAILABLE)
 }
 
-fn unavailable(action: FailureAction) -> HttpResponse {
-    let status = failure_status(action);
+fn unavailable(status: StatusCode, wait: Option<Duration>) -> HttpResponse {
     let mut builder = HttpResponseBuilder::new(status);
-    // Limiting resumes within a second of the backend's return.
-    if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
-        builder.insert_header((RETRY_AFTER, 1));
+    if let Some(wait) = wait {
+        builder.insert_header((RETRY_AFTER, wait.as_secs()));
     }
     builder.insert_header(ContentType::plaintext()).body("The rate limiter is unavailable")
 }

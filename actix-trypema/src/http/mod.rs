@@ -15,3 +15,4 @@ pub mod policy;
 pub mod registry;
 pub mod responder;
 pub mod site;
+pub mod spending;

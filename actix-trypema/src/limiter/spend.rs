@@ -75,6 +75,13 @@ impl Limiter {
         }
     }
 
+    pub async fn decide(self: &Arc<Self>, charge: &Charge) -> Decision {
+        match self.spend(charge) {
+            Answer::Ready(decision) => decision,
+            Answer::Pending(pending) => pending.await,
+        }
+    }
+
     /// Gives a held cost its final amount.
     pub async fn amend(&self, reservation: Reservation, cost: u64) {
         if let Err(failure) = reservation.settle(cost).await {

@@ -78,7 +78,7 @@ impl Registry {
         if limiters.is_empty() {
             return Err(ClientError::UnknownNamespace(namespace.to_owned()));
         }
-        Client::new(limiters, key)
+        Client::new(limiters, key, self.is_enabled())
     }
 
     pub(super) fn new(config: Config) -> Self {

@@ -1,0 +1,120 @@
+//! What [`Client::spend`](crate::Client::spend) answers.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use actix_web::{HttpResponse, ResponseError, http::StatusCode};
+
+use super::limiter::{HttpLimiter, failure_status};
+use crate::{
+    error::BackendFailure,
+    key::StoredKey,
+    limit::{Decision, Quota, Verdict, tightest},
+};
+
+/// A cost that was let through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Admitted {
+    remaining: Option<u64>,
+}
+
+impl Admitted {
+    pub(super) const UNCOUNTED: Self = Self { remaining: None };
+
+    pub(super) fn of(decision: &Decision) -> Self {
+        let is_known = !matches!(decision.verdict, Verdict::Failed(_));
+        Self { remaining: tightest(&decision.quotas).filter(|_| is_known).map(Quota::remaining) }
+    }
+
+    /// What is left in the window with the least left. `None` if no limit applied, or a failure
+    /// policy admitted it.
+    #[must_use]
+    pub fn remaining(&self) -> Option<u64> {
+        self.remaining
+    }
+}
+
+/// A cost that a limit or a failure policy turned down. In a handler, `?` makes it the response
+/// that a request would have got.
+pub struct Refused(Box<Cause>);
+
+struct Cause {
+    limiter: Arc<HttpLimiter>,
+    key: StoredKey,
+    decision: Decision,
+}
+
+impl Refused {
+    pub(super) fn new(limiter: &Arc<HttpLimiter>, key: StoredKey, decision: Decision) -> Self {
+        Self(Box::new(Cause { limiter: Arc::clone(limiter), key, decision }))
+    }
+
+    /// When to try again. `None` if no wait is known or none would help.
+    #[must_use]
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.limiter.retry_after(&self.0.decision)
+    }
+
+    /// Whether a limit refused it, and not a backend's failure.
+    #[must_use]
+    pub fn is_limited(&self) -> bool {
+        self.backend_failure().is_none()
+    }
+
+    /// The failure, if that is why it was refused.
+    #[must_use]
+    pub fn backend_failure(&self) -> Option<&BackendFailure> {
+        match &self.0.decision.verdict {
+            Verdict::Failed(failure) => Some(&failure.cause),
+            _ => None,
+        }
+    }
+
+    /// How long to sleep before trying again, or `None` if a limit will never admit it.
+    pub(super) fn pause(&self) -> Option<Duration> {
+        // A reset, a raised limit or a finished request may end the wait early.
+        const LONGEST: Duration = Duration::from_secs(1);
+        const AFTER_SHEDDING: Duration = Duration::from_millis(100);
+        let decision = &self.0.decision;
+        let wait = decision.refusal()?.wait.or(decision.factor.map(|_| AFTER_SHEDDING))?;
+        Some(wait.clamp(Duration::from_millis(1), LONGEST))
+    }
+}
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let namespace = &self.0.limiter.policy.plan.namespace;
+        match self.backend_failure() {
+            Some(_) => write!(f, "the rate limiter of {namespace:?} is unavailable"),
+            None => write!(f, "over the rate limit of {namespace:?}"),
+        }
+    }
+}
+
+impl fmt::Debug for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Refused")
+            .field("namespace", &self.0.limiter.policy.plan.namespace)
+            .field("is_limited", &self.is_limited())
+            .field("retry_after", &self.retry_after())
+            .finish()
+    }
+}
+
+impl std::error::Error for Refused {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.backend_failure().map(|failure| failure as _)
+    }
+}
+
+impl ResponseError for Refused {
+    fn status_code(&self) -> StatusCode {
+        match &self.0.decision.verdict {
+            Verdict::Failed(failure) => failure_status(failure.action),
+            _ => StatusCode::TOO_MANY_REQUESTS,
+        }
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        self.0.limiter.refusal(&self.0.key, &self.0.decision)
+    }
+}
