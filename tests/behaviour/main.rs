@@ -13,6 +13,7 @@ mod model;
 mod neighbours;
 mod outcomes;
 mod registry;
+mod settling;
 mod spending;
 mod waits;
 

@@ -1,6 +1,8 @@
 //! The choices that the attribute and the middleware have in common.
 
-use actix_web::HttpResponse;
+use actix_web::{HttpResponse, http::StatusCode};
+
+use super::responder::RejectionInfo;
 
 /// Which headers advertise the limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,7 +39,8 @@ pub enum Count {
     /// Every one.
     #[default]
     All,
-    /// Those answered with a status of 400 or above.
+    /// Those answered with a status of 400 or above, but for 502, 503, 504 and another limiter's
+    /// refusal, which say nothing of the client's guess.
     Failures,
     /// Those whose response the function returns `true` for.
     When(fn(&HttpResponse) -> bool),
@@ -51,8 +54,20 @@ impl Count {
     pub(crate) fn keeps(self, response: &HttpResponse) -> bool {
         match self {
             Self::All => true,
-            Self::Failures => response.status().as_u16() >= 400,
+            Self::Failures => {
+                is_failure(response.status()) && !response.extensions().contains::<RejectionInfo>()
+            }
             Self::When(counts) => counts(response),
         }
     }
+
+    /// For an inner middleware's error, whose response can be built only once.
+    pub(crate) fn keeps_error(self, error: &actix_web::Error) -> bool {
+        !matches!(self, Self::Failures) || is_failure(error.as_response_error().status_code())
+    }
+}
+
+/// 500 counts, as some handlers answer a wrong password with it.
+fn is_failure(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 400..=501 | 505..)
 }

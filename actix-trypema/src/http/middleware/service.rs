@@ -113,7 +113,10 @@ impl Finish {
         let Self { limiter, admission, nesting } = self;
         let mut result = result.map(ServiceResponse::map_into_boxed_body);
         let count = limiter.policy.count;
-        let counts = result.as_ref().map_or(true, |response| count.keeps(response.response()));
+        let counts = match &result {
+            Ok(response) => count.keeps(response.response()),
+            Err(error) => count.keeps_error(error),
+        };
         if let Some(admission) = admission.settle(&limiter.limiter, &limiter.headers, counts).await
         {
             Self { limiter, admission, nesting }.advertise(&mut result);
