@@ -28,7 +28,7 @@ use proc_macro::TokenStream;
 /// | `cost` | `1`, a constant, `arg(..)` | What a request spends. 0 bypasses. |
 /// | `backend` | `"default"`, a name | Looked up in the `Registry`. |
 /// | `strategy` | `absolute`, `suppressed` | A hard stop, or gradual shedding. |
-/// | `headers` | `legacy`, `ietf`, `off` | How the limit is advertised. |
+/// | `headers` | `legacy`, `ietf`, `github`, `off` | How the limit is advertised. |
 /// | `remaining_header` | `false`, `true` | Also advertise what remains. |
 /// | `responder` | an expression | A `RejectionResponder`. |
 /// | `exclude` | a path to `fn(&ServiceRequest) -> bool` | Requests that are not counted. |

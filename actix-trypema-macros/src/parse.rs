@@ -108,7 +108,7 @@ fn set(
         "cost" => options.cost = Some(values::cost(value)?),
         "backend" => options.backend = Some(values::string(value, "\"shared\"")?),
         "strategy" => options.strategy = choice(&["absolute", "suppressed"])?,
-        "headers" => options.headers = choice(&["legacy", "ietf", "off"])?,
+        "headers" => options.headers = choice(&["legacy", "ietf", "github", "off"])?,
         "on_key_error" => options.on_key_error = choice(&["reject", "bypass", "global"])?,
         "on_error" => {
             options.on_error = choice(&["fail_open", "fail_closed", "fallback", "custom(PATH)"])?;

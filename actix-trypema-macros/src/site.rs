@@ -186,6 +186,7 @@ fn borrow(expr: &Expr) -> TokenStream {
 fn variant(choice: &Choice) -> TokenStream {
     let name = match choice.word.to_string().as_str() {
         "global" => "UseGlobalKey".to_owned(),
+        "github" => "GitHub".to_owned(),
         word => word.split('_').map(|part| part[..1].to_uppercase() + &part[1..]).collect(),
     };
     let (name, argument) = (format_ident!("{name}"), choice.argument.iter());

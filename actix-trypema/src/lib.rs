@@ -24,7 +24,7 @@
 //! |---|---|
 //! | `redis` | The `Redis` and `Hybrid` backends. |
 //! | `redis-tls` | `rediss://` URLs, through rustls and the system's root certificates. |
-//! | `json` | `JsonResponder`. |
+//! | `json` | `JsonResponder` and `ProblemResponder`. |
 //! | `metrics` | Counters, latency and the breaker's state, through the `metrics` facade. |
 
 mod error;
@@ -40,7 +40,7 @@ pub use redis;
 pub use trypema;
 
 #[cfg(feature = "json")]
-pub use crate::http::responder::JsonResponder;
+pub use crate::http::responder::{JsonResponder, ProblemResponder};
 #[cfg(feature = "redis")]
 pub use crate::store::{Hybrid, Redis};
 pub use crate::{

@@ -25,7 +25,12 @@ async fn each_mode_sends_its_headers() {
     let (wait, none_left) = ("retry-after: 60", r#"ratelimit: "ip";r=0;t=60"#);
     for (mode, remaining, admitted, refused) in [
         (HeaderMode::Legacy, false, vec![legacy], vec![wait, legacy]),
-        (HeaderMode::Legacy, true, vec![legacy, "x-ratelimit-remaining: 1"], vec![wait, legacy]),
+        (
+            HeaderMode::Legacy,
+            true,
+            vec![legacy, "x-ratelimit-remaining: 1"],
+            vec![wait, legacy, "x-ratelimit-remaining: 0"],
+        ),
         (HeaderMode::Ietf, false, vec![policy], vec![none_left, policy, wait]),
         (
             HeaderMode::Ietf,
@@ -124,7 +129,7 @@ async fn layered() -> &'static str {
 }
 
 #[actix_web::test]
-async fn legacy_shows_the_refusing_limit_or_else_the_lowest() {
+async fn legacy_shows_the_refusing_limit_or_else_the_one_with_least_left() {
     let nested = async |outer| {
         let outer = limiter("outer", outer, HeaderMode::Legacy, false).await;
         TestApp::new(App::new().app_data(OnLocal.registry().await).wrap(outer).service(layered))
@@ -213,4 +218,55 @@ async fn the_json_responder() {
             format!(r#"{{"error":"rate_limited","namespace":"ip","retry_after_seconds":{wait}}}"#);
         assert_eq!((reply.header("content-type"), &reply.body), (Some("application/json"), &body));
     }
+}
+
+actix_trypema_suite::on_every_backend!(github_headers_are_on_admissions_and_refusals);
+
+#[rate_limit(namespace = "github", per_second = 50, per_hour = 2, headers = github)]
+#[get("/attribute")]
+async fn github() -> &'static str {
+    ""
+}
+
+async fn github_headers_are_on_admissions_and_refusals(fixture: impl Fixture) {
+    let limiter = fixture.limiter(3600).await.rate(RateLimit::per_hour_or_panic(2.0));
+    let wrapped =
+        web::resource("/middleware").wrap(limiter.headers(HeaderMode::GitHub).build().unwrap());
+    let app =
+        TestApp::with(&fixture.registry().await, (github, wrapped.to(HttpResponse::Ok))).await;
+    for path in ["/attribute", "/middleware"] {
+        let start = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        for (status, remaining, pause) in [(200, 1, 2100), (200, 0, 0), (429, 0, 0)] {
+            let reply = app.get(path).await;
+            let found = (reply.status, reply.limit(), reply.number("x-ratelimit-remaining"));
+            assert_eq!(found, (status, Some(2), Some(remaining)));
+            // When the first request leaves the window.
+            assert!((3600..=3602).contains(&(reply.number("x-ratelimit-reset").unwrap() - start)));
+            actix_trypema_suite::sleep_ms(pause).await;
+        }
+    }
+}
+
+#[cfg(feature = "json")]
+#[actix_web::test]
+async fn the_problem_responder_names_the_policies_of_the_ietf_headers() {
+    #[rate_limit(namespace = "api", per_second = 9, per_minute = 1, per_day = 1, responder = actix_trypema::ProblemResponder)]
+    #[get("/")]
+    async fn handler() -> &'static str {
+        ""
+    }
+    let app = TestApp::fresh(handler).await;
+    app.get("/").await;
+    let reply = app.get("/").await;
+    assert_eq!(reply.header("content-type"), Some("application/problem+json"));
+    assert_eq!(
+        serde_json::from_str::<serde_json::Value>(&reply.body).unwrap(),
+        serde_json::json!({
+            "type": "https://iana.org/assignments/http-problem-types#quota-exceeded",
+            "title": "Quota exceeded",
+            "status": 429,
+            "detail": "Too many requests, retry in 86400s",
+            "violated-policies": ["api.60s", "api.86400s"],
+        })
+    );
 }

@@ -15,6 +15,7 @@ mod outcomes;
 mod registry;
 mod settling;
 mod spending;
+mod truthful;
 mod waits;
 
 /// Every run tries the same cases.

@@ -6,7 +6,7 @@ use actix_web::dev::ServiceRequest;
 
 use super::{
     extract::KeyError,
-    options::KeyErrorPolicy,
+    options::{HeaderMode, KeyErrorPolicy},
     policy::{Args, Policy},
 };
 use crate::{
@@ -56,6 +56,7 @@ pub(super) fn build_charge(
 
     let mut charge = Charge::new(StoredKey::of(key), cost);
     charge.is_held = policy.count.gives_back();
+    charge.wants_reset = policy.headers == HeaderMode::GitHub;
     if let Some(limit_fn) = &policy.limit_fn {
         charge.limits.push(Some(limit_fn(request, &key.text())));
     } else if let Some(args) = args.filter(|args| !args.limits.is_empty()) {

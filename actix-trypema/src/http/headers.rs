@@ -1,17 +1,28 @@
 //! The headers that advertise a limit. Limiters write from the innermost outwards.
 
-use std::{borrow::Cow, fmt::Write as _, sync::Arc};
+use std::{
+    borrow::Cow,
+    fmt::Write as _,
+    num::NonZero,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use actix_web::{
     HttpResponseBuilder,
     http::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
 };
 
-use super::{options::HeaderMode, policy::Policy, responder::RejectionInfo};
+use super::{
+    options::HeaderMode,
+    policy::Policy,
+    responder::{RejectionInfo, policy_name, whole_seconds},
+};
 use crate::limit::{Decision, Quota, Quotas, Strategy, tightest};
 
 static LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 static REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+static RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
 static SUPPRESSION: HeaderName = HeaderName::from_static("x-ratelimit-suppression");
 static POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 static STATE: HeaderName = HeaderName::from_static("ratelimit");
@@ -23,6 +34,7 @@ pub(crate) struct Written {
     /// What remains of the limit that the legacy headers show, and that limit.
     shown: Option<(u64, u64)>,
     remaining: bool,
+    reset: bool,
     suppression: bool,
     policy: bool,
     state: bool,
@@ -34,7 +46,7 @@ pub(crate) struct Written {
 /// small.
 pub(crate) enum PendingHeaders {
     /// The window with the least left.
-    OneLimit { limit: u64, remaining: u64, factor: Option<f64> },
+    OneLimit { limit: u64, remaining: u64, reset: Option<NonZero<u64>>, factor: Option<f64> },
     /// Every window, unless the limiter's usual header says all.
     Ietf(Option<Box<Quotas>>),
 }
@@ -58,7 +70,7 @@ impl HeaderWriter {
         Self {
             // A limit that is not enforced is not advertised.
             mode: if policy.permissive { HeaderMode::Off } else { policy.headers },
-            shows_remaining: policy.remaining_header,
+            shows_remaining: policy.remaining_header || policy.headers == HeaderMode::GitHub,
             shows_factor: policy.plan.strategy == Strategy::Suppressed,
             usual_limits: limits.map(|limit| (limit, limit.into())).collect(),
             usual_policy: value(policies(&namespace, &usual)),
@@ -79,7 +91,10 @@ impl HeaderWriter {
             return Some(PendingHeaders::Ietf(differs.then(|| Box::new(decision.quotas.clone()))));
         }
         let factor = self.shows_factor.then(|| decision.factor.unwrap_or(0.0));
-        Some(PendingHeaders::OneLimit { limit: quota.limit?, remaining: quota.remaining(), factor })
+        let reset = (self.mode == HeaderMode::GitHub).then(|| reset_time(quota, quota.frees_in));
+        let (limit, remaining, reset) =
+            (quota.limit?, quota.remaining(), reset.and_then(NonZero::new));
+        Some(PendingHeaders::OneLimit { limit, remaining, reset, factor })
     }
 
     pub fn admitted(
@@ -89,7 +104,7 @@ impl HeaderWriter {
         written: &mut Written,
     ) {
         match *pending {
-            PendingHeaders::OneLimit { limit, remaining, factor } => {
+            PendingHeaders::OneLimit { limit, remaining, reset, factor } => {
                 if written.shown.is_some_and(|shown| shown <= (remaining, limit)) {
                     return;
                 }
@@ -98,6 +113,7 @@ impl HeaderWriter {
                 written.shown = is_ours.then_some((remaining, limit));
                 let remaining = self.shows_remaining.then(|| remaining.into());
                 replace(headers, &REMAINING, remaining, &mut written.remaining);
+                replace(headers, &RESET, reset.map(|it| it.get().into()), &mut written.reset);
                 replace(headers, &SUPPRESSION, factor.map(suppression), &mut written.suppression);
             }
             PendingHeaders::Ietf(ref quotas) => {
@@ -116,27 +132,36 @@ impl HeaderWriter {
 
     pub fn refused(
         &self,
-        quotas: &[Quota],
-        refusing: &Quota,
+        decision: &Decision,
         info: &RejectionInfo,
         builder: &mut HttpResponseBuilder,
     ) {
         let mut set = |name: &HeaderName, value| _ = builder.insert_header((name.clone(), value));
+        let (quotas, refusal) = (&decision.quotas, decision.refusal().copied().unwrap_or_default());
         let seconds = info.retry_after_seconds();
         if let Some(seconds) = seconds {
             set(&RETRY_AFTER, HeaderValue::from(seconds));
         }
         match self.mode {
-            HeaderMode::Legacy => {
+            HeaderMode::Legacy | HeaderMode::GitHub => {
                 set(&LIMIT, self.limit(info.limit));
                 if let Some(factor) = info.suppression_factor {
                     set(&SUPPRESSION, suppression(factor));
+                }
+                if self.mode == HeaderMode::GitHub {
+                    // GitHub's clients know a rate limit by this 0.
+                    set(&REMAINING, 0.into());
+                    set(&RESET, reset_time(&quotas[refusal.quota], info.retry_after).into());
+                } else if self.shows_remaining {
+                    let open = tightest(quotas).filter(|_| refusal.blocked_for.is_none());
+                    set(&REMAINING, open.map_or(0, Quota::remaining).into());
                 }
             }
             HeaderMode::Ietf => {
                 set(&POLICY, self.policy(&self.namespace, quotas));
                 let state = seconds.map_or("r=0".into(), |seconds| format!("r=0;t={seconds}"));
-                let item = |quota: &Quota| (quota.window == refusing.window).then(|| state.clone());
+                let refusing = quotas[refusal.quota].window;
+                let item = |quota: &Quota| (quota.window == refusing).then(|| state.clone());
                 set(&STATE, value(list(&self.namespace, quotas, item)));
             }
             HeaderMode::Off => {}
@@ -173,6 +198,12 @@ impl HeaderWriter {
     }
 }
 
+/// In Unix seconds, rounded up. Where no time is known, it is a whole window from now.
+fn reset_time(quota: &Quota, after: Option<Duration>) -> u64 {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    whole_seconds(now.saturating_add(after.unwrap_or(quota.window.length())))
+}
+
 fn suppression(factor: f64) -> HeaderValue {
     value(format!("{factor:.3}"))
 }
@@ -181,16 +212,14 @@ fn policies(name: &str, quotas: &[Quota]) -> String {
     list(name, quotas, |quota| Some(format!("q={};w={}", quota.capacity(), quota.window.seconds)))
 }
 
-/// A Structured Field list. No namespace holds a `.`, so the names made with one are new.
+/// A Structured Field list.
 fn list(name: &str, quotas: &[Quota], parameters: impl Fn(&Quota) -> Option<String>) -> String {
     let mut items = String::new();
     for quota in quotas.iter().filter(|quota| quota.limit.is_some()) {
         let Some(parameters) = parameters(quota) else { continue };
         let comma = if items.is_empty() { "" } else { ", " };
-        let _ = match quotas {
-            [_] => write!(items, "\"{name}\";{parameters}"),
-            _ => write!(items, "{comma}\"{name}.{}s\";{parameters}", quota.window.seconds),
-        };
+        let name = policy_name(name, (quotas.len() > 1).then_some(quota.window.seconds));
+        let _ = write!(items, "{comma}\"{name}\";{parameters}");
     }
     items
 }

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     error::ConfigError,
     key::{KeyText, StoredKey},
-    limit::{Decision, FailureAction, Refusal, Strategy, Verdict},
+    limit::{Decision, FailureAction, Quota, Refusal, Strategy, Verdict},
     limiter::{FailurePolicy, Limiter},
     store::{Answer, Pending, Store},
 };
@@ -146,7 +146,12 @@ impl HttpLimiter {
 
     fn too_many(&self, key: &StoredKey, decision: &Decision, refusal: &Refusal) -> HttpResponse {
         let (plan, quota) = (&self.policy.plan, &decision.quotas[refusal.quota]);
+        let is_several = decision.quotas.len() > 1;
+        let is_violated =
+            |it: &&Quota| it.window == quota.window || (it.limit.is_some() && it.remaining() == 0);
+        let violated = decision.quotas.iter().filter(is_violated);
         let info = RejectionInfo {
+            violated: violated.map(|it| is_several.then_some(it.window.seconds)).collect(),
             namespace: Arc::clone(&plan.namespace),
             key: KeyText::stem(&plan.namespace).with(key).as_str().into(),
             strategy: plan.strategy,
@@ -157,7 +162,7 @@ impl HttpLimiter {
                 .then(|| decision.factor.unwrap_or(1.0)),
         };
         let mut builder = HttpResponse::TooManyRequests();
-        self.headers.refused(&decision.quotas, quota, &info, &mut builder);
+        self.headers.refused(decision, &info, &mut builder);
         let mut response = self.policy.responder.respond(&info, builder);
         response.extensions_mut().insert(info);
         response

@@ -11,9 +11,10 @@ pub enum HeaderMode {
     /// `x-ratelimit-limit`, and its companions.
     #[default]
     Legacy,
-    /// `ratelimit-policy` and `ratelimit`, as in draft-ietf-httpapi-ratelimit-headers-09.
-    /// Unstable: later drafts differ.
+    /// `ratelimit-policy` and `ratelimit`, as in drafts 09 and 10 of the IETF's `RateLimit` fields.
     Ietf,
+    /// `x-ratelimit-limit`, `-remaining` and `-reset`, on admissions and refusals, as GitHub sends.
+    GitHub,
     /// None but `retry-after` on a refusal.
     Off,
 }

@@ -1,9 +1,10 @@
-use std::{sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use actix_web::{
     HttpResponse, HttpResponseBuilder,
     http::header::{CONTENT_TYPE, HeaderValue},
 };
+use smallvec::SmallVec;
 
 use crate::limit::Strategy;
 
@@ -26,15 +27,37 @@ pub struct RejectionInfo {
     pub remaining_after_waiting: Option<u64>,
     /// Under the suppressed strategy, the share of requests being shed.
     pub suppression_factor: Option<f64>,
+    /// For [`policy_name`].
+    pub(super) violated: SmallVec<[Option<u64>; 2]>,
 }
 
 impl RejectionInfo {
     /// The wait as `retry-after` has it: in whole seconds, rounded up, and never 0.
     #[must_use]
     pub fn retry_after_seconds(&self) -> Option<u64> {
-        let round_up = |wait: Duration| u64::from(wait.subsec_nanos() > 0);
-        self.retry_after.map(|wait| wait.as_secs().saturating_add(round_up(wait)).max(1))
+        self.retry_after.map(|wait| whole_seconds(wait).max(1))
     }
+
+    /// The names that the IETF headers give the windows that refused.
+    #[must_use]
+    pub fn violated_policies(&self) -> Vec<String> {
+        let name = |window: &Option<u64>| policy_name(&self.namespace, *window).to_string();
+        self.violated.iter().map(name).collect()
+    }
+}
+
+/// Rounded up.
+pub(super) fn whole_seconds(length: Duration) -> u64 {
+    length.as_secs().saturating_add(u64::from(length.subsec_nanos() > 0))
+}
+
+/// `seconds` tells a limiter's windows apart, if it has several. No namespace holds a `.`, so the
+/// names made with one are new.
+pub(super) fn policy_name(limiter: &str, seconds: Option<u64>) -> impl fmt::Display {
+    fmt::from_fn(move |f| match seconds {
+        Some(seconds) => write!(f, "{limiter}.{seconds}s"),
+        None => f.write_str(limiter),
+    })
 }
 
 /// Writes the body of a refusal.
@@ -62,10 +85,14 @@ impl RejectionResponder for TextResponder {
     fn respond(&self, info: &RejectionInfo, mut builder: HttpResponseBuilder) -> HttpResponse {
         builder
             .insert_header((CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8")));
-        match info.retry_after_seconds() {
-            Some(seconds) => builder.body(format!("Too many requests, retry in {seconds}s")),
-            None => builder.body("Too many requests"),
-        }
+        builder.body(message(info))
+    }
+}
+
+fn message(info: &RejectionInfo) -> String {
+    match info.retry_after_seconds() {
+        Some(seconds) => format!("Too many requests, retry in {seconds}s"),
+        None => "Too many requests".into(),
     }
 }
 
@@ -82,6 +109,31 @@ impl RejectionResponder for JsonResponder {
             "error": "rate_limited",
             "namespace": &*info.namespace,
             "retry_after_seconds": info.retry_after_seconds(),
+        }))
+    }
+}
+
+/// An RFC 9457 problem of the type `quota-exceeded`, with its `violated-policies`.
+///
+/// ```
+/// use actix_trypema::{ProblemResponder, Registry};
+///
+/// let registry = Registry::builder().responder(ProblemResponder).build()?;
+/// # Ok::<_, actix_trypema::ConfigError>(())
+/// ```
+#[cfg(feature = "json")]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProblemResponder;
+
+#[cfg(feature = "json")]
+impl RejectionResponder for ProblemResponder {
+    fn respond(&self, info: &RejectionInfo, mut builder: HttpResponseBuilder) -> HttpResponse {
+        builder.content_type("application/problem+json").json(serde_json::json!({
+            "type": "https://iana.org/assignments/http-problem-types#quota-exceeded",
+            "title": "Quota exceeded",
+            "status": 429,
+            "detail": message(info),
+            "violated-policies": info.violated_policies(),
         }))
     }
 }

@@ -111,9 +111,9 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         self
     }
 
-    /// The `retry-after` of a shed request, for which no wait is known.
+    /// The `retry-after` of a shed request, for which no wait is known. Zero sends none.
     pub fn suppressed_retry_hint(mut self, wait: Duration) -> Self {
-        self.policy.retry_hint = Some(wait);
+        self.policy.retry_hint = Some(wait).filter(|wait| !wait.is_zero());
         self
     }
 

@@ -208,11 +208,11 @@ impl Locked<'_> {
         })
     }
 
-    /// One window decides for all, so that a shed request spends none: the first that is past its
+    /// One window decides for all, so that a shed request spends none: the longest that is past its
     /// hard limit, or else the longest that is past its limit, which sheds the most.
     fn shedding_window(&self, quotas: &[Quota], cost: u64) -> Option<usize> {
         let mut windows = self.windows.iter().zip(quotas);
-        (windows.position(|(window, quota)| quota.used + cost > window.hard_limit(quota)))
+        (windows.rposition(|(window, quota)| quota.used + cost > window.hard_limit(quota)))
             .or_else(|| quotas.iter().rposition(|quota| quota.used + cost > quota.capacity()))
     }
 

@@ -93,14 +93,13 @@ local function shed_share(policy, window)
 end
 
 -- Admits or sheds a cost that is past a limit. One window decides for all, so that a shed request
--- spends none: the first that is past its hard limit, or else the longest that is past its limit.
+-- spends none: the longest that is past its hard limit, or else the longest that is past its limit.
 local function offer(policy, cost, draw)
   local deciding, share
   for index, window in ipairs(policy) do
     if window.used + cost > hard_limit(policy, window) then
       deciding, share = index, 1
-      break
-    elseif window.used + cost > window.limit then
+    elseif window.used + cost > window.limit and not share then
       deciding = index
     end
   end
