@@ -71,6 +71,10 @@ pub enum ConfigError {
     #[error("trusting every address lets clients choose their own key; list only your proxies")]
     TrustsEveryone,
 
+    /// The number of trusted hops is not in `1..=64`.
+    #[error("{0} is not a number of proxies; count the entries that yours add, from 1 to 64")]
+    InvalidHopCount(usize),
+
     /// The IPv6 prefix length is not in `1..=128`.
     #[error("{0} is not an IPv6 prefix length; use 1 to 128")]
     InvalidIpv6Prefix(u8),

@@ -1,11 +1,11 @@
 //! Clients behind proxies.
 
 use actix_trypema::{
-    ConfigError, KeyError, Local, Registry,
-    extract::{RealIp, TrustedProxies},
+    ConfigError, KeyError, KeyExtractor, Local, Registry,
+    extract::{PeerIp, RealIp, TrustedProxies},
     rate_limit,
 };
-use actix_trypema_suite::{TestApp, from};
+use actix_trypema_suite::{Fixture, OnLocal, TestApp, from, per_minute};
 use actix_web::{get, http::header::HeaderValue, test::TestRequest};
 use proptest::prelude::*;
 
@@ -167,5 +167,81 @@ proptest! {
             prop_assert_eq!(client(header, &[appended]).unwrap(), "203.0.113.7");
             prop_assert_eq!(client(header, &[&bytes, hop.as_bytes()]).unwrap(), "203.0.113.7");
         }
+    }
+}
+
+#[test]
+fn an_address_that_embeds_an_ipv4_client_is_that_client() {
+    for address in [
+        "64:ff9b::192.0.2.1",
+        "64:ff9b:1:fffe::c000:201",
+        "2002:c000:201:7::9",
+        "2001:0:4136:e378:8000:63bf:3fff:fdfe",
+        "::ffff:0:192.0.2.1",
+        "::192.0.2.1",
+    ] {
+        assert_eq!(client(XFF, &[address]).unwrap(), "192.0.2.1", "{address}");
+        assert_eq!(key(&PeerIp::default(), from(address, "/")).unwrap(), "192.0.2.1");
+        assert_eq!(PeerIp::default().parse(address).unwrap().to_string(), "192.0.2.1");
+    }
+    // The local-use prefix does not say where the IPv4 address is, so each address is one client.
+    assert_eq!(client(XFF, &["64:ff9b:1:c000:2:100::"]).unwrap(), "64:ff9b:1:c000:2:100::");
+    assert_eq!(client(XFF, &["::1"]).unwrap(), "::/64");
+}
+
+#[actix_web::test]
+async fn an_embedded_private_address_is_neither_a_proxy_nor_allowed() {
+    let limiter =
+        OnLocal.limiter(60).await.rate(per_minute(1)).allow_keys(["10.0.0.1", "192.0.2.1"]);
+    let app = TestApp::behind(&limiter.build().unwrap()).await;
+    for peer in ["64:ff9b::10.0.0.1", "2002:a00:1::"] {
+        let request = from(peer, "/").insert_header((XFF, "203.0.113.7"));
+        assert_eq!(key(&RealIp::xff(trusted()), request).unwrap(), "10.0.0.1");
+        assert_eq!(client(XFF, &[format!("203.0.113.7, {peer}")]).unwrap(), "10.0.0.1");
+        assert_eq!(app.send(from(peer, "/")).await.limit(), Some(1));
+    }
+    assert_eq!(app.send(from("64:ff9b::192.0.2.1", "/")).await.limit(), None);
+}
+
+#[test]
+fn cloudfronts_header_always_ends_in_a_port() {
+    let header = "cloudfront-viewer-address";
+    for line in
+        ["2001:db8::5:6:7:8:4433", "2001:db8::5:6:7:8:44330", "[2001:db8::5]:1", "2001:db8:::80"]
+    {
+        assert_eq!(client(header, &[line]).unwrap(), "2001:db8::/64", "{line}");
+    }
+    assert_eq!(client(header, &["203.0.113.7:4433"]).unwrap(), "203.0.113.7");
+}
+
+#[test]
+fn a_unix_hop_is_a_proxy_only_when_trusted() {
+    for entry in ["unix", "unix:"] {
+        let socket = RealIp::xff(TrustedProxies::new([entry]).unwrap());
+        let behind = |line| key(&socket, TestRequest::get().insert_header((XFF, line)));
+        for line in ["203.0.113.7, unix:", "203.0.113.7, unix:/run/a.sock, UNIX"] {
+            assert_eq!(behind(line).unwrap(), "203.0.113.7");
+        }
+        assert!(matches!(behind("unix:"), Err(KeyError::InvalidAddress(_))));
+    }
+    assert!(matches!(client(XFF, &["203.0.113.7, unix:"]), Err(KeyError::InvalidAddress(_))));
+}
+
+#[test]
+fn a_number_of_hops_finds_the_client_behind_unknown_proxies() {
+    let google = RealIp::xff(TrustedProxies::hops(2).unwrap());
+    let request = || from("35.191.0.9", "/");
+    for line in ["203.0.113.7,34.1.2.3", "junk, 192.0.2.1, 203.0.113.7, 34.1.2.3", "203.0.113.7"] {
+        assert_eq!(
+            key(&google, request().insert_header((XFF, line))).unwrap(),
+            "203.0.113.7",
+            "{line}"
+        );
+    }
+    assert_eq!(key(&google, request()).unwrap(), "35.191.0.9");
+    let junk = request().insert_header((XFF, "203.0.113.7, junk, 34.1.2.3"));
+    assert!(matches!(key(&google, junk), Err(KeyError::InvalidAddress(_))));
+    for hops in [0, 65] {
+        assert!(matches!(TrustedProxies::hops(hops), Err(ConfigError::InvalidHopCount(_))));
     }
 }

@@ -302,7 +302,7 @@ async fn a_server_that_turned_replica_is_dialled_again() {
     let fixture = OnRedis::default();
     let app = every_policy(&fixture).await;
     let newest_client = || fixture.run::<u64>("CLIENT ID");
-    fixture.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", RedisServer::free_port()));
+    fixture.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", actix_trypema_suite::free_port()));
     let before = newest_client();
     assert_eq!(app.get("/attribute/closed").await.status, 503);
     sleep_ms(600).await;

@@ -95,7 +95,7 @@ fn rediss_urls_connect_over_tls() {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let certificate = file("certificate.pem", identity.cert.pem());
     let key = file("key.pem", identity.signing_key.serialize_pem());
-    let port = RedisServer::free_port().to_string();
+    let port = actix_trypema_suite::free_port().to_string();
     let files = ["--tls-cert-file", &certificate, "--tls-key-file", &key];
     let _server = RedisServer::with_options(
         &[files, ["--tls-port", &port, "--tls-auth-clients", "no"]].concat(),

@@ -13,7 +13,7 @@ pub use self::{
     app::{Reply, TestApp, address, from, get, header_number, sleep_ms, used, within},
     backends::{Fixture, OnLocal, per_minute},
     logs::Logs,
-    process::{HttpReply, Server},
+    process::{HttpReply, Server, free_port},
 };
 #[cfg(feature = "redis")]
 pub use self::{

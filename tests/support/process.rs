@@ -104,3 +104,15 @@ impl Drop for Server {
         let _ = self.child.wait();
     }
 }
+
+/// A port below the range that the system hands out, so that no other socket takes it while its
+/// server is down.
+pub fn free_port() -> u16 {
+    static NEXT: std::sync::Mutex<u32> = std::sync::Mutex::new(0);
+    let mut next = NEXT.lock().unwrap();
+    let mut candidates = std::iter::repeat_with(|| {
+        *next += 1;
+        (12_000 + (std::process::id().wrapping_mul(499).wrapping_add(*next)) % 20_000) as u16
+    });
+    candidates.find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+}

@@ -1,5 +1,4 @@
 use std::{
-    net::TcpListener,
     process::{Child, Command, Stdio},
     sync::Mutex,
     time::{Duration, Instant},
@@ -25,25 +24,13 @@ impl Default for RedisServer {
 impl RedisServer {
     pub fn with_options(options: &[&str]) -> Self {
         let server = Self {
-            port: Self::free_port(),
+            port: crate::free_port(),
             options: options.iter().map(ToString::to_string).collect(),
             folder: TempDir::new().unwrap(),
             child: Mutex::default(),
         };
         server.start();
         server
-    }
-
-    /// A port below the range that the system hands out, so that no other socket takes it while its
-    /// server is down.
-    pub fn free_port() -> u16 {
-        static NEXT: Mutex<u32> = Mutex::new(0);
-        let mut next = NEXT.lock().unwrap();
-        let mut candidates = std::iter::repeat_with(|| {
-            *next += 1;
-            (12_000 + (std::process::id().wrapping_mul(499).wrapping_add(*next)) % 20_000) as u16
-        });
-        candidates.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
     }
 
     pub fn url(&self) -> String {

@@ -5,13 +5,13 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use actix_web::dev::ServiceRequest;
 
 use super::{
-    extract::KeyExtractor,
+    extract::{KeyExtractor, is_private},
     failure::BackendErrorPolicy,
     options::{Count, HeaderMode, KeyErrorPolicy},
     responder::{RejectionResponder, TextResponder},
 };
 use crate::{
-    key::Key,
+    key::{Key, Plain},
     store::{Limits, Plan},
 };
 
@@ -97,7 +97,9 @@ impl Policy {
 
     #[inline]
     pub(crate) fn allows(&self, key: &Key<'_>) -> bool {
-        !self.allowed_keys.is_empty() && self.allowed_keys.contains(&*key.text())
+        // Anyone can write a private address into one of 6to4 or Teredo.
+        let is_forged = || matches!(key.0, Plain::Embedded(host) if is_private(host.into()));
+        !self.allowed_keys.is_empty() && self.allowed_keys.contains(&*key.text()) && !is_forged()
     }
 
     /// Whether outcomes are recorded even if the handler does not ask for them.

@@ -1,4 +1,4 @@
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, net::Ipv4Addr};
 
 use ipnet::IpNet;
 
@@ -11,6 +11,8 @@ pub struct Key<'a>(pub(crate) Plain<'a>);
 pub enum Plain<'a> {
     /// An IPv4 host, or an IPv6 network with its host bits cleared.
     Address(IpNet),
+    /// An IPv4 host that an IPv6 address claims to stand for.
+    Embedded(Ipv4Addr),
     Text(Cow<'a, str>),
 }
 
@@ -19,7 +21,7 @@ impl Key<'_> {
 
     pub(crate) fn text(&self) -> Cow<'_, str> {
         match &self.0 {
-            Plain::Address(_) => self.to_string().into(),
+            Plain::Address(_) | Plain::Embedded(_) => self.to_string().into(),
             Plain::Text(text) => Cow::Borrowed(text),
         }
     }
@@ -44,6 +46,7 @@ impl fmt::Display for Key<'_> {
                 host.addr().fmt(f)
             }
             Plain::Address(network) => network.fmt(f),
+            Plain::Embedded(host) => host.fmt(f),
             Plain::Text(text) => text.fmt(f),
         }
     }
@@ -52,7 +55,7 @@ impl fmt::Display for Key<'_> {
 impl fmt::Debug for Key<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Plain::Address(_) => write!(f, "Key({self})"),
+            Plain::Address(_) | Plain::Embedded(_) => write!(f, "Key({self})"),
             // It may be a token.
             Plain::Text(_) => f.write_str("Key(..)"),
         }

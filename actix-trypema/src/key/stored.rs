@@ -30,6 +30,7 @@ impl StoredKey {
     pub fn of(key: &Key<'_>) -> Self {
         match &key.0 {
             Plain::Address(network) => Self::of_network(network),
+            Plain::Embedded(host) => Self::new(Kind::Ipv4, host.to_bits().into()),
             Plain::Text(text) => Self::of_text(text),
         }
     }

@@ -1,6 +1,6 @@
 //! Addresses as proxies and people write them, and the client that each stands for.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv6Net};
 
@@ -26,6 +26,25 @@ fn host(text: &str) -> Option<IpAddr> {
     text.parse().ok().map(|address: IpAddr| address.to_canonical())
 }
 
+#[inline]
+pub(crate) fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => {
+            let is_shared = matches!(address.octets(), [100, 64..=127, ..]);
+            address.is_private() || address.is_loopback() || address.is_link_local() || is_shared
+        }
+        IpAddr::V6(address) => {
+            address.is_loopback() || address.is_unique_local() || address.is_unicast_link_local()
+        }
+    }
+}
+
+/// Whether it is a peer on a Unix socket, which nginx writes as `unix:`.
+pub(super) fn is_unix(text: &str) -> bool {
+    let text = text.trim_ascii().trim_matches('"');
+    text.split(':').next().is_some_and(|scheme| scheme.eq_ignore_ascii_case("unix"))
+}
+
 fn between(text: &str, open: char, close: char) -> Option<&str> {
     text.strip_prefix(open)?.strip_suffix(close)
 }
@@ -49,11 +68,30 @@ impl Ipv6Prefix {
         }
     }
 
+    #[inline]
     pub fn client(self, address: IpAddr) -> Key<'static> {
-        Key(Plain::Address(match address.to_canonical() {
-            IpAddr::V6(address) => IpNet::V6(Ipv6Net::new_assert(address, self.0).trunc()),
-            address @ IpAddr::V4(_) => address.into(),
-        }))
+        match address.to_canonical() {
+            IpAddr::V6(address) => self.ipv6_client(address),
+            address @ IpAddr::V4(_) => Key(Plain::Address(address.into())),
+        }
+    }
+
+    /// Many IPv4 clients share a translator's network, and one holds many 6to4 networks.
+    fn ipv6_client(self, address: Ipv6Addr) -> Key<'static> {
+        let embedded =
+            |high: u16, low: u16| Plain::Embedded((u32::from(high) << 16 | u32::from(low)).into());
+        Key(match address.segments() {
+            // NAT64 (RFC 6052), 6to4, and the translated and compatible forms of RFCs 2765 and 4291.
+            [0x64, 0xff9b, 0, 0, 0, 0, high, low]
+            | [0x64, 0xff9b, 1, _, 0, 0, high @ (0x100..), low]
+            | [0x2002, high, low, ..]
+            | [0, 0, 0, 0, 0xffff | 0, 0, high @ (0x100..), low] => embedded(high, low),
+            // Teredo.
+            [0x2001, 0, .., high, low] => embedded(!high, !low),
+            // NAT64 for local use (RFC 8215) may put the client anywhere after its prefix.
+            [0x64, 0xff9b, 1, ..] => Plain::Address(IpAddr::V6(address).into()),
+            _ => Plain::Address(IpNet::V6(Ipv6Net::new_assert(address, self.0).trunc())),
+        })
     }
 
     /// Reads any address of a client, or the client's own network.

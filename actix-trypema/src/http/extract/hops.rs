@@ -11,18 +11,30 @@ pub(super) enum Syntax {
     List,
     /// `for=a;proto=https, for=b`, as in RFC 7239.
     Forwarded,
+    /// An address and always a port, with no brackets around IPv6, as `CloudFront` writes.
+    WithPort,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Hop {
+    Address(IpAddr),
+    Unix,
+    Invalid,
 }
 
 impl Syntax {
-    /// The hops of one header line, last first. `None` is a hop that is not an address.
-    pub fn hops(self, line: &[u8]) -> impl Iterator<Item = Option<IpAddr>> {
-        split_from_right(line, b',').map(move |element| {
-            let node = match self {
-                Self::List => element,
-                Self::Forwarded => for_parameter(element)?,
-            };
-            address::parse(std::str::from_utf8(node).ok()?)
-        })
+    /// The hops of one header line, last first.
+    pub fn hops(self, line: &[u8]) -> impl Iterator<Item = Hop> {
+        split_from_right(line, b',').map(move |element| self.hop(element).unwrap_or(Hop::Invalid))
+    }
+
+    fn hop(self, element: &[u8]) -> Option<Hop> {
+        let node = if self == Self::Forwarded { for_parameter(element)? } else { element };
+        let node = std::str::from_utf8(node).ok()?;
+        let without_port =
+            (self == Self::WithPort).then(|| address::parse(node.rsplit_once(':')?.0));
+        let address = without_port.flatten().or_else(|| address::parse(node));
+        address.map(Hop::Address).or_else(|| address::is_unix(node).then_some(Hop::Unix))
     }
 }
 

@@ -2,13 +2,26 @@ use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
 
+use super::{address, hops::Hop};
 use crate::error::ConfigError;
 
+pub(super) const MAX_TRUSTED_HOPS: usize = 64;
+
 /// The peers whose forwarding headers are believed.
+///
+/// ```
+/// use actix_trypema::extract::TrustedProxies;
+///
+/// let own_network = TrustedProxies::new(["10.0.0.0/16", "unix"])?;
+/// let googles_balancer = TrustedProxies::hops(2)?;
+/// # Ok::<_, actix_trypema::ConfigError>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct TrustedProxies {
     networks: Vec<IpNet>,
-    pub(super) unix_socket: bool,
+    unix_socket: bool,
+    /// How many hops are believed whatever their address, the peer included.
+    hops: usize,
 }
 
 impl TrustedProxies {
@@ -23,7 +36,7 @@ impl TrustedProxies {
         let mut unix_socket = false;
         for entry in entries {
             let entry = entry.as_ref().trim();
-            if entry.eq_ignore_ascii_case("unix") {
+            if address::is_unix(entry) {
                 unix_socket = true;
             } else {
                 networks
@@ -34,18 +47,40 @@ impl TrustedProxies {
         if networks.iter().any(|network| network.prefix_len() == 0) {
             return Err(ConfigError::TrustsEveryone);
         }
-        Ok(Self { networks, unix_socket })
+        Ok(Self { networks, unix_socket, hops: 0 })
     }
 
-    pub(super) fn contains(&self, address: IpAddr) -> bool {
-        let address = address.to_canonical();
-        self.networks.iter().any(|network| network.contains(&address))
+    /// For platforms whose proxies have no known address: the client is the `n`th entry from the
+    /// right, or the leftmost of a shorter chain. Every peer is believed, so the app must be
+    /// reachable only through the proxies.
+    ///
+    /// # Errors
+    ///
+    /// If `n` is not in `1..=64`.
+    pub fn hops(n: usize) -> Result<Self, ConfigError> {
+        match n {
+            1..=MAX_TRUSTED_HOPS => Ok(Self { networks: Vec::new(), unix_socket: false, hops: n }),
+            _ => Err(ConfigError::InvalidHopCount(n)),
+        }
+    }
+
+    /// `distance` is 0 for the peer, and 1 for the rightmost entry.
+    #[inline]
+    pub(super) fn trusts(&self, hop: Hop, distance: usize) -> bool {
+        distance < self.hops
+            || match hop {
+                Hop::Address(address) => {
+                    self.networks.iter().any(|it| it.contains(&address.to_canonical()))
+                }
+                Hop::Unix => self.unix_socket,
+                Hop::Invalid => false,
+            }
     }
 }
 
 fn network(entry: &str) -> Option<IpNet> {
     let Ok(network) = entry.parse::<IpNet>() else {
-        return super::address::parse(entry).map(IpNet::from);
+        return address::parse(entry).map(IpNet::from);
     };
     // Peers are compared in their IPv4 form, so an IPv4-mapped network must be as well.
     match (network, network.network().to_canonical()) {

@@ -6,12 +6,14 @@ use actix_web::{
 };
 
 use super::{
-    address::Ipv6Prefix, error::KeyError, extractor::KeyExtractor, header::header_name,
-    hops::Syntax, proxies::TrustedProxies,
+    address::Ipv6Prefix,
+    error::KeyError,
+    extractor::KeyExtractor,
+    header::header_name,
+    hops::{Hop, Syntax},
+    proxies::{MAX_TRUSTED_HOPS, TrustedProxies},
 };
 use crate::{error::ConfigError, key::Key};
-
-const MAX_TRUSTED_HOPS: usize = 64;
 
 /// Counts by the client behind your proxies.
 ///
@@ -58,33 +60,38 @@ impl RealIp {
     }
 
     fn reading(header: HeaderName, trusted: TrustedProxies) -> Self {
-        let syntax = if header == FORWARDED { Syntax::Forwarded } else { Syntax::List };
+        let syntax = match header.as_str() {
+            "forwarded" => Syntax::Forwarded,
+            "cloudfront-viewer-address" => Syntax::WithPort,
+            _ => Syntax::List,
+        };
         Self { header, syntax, trusted, prefix: Ipv6Prefix::default() }
     }
 
     fn client(&self, request: &ServiceRequest) -> Result<IpAddr, KeyError> {
         let peer = request.peer_addr().map(|peer| peer.ip());
-        match peer {
-            Some(peer) if !self.trusted.contains(peer) => return Ok(peer),
-            None if !self.trusted.unix_socket => return Err(KeyError::NoPeerAddress),
-            _ => {}
+        if !self.trusted.trusts(peer.map_or(Hop::Unix, Hop::Address), 0) {
+            return peer.ok_or(KeyError::NoPeerAddress);
         }
 
         let lines = request.headers().get_all(&self.header);
         // Without the header, the request is the proxy's own, such as a health check.
-        let mut leftmost = peer.filter(|_| lines.len() == 0);
+        let mut client = peer.filter(|_| lines.len() == 0).map(Hop::Address);
         let hops = lines.rev().flat_map(|line| self.syntax.hops(line.as_bytes()));
-        for (trusted_hops, hop) in hops.enumerate() {
-            let hop = hop.ok_or_else(|| KeyError::InvalidAddress(self.header.clone()))?;
-            if !self.trusted.contains(hop) {
-                return Ok(hop);
+        for (distance, hop) in (1..).zip(hops) {
+            client = Some(hop);
+            if !self.trusted.trusts(hop, distance) {
+                break;
             }
-            if trusted_hops == MAX_TRUSTED_HOPS {
+            if distance > MAX_TRUSTED_HOPS {
                 return Err(KeyError::TooManyHops(self.header.clone()));
             }
-            leftmost = Some(hop);
         }
-        leftmost.ok_or_else(|| KeyError::MissingHeader(self.header.clone()))
+        match client {
+            Some(Hop::Address(address)) => Ok(address),
+            Some(_) => Err(KeyError::InvalidAddress(self.header.clone())),
+            None => Err(KeyError::MissingHeader(self.header.clone())),
+        }
     }
 }
 

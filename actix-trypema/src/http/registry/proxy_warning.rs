@@ -8,6 +8,8 @@ use actix_web::{
     http::header::{FORWARDED, HeaderName, X_FORWARDED_FOR},
 };
 
+use crate::http::extract::is_private;
+
 static FORWARDING: [HeaderName; 3] =
     [X_FORWARDED_FOR, FORWARDED, HeaderName::from_static("x-real-ip")];
 
@@ -40,19 +42,6 @@ impl ProxyWarning {
                  clients share one rate limit; if it is your proxy, build the `Registry` with \
                  `.client_ip(RealIp::xff(TrustedProxies::new([\"{peer}\"])?))`"
             );
-        }
-    }
-}
-
-#[inline]
-fn is_private(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(address) => {
-            let is_shared = matches!(address.octets(), [100, 64..=127, ..]);
-            address.is_private() || address.is_loopback() || address.is_link_local() || is_shared
-        }
-        IpAddr::V6(address) => {
-            address.is_loopback() || address.is_unique_local() || address.is_unicast_link_local()
         }
     }
 }
