@@ -14,6 +14,7 @@ mod neighbours;
 mod outcomes;
 mod registry;
 mod settling;
+mod setup;
 mod spending;
 mod truthful;
 mod waits;

@@ -19,6 +19,7 @@ use super::{
     charge::build_charge,
     headers::HeaderWriter,
     outcome::{LimitOutcome, RateLimitInfo},
+    overlap::Budget,
     policy::{Args, OnError, Policy},
     responder::RejectionInfo,
 };
@@ -27,13 +28,14 @@ use crate::{
     key::{KeyText, StoredKey},
     limit::{Decision, FailureAction, Quota, Refusal, Strategy, Verdict},
     limiter::{FailurePolicy, Limiter},
-    store::{Answer, Pending, Store},
+    store::{Answer, Charge, Pending, Store},
 };
 
 pub(crate) struct HttpLimiter {
     pub policy: Policy,
     pub limiter: Arc<Limiter>,
     pub headers: HeaderWriter,
+    pub budget: Budget,
     no_peer_logged: Once,
 }
 
@@ -42,6 +44,8 @@ pub(crate) struct RequestContext<'a> {
     pub request: &'a ServiceRequest,
     /// Whether the handler asks for the outcome, whatever the policy says.
     pub wants_outcome: bool,
+    /// Whether an inner limiter may spend from the same budget.
+    pub may_overlap: bool,
 }
 
 /// What an entry point does next with a request.
@@ -50,7 +54,7 @@ pub(crate) enum Next {
     Serve(Option<Admission>),
     Respond(Box<HttpResponse>),
     /// Await the decision, and give it to [`HttpLimiter::conclude`].
-    Wait(Box<(StoredKey, Pending)>),
+    Wait(Box<(Charge, Pending)>),
 }
 
 impl HttpLimiter {
@@ -66,6 +70,7 @@ impl HttpLimiter {
         Ok(Self {
             limiter,
             headers: HeaderWriter::new(&policy),
+            budget: Budget::new(&policy.plan, store),
             no_peer_logged: Once::new(),
             policy,
         })
@@ -75,10 +80,15 @@ impl HttpLimiter {
     #[inline]
     pub fn check(&self, context: RequestContext<'_>, args: Option<&Args>) -> Next {
         match build_charge(&self.policy, context.request, args, &self.no_peer_logged) {
-            Ok(Some(ref charge)) => match self.limiter.spend(charge) {
-                Answer::Ready(ref mut decision) => self.conclude(context, &charge.key, decision),
-                Answer::Pending(pending) => Next::Wait(Box::new((charge.key, pending))),
-            },
+            Ok(Some(ref mut charge)) => {
+                if !self.budget.deduct(context.request, charge) {
+                    return Next::Serve(None);
+                }
+                match self.limiter.spend(charge) {
+                    Answer::Ready(ref mut decision) => self.conclude(context, charge, decision),
+                    Answer::Pending(pending) => Next::Wait(Box::new((charge.clone(), pending))),
+                }
+            }
             Ok(None) => {
                 self.limiter.note_bypass();
                 self.record(context, || LimitOutcome::Bypassed);
@@ -99,14 +109,18 @@ impl HttpLimiter {
     pub fn conclude(
         &self,
         context: RequestContext<'_>,
-        key: &StoredKey,
+        charge: &Charge,
         decision: &mut Decision,
     ) -> Next {
+        if context.may_overlap {
+            let is_paid = matches!(decision.verdict, Verdict::Admitted) && !charge.is_held;
+            self.budget.note(context.request, charge.key, if is_paid { charge.cost } else { 0 });
+        }
         self.record(context, || LimitOutcome::of(decision));
         if self.limiter.serves(decision) {
             Next::Serve(Admission::new(&self.headers, decision))
         } else {
-            Next::Respond(Box::new(self.refusal(key, decision)))
+            Next::Respond(Box::new(self.refusal(&charge.key, decision)))
         }
     }
 

@@ -11,6 +11,7 @@ mod limiter;
 pub mod middleware;
 pub mod options;
 pub mod outcome;
+mod overlap;
 pub mod policy;
 pub mod registry;
 pub mod responder;

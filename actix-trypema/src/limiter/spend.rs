@@ -118,6 +118,11 @@ impl Limiter {
             // A store that timed out may yet charge the request, and is told here what it cost.
             let unanswered = decision.reservation.take();
             self.apply_failure_policy(charge, decision);
+            // The store's wait makes room for this part, and a retry needs it for the whole.
+            if let (Verdict::Refused(refusal), true) = (&mut decision.verdict, charge.is_partial) {
+                let window = decision.quotas[refusal.quota].window.length();
+                refusal.wait = refusal.wait.map(|wait| wait.max(window));
+            }
             if let Some(mut unanswered) = unanswered.filter(|_| self.serves(decision)) {
                 unanswered.cost = charge.cost;
                 if charge.is_held {

@@ -15,6 +15,9 @@ use crate::{
 pub trait Store: Send + Sync {
     fn window(&self) -> WindowSize;
 
+    /// Equal for clones.
+    fn id(&self) -> usize;
+
     fn open(&self, plan: &Plan) -> Result<Arc<dyn Counter>, ConfigError>;
 
     /// The counts behind `on_error = fallback`.
@@ -67,6 +70,8 @@ pub struct Charge {
     pub limits: Limits,
     /// Whether the cost is only held, until the decision's reservation is settled.
     pub is_held: bool,
+    /// Whether the rest of the request's cost has already been charged, by another limiter.
+    pub is_partial: bool,
     /// Whether the decision must say when each window frees something, which can cost a read.
     pub wants_reset: bool,
     /// How much more to charge as a lease, if the client is far enough from its limit.
@@ -121,6 +126,14 @@ impl Charge {
     #[inline]
     pub fn new(key: StoredKey, cost: u64) -> Self {
         let cost = cost.min(crate::limit::MAX_COUNT);
-        Self { key, cost, limits: Limits::new(), is_held: false, wants_reset: false, lease: 0 }
+        Self {
+            key,
+            cost,
+            limits: Limits::new(),
+            is_held: false,
+            is_partial: false,
+            wants_reset: false,
+            lease: 0,
+        }
     }
 }

@@ -46,7 +46,8 @@ impl RawRequest {
     /// Starts guarding.
     #[inline]
     pub fn guard(&mut self) -> HandlerGuard<'_> {
-        let context = RequestContext { request: &self.request, wants_outcome: false };
+        let context =
+            RequestContext { request: &self.request, wants_outcome: false, may_overlap: false };
         HandlerGuard { context, payload: &mut self.payload, admissions: SmallVec::new() }
     }
 }
@@ -103,9 +104,10 @@ impl<'a> HandlerGuard<'a> {
     /// The response that takes the place of the handler's, if the request is not served.
     pub async fn wait(&mut self, mut stopped: Stopped<'a>) -> Option<Box<HttpResponse>> {
         if let Stopped(Some(limiter), Next::Wait(waiting)) = stopped {
-            let (key, pending) = *waiting;
+            let (charge, pending) = *waiting;
             let mut decision = pending.await;
-            stopped = self.proceed(limiter, limiter.conclude(self.context, &key, &mut decision))?;
+            stopped =
+                self.proceed(limiter, limiter.conclude(self.context, &charge, &mut decision))?;
         }
         match stopped.1 {
             Next::Respond(response) => Some(response),

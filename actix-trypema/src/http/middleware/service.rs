@@ -15,12 +15,25 @@ use pin_project_lite::pin_project;
 use crate::http::{
     admission::{Admission, Nesting},
     limiter::{HttpLimiter, Next, RequestContext},
+    overlap::Wraps,
 };
 
 type Outcome<B> = Result<ServiceResponse<EitherBody<B>>, Error>;
 
 /// Workers would contend for the `Arc`'s count; the `Rc` is this worker's own.
-type WorkerLimiter = Rc<Arc<HttpLimiter>>;
+type WorkerLimiter = Rc<Worker>;
+
+struct Worker {
+    http: Arc<HttpLimiter>,
+    wraps: Wraps,
+}
+
+impl Worker {
+    #[inline]
+    fn context<'a>(&self, request: &'a ServiceRequest) -> RequestContext<'a> {
+        RequestContext { request, wants_outcome: false, may_overlap: self.wraps.may_overlap() }
+    }
+}
 
 pub struct LimiterService<S> {
     limiter: WorkerLimiter,
@@ -33,7 +46,10 @@ where
     B: MessageBody + 'static,
 {
     pub(super) fn new(limiter: Arc<HttpLimiter>, service: S) -> Self {
-        Self { limiter: Rc::new(limiter), service: Rc::new(service) }
+        Self {
+            limiter: Rc::new(Worker { wraps: Wraps::add(&limiter.budget), http: limiter }),
+            service: Rc::new(service),
+        }
     }
 
     #[inline]
@@ -53,9 +69,13 @@ where
                 let this =
                     Self { limiter: Rc::clone(&self.limiter), service: Rc::clone(&self.service) };
                 let rest = Box::pin(async move {
-                    let (key, pending) = *waiting;
+                    let (charge, pending) = *waiting;
                     let mut decision = pending.await;
-                    let next = this.limiter.conclude(context(&request), &key, &mut decision);
+                    let next = this.limiter.http.conclude(
+                        this.limiter.context(&request),
+                        &charge,
+                        &mut decision,
+                    );
                     drop(decision);
                     this.proceed(request, next).await
                 });
@@ -63,10 +83,6 @@ where
             }
         }
     }
-}
-
-fn context(request: &ServiceRequest) -> RequestContext<'_> {
-    RequestContext { request, wants_outcome: false }
 }
 
 impl<S, B> Service<ServiceRequest> for LimiterService<S>
@@ -81,7 +97,7 @@ where
     forward_ready!(service);
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        let next = self.limiter.check(context(&request), None);
+        let next = self.limiter.http.check(self.limiter.context(&request), None);
         self.proceed(request, next)
     }
 }
@@ -97,10 +113,12 @@ impl Finish {
     fn advertise<B>(self, result: &mut Result<ServiceResponse<B>, Error>) {
         let Self { limiter, admission, nesting } = self;
         match result {
-            Ok(response) => admission.advertise(&limiter.headers, response.response_mut(), nesting),
+            Ok(response) => {
+                admission.advertise(&limiter.http.headers, response.response_mut(), nesting);
+            }
             // An inner middleware's error becomes a response further out.
             Err(error) => error.add_response_mapper(move |mut response| {
-                admission.advertise(&limiter.headers, &mut response, nesting);
+                admission.advertise(&limiter.http.headers, &mut response, nesting);
                 response
             }),
         }
@@ -112,12 +130,13 @@ impl Finish {
     {
         let Self { limiter, admission, nesting } = self;
         let mut result = result.map(ServiceResponse::map_into_boxed_body);
-        let count = limiter.policy.count;
+        let count = limiter.http.policy.count;
         let counts = match &result {
             Ok(response) => count.keeps(response.response()),
             Err(error) => count.keeps_error(error),
         };
-        if let Some(admission) = admission.settle(&limiter.limiter, &limiter.headers, counts).await
+        if let Some(admission) =
+            admission.settle(&limiter.http.limiter, &limiter.http.headers, counts).await
         {
             Self { limiter, admission, nesting }.advertise(&mut result);
         }

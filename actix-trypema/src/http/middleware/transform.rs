@@ -18,7 +18,7 @@ use crate::{
 
 /// A rate limit for an app, a scope or a resource. Its limit is the rate times the backend's window.
 ///
-/// Build it once, outside `HttpServer::new`'s closure, and clone it in. Clones share their counts.
+/// Clones share their counts, and charge a request once however many of them it passes.
 ///
 /// ```
 /// use actix_trypema::trypema::{RateLimit, WindowSize};

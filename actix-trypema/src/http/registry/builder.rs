@@ -1,6 +1,6 @@
 use std::{fmt, sync::Arc};
 
-use super::{config::Config, lookup::Registry};
+use super::{config::Config, namespaces::Registry};
 use crate::{
     error::ConfigError,
     http::{

@@ -1,8 +1,9 @@
 //! What attributes find in app data: named backends, the client's address, and defaults.
 
+mod app_data;
 mod builder;
 mod config;
-mod lookup;
+mod namespaces;
 mod policies;
 mod proxy_warning;
 mod slots;
@@ -10,6 +11,6 @@ mod verify;
 
 pub use self::{
     builder::RegistryBuilder,
-    lookup::Registry,
+    namespaces::Registry,
     policies::{Policies, PolicyInfo, WindowLimit},
 };

@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc};
 
 use trypema::{WindowSize, local::LocalRateLimiterProvider};
 
-use super::{clients::Clients, counter::LocalCounter, window::LocalWindow};
+use super::{clients::Clients, counter::LocalCounter, window::LocalWindow, workers::PerServer};
 use crate::{
     error::ConfigError,
     limit::Rate,
@@ -17,7 +17,15 @@ use crate::{
 
 /// Counts in this process, exactly, across all of its workers.
 ///
-/// Build it outside `HttpServer::new`'s closure and clone it in: each `Local` has its own counts.
+/// Clones share their counts, and so do the backends that one server's workers build at one place in
+/// `HttpServer::new`'s closure. Any other `Local` has counts of its own.
+///
+/// ```
+/// use actix_trypema::{Local, Registry};
+///
+/// let registry = Registry::builder().backend("default", Local::default()).build()?;
+/// # Ok::<_, actix_trypema::ConfigError>(())
+/// ```
 #[derive(Clone)]
 pub struct Local {
     provider: Arc<LocalRateLimiterProvider>,
@@ -37,6 +45,7 @@ impl Local {
     /// # Errors
     ///
     /// If the window is longer than 3650 days.
+    #[track_caller]
     pub fn new(window: WindowSize) -> Result<Self, ConfigError> {
         Self::configured(window, |builder| builder)
     }
@@ -56,11 +65,12 @@ impl Local {
     /// # Errors
     ///
     /// If the window is too long, or Trypema refuses a setting.
+    #[track_caller]
     pub fn configured(
         window: WindowSize,
         configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
     ) -> Result<Self, ConfigError> {
-        Self::with_settings(BackendBuilder::configure(window, configure))
+        Self::with_settings(&BackendBuilder::configure(window, configure))
     }
 
     /// The Trypema provider of the backend's own window. Its keys are
@@ -71,11 +81,15 @@ impl Local {
         &self.provider
     }
 
-    pub(in crate::store) fn with_settings(settings: Settings) -> Result<Self, ConfigError> {
-        let state =
-            State { settings, providers: OnceMap::default(), namespaces: OnceMap::default() };
-        let provider = state.provider(state.settings.window.as_seconds())?;
-        Ok(Self { provider, state: Arc::new(state) })
+    #[track_caller]
+    pub(in crate::store) fn with_settings(settings: &Settings) -> Result<Self, ConfigError> {
+        static STATES: PerServer<State> = PerServer::new();
+        let state = STATES.get_or(settings, || {
+            let (providers, namespaces) = Default::default();
+            State { settings: settings.clone(), providers, namespaces }
+        });
+        let provider = state.provider(settings.window.as_seconds())?;
+        Ok(Self { provider, state })
     }
 }
 
@@ -87,6 +101,7 @@ impl State {
 
 /// A backend whose own window is one minute.
 impl Default for Local {
+    #[track_caller]
     fn default() -> Self {
         Self::new(Settings::default_window()).expect("the default settings are valid")
     }
@@ -106,6 +121,10 @@ impl Store for Local {
         self.state.settings.window
     }
 
+    fn id(&self) -> usize {
+        Arc::as_ptr(&self.state).addr()
+    }
+
     fn open(&self, plan: &Plan) -> Result<Arc<dyn Counter>, ConfigError> {
         let state = &self.state;
         let window = |rate: &Rate| {
@@ -115,7 +134,7 @@ impl Store for Local {
         };
         let windows = plan.rates.iter().map(window).collect::<Result<_, ConfigError>>()?;
         let clients = state.namespaces.get_or(Arc::clone(&plan.namespace), Stripes::default);
-        Ok(LocalCounter::new(plan.clone(), windows, clients))
+        Ok(LocalCounter::new(plan.clone(), windows, clients, Arc::<State>::clone(state)))
     }
 
     fn fallback(&self) -> Result<Arc<dyn Store>, ConfigError> {

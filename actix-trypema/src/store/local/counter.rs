@@ -1,6 +1,7 @@
 //! A decision over all of a limiter's windows. `decide.lua` makes the same one in Redis.
 
 use std::{
+    any::Any,
     future::ready,
     sync::{Arc, Weak},
     time::{Duration, Instant},
@@ -25,6 +26,8 @@ pub(super) struct LocalCounter {
     stem: KeyText,
     windows: Vec<LocalWindow>,
     clients: Arc<Stripes<Clients>>,
+    /// Other workers find the backend only while something holds it.
+    _backend: Arc<dyn Any + Send + Sync>,
 }
 
 /// One client, with its stripe locked.
@@ -36,9 +39,21 @@ struct Locked<'a> {
 }
 
 impl LocalCounter {
-    pub fn new(plan: Plan, windows: Vec<LocalWindow>, clients: Arc<Stripes<Clients>>) -> Arc<Self> {
+    pub fn new(
+        plan: Plan,
+        windows: Vec<LocalWindow>,
+        clients: Arc<Stripes<Clients>>,
+        backend: Arc<dyn Any + Send + Sync>,
+    ) -> Arc<Self> {
         let stem = KeyText::stem(&plan.namespace);
-        Arc::new_cyclic(|this| Self { this: this.clone(), plan, stem, windows, clients })
+        Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            plan,
+            stem,
+            windows,
+            clients,
+            _backend: backend,
+        })
     }
 
     #[inline]

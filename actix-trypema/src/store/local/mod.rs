@@ -4,5 +4,6 @@ mod backend;
 mod clients;
 mod counter;
 mod window;
+mod workers;
 
 pub use self::backend::Local;

@@ -115,6 +115,10 @@ macro_rules! backends {
                 self.0.store.settings.window
             }
 
+            fn id(&self) -> usize {
+                Arc::as_ptr(&self.0).addr()
+            }
+
             fn open(&self, plan: &Plan) -> Result<Arc<dyn Counter>, ConfigError> {
                 self.0.open(plan)
             }

@@ -107,7 +107,7 @@ impl RedisStore {
             return Ok(local.clone());
         }
         // Keys in Redis expire by themselves, so cleanup may have been turned off as needless.
-        let local = Local::with_settings(Settings { cleanup: true, ..self.settings.clone() })?;
+        let local = Local::with_settings(&Settings { cleanup: true, ..self.settings.clone() })?;
         Ok(self.fallback.get_or_init(|| local).clone())
     }
 }

@@ -1,9 +1,6 @@
-use std::{
-    fmt,
-    sync::{Arc, LazyLock},
-};
+use std::{fmt, sync::Arc};
 
-use actix_web::{dev::ServiceRequest, web::Data};
+use actix_web::dev::ServiceRequest;
 
 use super::{
     config::Config, policies::Policies, proxy_warning::ProxyWarning, slots::Slots, verify,
@@ -19,8 +16,8 @@ use crate::{
 
 /// The backends and defaults of `#[rate_limit]` attributes.
 ///
-/// Give it to `app_data` on the app, a scope or a resource, as it is or in `web::Data`. Clones are
-/// cheap and share everything. Without one, attributes count in one [`Local`](crate::Local) for the
+/// Give it to `app_data` on the app, a scope or a resource, as it is or in `web::Data`,
+/// `web::ThinData`, `Arc` or the like. Clones are cheap and share everything. Without one, attributes count in one [`Local`](crate::Local) for the
 /// whole process.
 ///
 /// ```
@@ -86,20 +83,9 @@ impl Registry {
         Self(Arc::new(Inner { config, limiters: Slots::default(), proxy_warning }))
     }
 
-    /// The registry that governs a request, or the fix if that is unclear.
     #[inline]
-    pub(crate) fn of(request: &ServiceRequest) -> Result<&Self, &'static str> {
-        static IMPLICIT: LazyLock<Registry> = LazyLock::new(Registry::default);
-        match (request.app_data::<Self>(), request.app_data::<Data<Self>>()) {
-            // actix finds the innermost of each type, but does not say which of the two is nearer.
-            (Some(plain), Some(data)) if !Arc::ptr_eq(&plain.0, &data.0) => Err(
-                "the request has both a `Registry` and a different `web::Data<Registry>`; give \
-                 them to `app_data` in the same form, and the innermost is used",
-            ),
-            (Some(plain), _) => Ok(plain),
-            (None, Some(data)) => Ok(data),
-            (None, None) => Ok(&IMPLICIT),
-        }
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     pub(crate) fn is_enabled(&self) -> bool {

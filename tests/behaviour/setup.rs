@@ -1,0 +1,125 @@
+//! A set-up that compiles enforces the limit that is written.
+
+use std::{
+    io::{Read, Write},
+    net::{SocketAddr, TcpStream},
+    rc::Rc,
+    sync::Arc,
+};
+
+use actix_trypema::{Local, Registry, TrypemaLimiter, extract::PeerIp, rate_limit};
+use actix_trypema_suite::{Fixture, OnLocal, TestApp, on_every_backend, per_minute};
+use actix_web::{App, HttpResponse, HttpServer, get, web};
+
+on_every_backend!(a_request_is_charged_to_one_budget_once);
+
+#[rate_limit(namespace = "set-up", per_minute = 5)]
+#[get("/attribute")]
+async fn five() -> &'static str {
+    ""
+}
+
+#[actix_web::test]
+async fn the_registry_is_found_in_any_wrapper() {
+    macro_rules! check {
+        ($($wrap:expr),*) => {$(
+            let registry = Registry::builder().enabled(false).build().unwrap();
+            let app = TestApp::new(App::new().app_data($wrap(registry)).service(five)).await;
+            assert_eq!(app.get("/attribute").await.limit(), None, stringify!($wrap));
+        )*};
+    }
+    let leak = |registry| -> &'static Registry { Box::leak(Box::new(registry)) };
+    check!(web::ThinData, Arc::new, Rc::new, Box::new, leak);
+    check!(|it| web::Data::new(Arc::new(it)), |it| web::ThinData(Arc::new(it)));
+}
+
+fn statuses(address: SocketAddr, path: &str) -> Vec<String> {
+    let send = |_| {
+        let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        reply[9..12].to_owned()
+    };
+    (0..24).map(send).collect()
+}
+
+/// Starts four workers on two sockets, each of which builds its own backends.
+async fn workers_share_what_they_build() {
+    let server = HttpServer::new(|| {
+        let registry = Registry::builder().backend("default", Local::default()).build().unwrap();
+        let wrapped = |path, backend| {
+            let limiter = TrypemaLimiter::builder(backend).namespace("same").rate(per_minute(5));
+            web::resource(path)
+                .wrap(limiter.extractor(PeerIp::default()).build().unwrap())
+                .to(HttpResponse::Ok)
+        };
+        let minute = Local::new(actix_trypema::trypema::WindowSize::minutes_or_panic(1)).unwrap();
+        App::new().app_data(registry).service((
+            five,
+            wrapped("/a", minute),
+            wrapped("/b", Local::default()),
+        ))
+    });
+    let server = server
+        .workers(4)
+        .disable_signals()
+        .bind("127.0.0.1:0")
+        .unwrap()
+        .bind("127.0.0.1:0")
+        .unwrap();
+    let (addresses, server) = (server.addrs(), server.run());
+    let handle = server.handle();
+    let requests = web::block(move || {
+        let admitted = |path| {
+            addresses.iter().flat_map(|it| statuses(*it, path)).filter(|it| it == "200").count()
+        };
+        ["/attribute", "/a", "/b"].map(admitted)
+    });
+    let requests = async {
+        let admitted = requests.await;
+        handle.stop(true).await;
+        admitted
+    };
+    assert_eq!(futures_util::join!(server, requests).1.unwrap(), [5; 3]);
+}
+
+#[test]
+fn backends_built_in_the_servers_closure_share_their_counts_within_that_server() {
+    let run = || actix_web::rt::System::new().block_on(workers_share_what_they_build());
+    std::thread::scope(|scope| _ = [scope.spawn(run), scope.spawn(run)]);
+    // As under `#[tokio::main]`.
+    actix_web::rt::Runtime::new().unwrap().block_on(workers_share_what_they_build());
+}
+
+#[actix_web::test]
+async fn backends_built_at_one_place_in_a_test_are_fresh() {
+    for _ in 0..2 {
+        let app = TestApp::with(&OnLocal.registry().await, five).await;
+        assert_eq!(app.admitted("/attribute", 9).await, 5);
+    }
+}
+
+async fn a_request_is_charged_to_one_budget_once(fixture: impl Fixture) {
+    let backend = fixture.backend(60).await;
+    let limiter = |namespace, limit, cost| {
+        let limiter =
+            TrypemaLimiter::builder(backend.clone()).namespace(namespace).cost_fn(move |_| cost);
+        limiter.extractor(PeerIp::default()).rate(per_minute(limit)).build().unwrap()
+    };
+    let same = limiter("same", 6, 1);
+    for (outer, inner, admitted) in [
+        (same.clone(), same, 6),
+        (limiter("twins", 6, 1), limiter("twins", 6, 1), 6),
+        (limiter("lower", 50, 1), limiter("lower", 6, 1), 6),
+        (limiter("dearer", 6, 1), limiter("dearer", 6, 3), 2),
+    ] {
+        let scope = web::scope("/scope").wrap(inner).default_service(web::to(HttpResponse::Ok));
+        let app = TestApp::new(App::new().wrap(outer).service(scope)).await;
+        assert_eq!(app.admitted("/scope/", 9).await, admitted);
+        assert!(app.get("/scope/").await.retry_after() >= Some(59));
+    }
+
+    let registry = Registry::builder().backend("default", backend.clone()).build().unwrap();
+    let app = App::new().app_data(registry).wrap(limiter("set-up", 5, 1)).service(five);
+    assert_eq!(TestApp::new(app).await.admitted("/attribute", 9).await, 5);
+}
