@@ -23,7 +23,7 @@ pub fn defer(options: &TokenStream, item: TokenStream) -> TokenStream {
     let parsed = errors.keep(parse::options(options.clone()));
     let function = handler::parse(item.clone(), &mut errors);
     if let (Some(parsed), Some(function)) = (&parsed, &function) {
-        validate::check_static(parsed, &function.sig.generics, &mut errors);
+        validate::check_static(parsed, &function.sig, &mut errors);
     }
     match (errors.finish(), function) {
         (Ok(()), Some(mut function)) => {
@@ -88,8 +88,14 @@ fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
     let check = |site: &Site<'_>| {
         let name = &site.name;
         let args = if site.options.uses_args() {
+            // The block lets an expression use `?`, which then answers as a failed extractor does.
             let args = site.args();
-            quote!(Some(&#args))
+            quote_spanned! {local=>
+                Some(&match async { ::core::result::Result::Ok::<_, #private::Error>(#args) }.await {
+                    ::core::result::Result::Ok(__args) => __args,
+                    ::core::result::Result::Err(__error) => break 'guard #private::Guarded::failed(__error),
+                })
+            }
         } else {
             quote!(None)
         };

@@ -22,10 +22,10 @@ use proc_macro::TokenStream;
 /// | Option | Values (default first) | Meaning |
 /// |---|---|---|
 /// | `namespace` | required, `[a-z0-9-]{1,32}` | Names the budget. Handlers with one namespace share it. |
-/// | `per_second`, `per_minute`, `per_hour`, `per_day` | a `u64` constant, `arg(..)` | At most that many in any window of that length. Several may stand together. |
+/// | `per_second`, `per_minute`, `per_hour`, `per_day` | an expression, `arg(..)` | At most that many in any window of that length. Several may stand together. |
 /// | `limit` with `window` | as above; `"90s"`, `"15m"`, `"7d"` | Any other window. |
 /// | `key` | `ip`, `global`, `header("name")`, `extractor(EXPR)`, `arg(..)` | Who is counted. |
-/// | `cost` | `1`, a constant, `arg(..)` | What a request spends. 0 bypasses. |
+/// | `cost` | `1`, an expression, `arg(..)` | What a request spends. 0 bypasses. |
 /// | `backend` | `"default"`, a name | Looked up in the `Registry`. |
 /// | `strategy` | `absolute`, `suppressed` | A hard stop, or gradual shedding. |
 /// | `headers` | `legacy`, `ietf`, `github`, `off` | How the limit is advertised. |
@@ -41,7 +41,8 @@ use proc_macro::TokenStream;
 /// | `block_for` | a duration | Once refused, the key stays refused for this long. |
 ///
 /// `arg(EXPR)` is an expression over the handler's own parameters, such as
-/// `key = arg(form.email.to_lowercase())` or `cost = arg(items.len())`.
+/// `key = arg(form.email.to_lowercase())` or `cost = arg(items.len())`. It may use `.await` and `?`,
+/// and a rate of `None` means no limit. Any other expression is evaluated once.
 #[proc_macro_attribute]
 pub fn rate_limit(options: TokenStream, item: TokenStream) -> TokenStream {
     expand::defer(&options.into(), item.into()).into()

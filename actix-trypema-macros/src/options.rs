@@ -43,6 +43,8 @@ pub struct Rate {
 pub enum Amount {
     /// A constant expression, and its value if it is a literal.
     Constant(Expr, Option<u64>),
+    /// Any other expression, such as a call. It is evaluated once, at run time.
+    Computed(Expr),
     Arg(Expr),
 }
 
@@ -64,7 +66,7 @@ impl Amount {
     pub fn arg(&self) -> Option<&Expr> {
         match self {
             Self::Arg(expr) => Some(expr),
-            Self::Constant(..) => None,
+            Self::Constant(..) | Self::Computed(_) => None,
         }
     }
 }

@@ -34,6 +34,9 @@ impl Site<'_> {
                 constants.push(quote!(const #constant: ::core::primitive::u64 = #checked;));
                 limit = quote!(Some(#constant));
                 limits.push(constant);
+            } else if let Amount::Computed(expr) = &rate.limit {
+                let value = self.once(expr);
+                limit = quote!(Some(#value));
             }
             rates.push(quote! {
                 ::#runtime::__private::Rate {
@@ -47,6 +50,9 @@ impl Site<'_> {
             let checked = self.call("check_cost", expr, quote!(#expr, &[#(#limits),*]));
             constants.push(quote!(const __RATE_LIMIT_COST: ::core::primitive::u64 = #checked;));
             settings.push(quote!(cost = __RATE_LIMIT_COST));
+        } else if let Some(Amount::Computed(expr)) = &options.cost {
+            let value = self.once(expr);
+            settings.push(quote!(cost = #value));
         }
 
         let (key, key_source) = match &options.key {
@@ -87,19 +93,35 @@ impl Site<'_> {
             let variant = value.map_or(quote!(None), |value| quote!(Some(#value)));
             quote!(::core::option::Option::#variant)
         };
-        let amount = |amount: Option<&Amount>| {
-            option(amount.and_then(Amount::arg).map(|expr| {
-                let wrapped = self.call("Amount", expr, borrow(expr));
-                quote_spanned!(at(expr)=> #wrapped.amount())
-            }))
-        };
         let key = option(options.key_arg().map(|expr| self.call("key_of", expr, borrow(expr))));
-        let cost = amount(options.cost.as_ref());
-        let computed = options.rates.iter().filter(|rate| rate.limit.arg().is_some());
-        let limits = computed.map(|rate| amount(Some(&rate.limit)));
+        let cost =
+            option(options.cost.as_ref().and_then(Amount::arg).map(|it| self.read(it, "amount")));
+        let limits = options.rates.iter().filter_map(|rate| rate.limit.arg());
+        let limits = limits.map(|expr| self.read(expr, "limit"));
+        quote! {
+            ::#runtime::__private::Args {
+                key: #key,
+                cost: #cost,
+                limits: ::core::convert::From::from([#(#limits),*].as_slice()),
+            }
+        }
+    }
+
+    /// The value of an unsigned integer of any type, through a method of the runtime's `Amount`.
+    fn read(&self, expr: &Expr, method: &str) -> TokenStream {
+        let (runtime, method) = (self.runtime, Ident::new(method, at(expr)));
+        let wrapped = self.call("Amount", expr, borrow(expr));
         quote! {{
-            use ::#runtime::__private::AnyUnsigned as _;
-            ::#runtime::__private::Args { key: #key, cost: #cost, limits: ::core::convert::From::from([#(#limits),*].as_slice()) }
+            use ::#runtime::__private::AnyAmount as _;
+            #wrapped.#method()
+        }}
+    }
+
+    fn once(&self, expr: &Expr) -> TokenStream {
+        let value = self.read(expr, "amount");
+        quote! {{
+            static __RATE_LIMIT_VALUE: ::std::sync::OnceLock<::core::primitive::u64> = ::std::sync::OnceLock::new();
+            *__RATE_LIMIT_VALUE.get_or_init(|| #value)
         }}
     }
 

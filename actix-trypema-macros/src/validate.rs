@@ -2,7 +2,7 @@
 
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::ToTokens;
-use syn::Expr;
+use syn::{Expr, ExprPath, Ident, PatIdent, Signature, visit::Visit};
 
 use crate::{
     errors::Errors,
@@ -23,7 +23,7 @@ pub fn check(options: &mut Options, mentioned: &Mentioned, errors: &mut Errors) 
 
     let literal = |amount: &Amount| match amount {
         Amount::Constant(_, value) => *value,
-        Amount::Arg(_) => None,
+        Amount::Computed(_) | Amount::Arg(_) => None,
     };
     let lowest = options.rates.iter().filter_map(|rate| literal(&rate.limit)).min();
     if let (Some(Amount::Constant(tokens, Some(cost))), Some(limit)) = (&options.cost, lowest)
@@ -67,12 +67,17 @@ fn check_presence(mentioned: &Mentioned, errors: &mut Errors) {
 
 /// An attribute's options are one `static` for all instances of a function, so outside `arg(..)`
 /// they cannot depend on `Self` or a generic parameter.
-pub fn check_static(options: &Options, generics: &syn::Generics, errors: &mut Errors) {
+pub fn check_static(options: &Options, signature: &Signature, errors: &mut Errors) {
+    let generics = &signature.generics;
     let amounts = options.rates.iter().map(|rate| &rate.limit).chain(&options.cost);
     let constants = amounts.filter_map(|amount| match amount {
-        Amount::Constant(expr, _) => Some(expr),
+        Amount::Constant(expr, _) | Amount::Computed(expr) => Some(expr),
         Amount::Arg(_) => None,
     });
+    let mut parameters = Parameters { names: Vec::new(), errors };
+    signature.inputs.iter().for_each(|input| parameters.visit_fn_arg(input));
+    constants.clone().for_each(|expr| parameters.visit_expr(expr));
+
     let extractor = options.key.iter().filter_map(|(key, _)| match key {
         Key::Extractor(expr) => Some(expr),
         _ => None,
@@ -88,6 +93,34 @@ pub fn check_static(options: &Options, generics: &syn::Generics, errors: &mut Er
     let consts = generics.const_params().map(|parameter| parameter.ident.to_string());
     let names: Vec<_> = types.chain(consts).chain(["Self".to_owned()]).collect();
     find_names(expressions.map(Expr::to_token_stream).collect(), &names, errors);
+}
+
+/// Collects a handler's parameters, and then reports where an expression names one.
+struct Parameters<'a> {
+    names: Vec<Ident>,
+    errors: &'a mut Errors,
+}
+
+impl Visit<'_> for Parameters<'_> {
+    fn visit_pat_ident(&mut self, pattern: &PatIdent) {
+        self.names.push(pattern.ident.clone());
+    }
+
+    fn visit_expr(&mut self, expr: &Expr) {
+        // These can bind names of their own.
+        if !matches!(expr, Expr::Block(_) | Expr::Closure(_) | Expr::If(_) | Expr::Match(_)) {
+            syn::visit::visit_expr(self, expr);
+        }
+    }
+
+    fn visit_expr_path(&mut self, expr: &ExprPath) {
+        if let Some(name) = expr.path.get_ident().filter(|name| self.names.contains(name)) {
+            self.errors.at(
+                name,
+                format!("`{name}` is known only in a request; put this value in `arg(..)`"),
+            );
+        }
+    }
 }
 
 fn find_names(tokens: TokenStream, names: &[String], errors: &mut Errors) {

@@ -67,7 +67,15 @@ pub fn namespace(value: &Expr) -> syn::Result<LitStr> {
 }
 
 pub fn duration(value: &Expr) -> syn::Result<Duration> {
-    match humantime::parse_duration(&string(value, "\"15m\"")?.value()) {
+    let text = string(value, "\"15m\"")?.value();
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        let minutes = text.replace('M', "m");
+        return fail(
+            value,
+            format!("`M` could be minutes or months; write {minutes:?}, or days, as in \"30d\""),
+        );
+    }
+    match humantime::parse_duration(&text) {
         Ok(length) if (Duration::from_millis(1)..=LONGEST).contains(&length) => Ok(length),
         Ok(_) => fail(value, "a duration must be between \"1ms\" and \"3650d\""),
         Err(_) => fail(
@@ -203,6 +211,19 @@ fn amount(value: &Expr, what: &str, least: &str) -> syn::Result<Amount> {
         Expr::Lit(_) => {
             fail(value, format!("{what} is a whole number without quotes, such as `5`"))
         }
-        _ => Ok(Amount::Constant(value.clone(), None)),
+        _ if is_constant(value) => Ok(Amount::Constant(value.clone(), None)),
+        _ => Ok(Amount::Computed(value.clone())),
+    }
+}
+
+/// Whether the compiler can evaluate it, as far as its syntax shows.
+fn is_constant(value: &Expr) -> bool {
+    match value {
+        Expr::Lit(_) | Expr::Path(_) | Expr::Const(_) => true,
+        Expr::Binary(binary) => is_constant(&binary.left) && is_constant(&binary.right),
+        Expr::Cast(cast) => is_constant(&cast.expr),
+        Expr::Group(group) => is_constant(&group.expr),
+        Expr::Paren(paren) => is_constant(&paren.expr),
+        _ => false,
     }
 }

@@ -29,6 +29,16 @@ pub enum ConfigError {
     #[error("the rate allows less than one request a window; give the backend a longer window")]
     ZeroCapacity,
 
+    /// A limit is 0.
+    #[error("a limit of 0 would refuse every request; make it at least 1")]
+    ZeroLimit,
+
+    /// A fixed cost is above a limit.
+    #[error(
+        "the cost is above a limit, so every request would be refused; lower it or raise the limit"
+    )]
+    CostAboveLimit,
+
     /// A duration is zero or longer than 3650 days.
     #[error("`{0}` must be between 1 millisecond and 3650 days")]
     InvalidDuration(&'static str),

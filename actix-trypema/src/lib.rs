@@ -66,12 +66,13 @@ pub use crate::{
 #[doc(hidden)]
 pub mod __private {
     pub use actix_trypema_macros::__rate_limit_expand;
+    pub use actix_web::Error;
     pub use inventory;
 
     pub use crate::{
         http::{
             guard::{
-                args::{Amount, AnyUnsigned, Unsigned, key_of},
+                args::{Amount, AnyAmount, MaybeUnsigned, Unsigned, key_of},
                 handler::{Guarded, HandlerGuard, RawRequest},
                 values::{check_cost, check_limit, custom_on_error, exclude, extractor, responder},
             },

@@ -2,13 +2,14 @@
 
 use actix_trypema::rate_limit;
 use actix_trypema_suite::{Fixture, TestApp, from, get, on_every_backend};
-use actix_web::{post, web};
+use actix_web::{get, post, web};
 use serde_json::json;
 
 on_every_backend!(
     an_account_is_limited_across_addresses,
     a_batch_is_charged_by_its_length_against_its_plan,
     the_address_limit_runs_first_wherever_it_stands,
+    a_quota_of_none_is_counted_and_not_limited,
 );
 
 #[derive(serde::Deserialize)]
@@ -80,5 +81,65 @@ async fn the_address_limit_runs_first_wherever_it_stands(fixture: impl Fixture) 
             request.insert_header(("content-type", "application/json")).set_payload("{");
         let reply = app.send(malformed).await;
         assert_eq!((reply.status, reply.limit()), (status, Some(4)));
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct Quotas {
+    minute: Option<u32>,
+    unlimited: bool,
+}
+
+#[rate_limit(
+    namespace = "optional",
+    per_minute = arg(query.minute),
+    per_day = arg(if query.unlimited { None } else { Some(50) }),
+    headers = ietf,
+)]
+#[get("/")]
+async fn optional(query: web::Query<Quotas>) -> &'static str {
+    ""
+}
+
+async fn a_quota_of_none_is_counted_and_not_limited(fixture: impl Fixture) {
+    let app = TestApp::with(&fixture.registry().await, optional).await;
+    let reply = app.get("/?unlimited=false").await;
+    assert_eq!(reply.header("ratelimit-policy"), Some(r#""optional.86400s";q=50;w=86400"#));
+    assert_eq!(app.admitted("/?unlimited=true", 60).await, 60);
+    assert_eq!(app.get("/?unlimited=true").await.limiter_headers(), [""; 0]);
+    assert_eq!(app.admitted("/?unlimited=true&minute=64", 5).await, 2);
+}
+
+async fn quota_of(plan: &str) -> actix_web::Result<u64> {
+    actix_web::rt::task::yield_now().await;
+    plan.parse().map_err(actix_web::error::ErrorPaymentRequired)
+}
+
+#[actix_web::test]
+async fn an_argument_may_await_and_fail() {
+    #[rate_limit(namespace = "outer", per_minute = 9)]
+    #[rate_limit(namespace = "looked-up", per_minute = arg(quota_of(&plan).await?))]
+    #[get("/{plan}")]
+    async fn handler(plan: web::Path<String>) -> String {
+        plan.into_inner()
+    }
+    let app = TestApp::fresh(handler).await;
+    let reply = app.get("/none").await;
+    assert_eq!((reply.status, reply.limit()), (402, Some(9)));
+    assert_eq!(app.admitted("/2", 3).await, 2);
+}
+
+#[actix_web::test]
+async fn a_rate_or_a_cost_may_call_a_function_once() {
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    static CALLS: AtomicU32 = AtomicU32::new(0);
+
+    #[rate_limit(namespace = "called", per_minute = 6 + CALLS.fetch_add(1, Relaxed), cost = "ab".len())]
+    #[get("/")]
+    async fn handler() -> &'static str {
+        ""
+    }
+    for _ in 0..2 {
+        assert_eq!(TestApp::fresh(handler).await.admitted("/", 5).await, 3);
     }
 }

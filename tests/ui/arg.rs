@@ -17,4 +17,9 @@ async fn signed(form: Json<Login>) -> String {
     form.email.clone()
 }
 
+#[rate_limit(namespace = "c", per_minute = arg(form.balance), cost = arg(Some(1_u64)))]
+async fn optional(form: Json<Login>) -> String {
+    form.email.clone()
+}
+
 fn main() {}

@@ -67,6 +67,10 @@ impl HttpLimiter {
             OnError::BackendsFallback => FailurePolicy::Fallback(store.fallback()?),
         };
         let limiter = Arc::new(Limiter::new(&policy.plan, store, on_failure, policy.permissive)?);
+        if policy.plan.rates.iter().any(|rate| rate.limit.is_some_and(|limit| policy.cost > limit))
+        {
+            return Err(ConfigError::CostAboveLimit);
+        }
         Ok(Self {
             limiter,
             headers: HeaderWriter::new(&policy),

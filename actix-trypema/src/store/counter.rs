@@ -105,7 +105,7 @@ impl Plan {
             return Err(ConfigError::InvalidNamespace(self.namespace.to_string()));
         }
         if self.rates.iter().any(|rate| rate.limit == Some(0)) {
-            return Err(ConfigError::ZeroCapacity);
+            return Err(ConfigError::ZeroLimit);
         }
         ConfigError::check_duration("backend_timeout", self.timeout)?;
         self.block_for.map_or(Ok(()), |length| ConfigError::check_duration("block_for", length))

@@ -7,62 +7,118 @@ pub fn key_of(value: &(impl Display + ?Sized)) -> String {
     value.to_string()
 }
 
-/// The value of `cost = arg(..)` or of a rate.
+/// The value of a cost or of a rate.
 pub struct Amount<'a, T>(pub &'a T);
 
+// Being inherent, these are tried first, which makes `arg(if pro { 100 } else { 10 })` a `u64` where
+// it would otherwise be an `i32`.
+#[expect(missing_docs, reason = "they are the methods of `AnyAmount`")]
 impl Amount<'_, u64> {
-    /// Being inherent, this is tried first, which makes `arg(if pro { 100 } else { 10 })` a `u64`
-    /// where it would otherwise be an `i32`.
     #[must_use]
     pub fn amount(self) -> u64 {
         *self.0
     }
+
+    #[must_use]
+    pub fn limit(self) -> Option<u64> {
+        Some(*self.0)
+    }
 }
 
-/// [`Amount::amount`] for the other types.
-pub trait AnyUnsigned<T> {
-    /// The value, saturated.
+#[expect(missing_docs, reason = "it is a method of `AnyAmount`")]
+impl Amount<'_, Option<u64>> {
+    #[must_use]
+    pub fn limit(self) -> Option<u64> {
+        *self.0
+    }
+}
+
+/// Reads an [`Amount`] of any type, saturated.
+pub trait AnyAmount<T> {
+    /// As a cost, or a limit that is always there.
     fn amount(self) -> u64
     where
         T: Unsigned;
+
+    /// As a limit.
+    fn limit(self) -> Option<u64>
+    where
+        T: MaybeUnsigned;
 }
 
-impl<T> AnyUnsigned<T> for Amount<'_, T> {
+impl<T> AnyAmount<T> for Amount<'_, T> {
     fn amount(self) -> u64
     where
         T: Unsigned,
     {
         self.0.saturated()
     }
+
+    fn limit(self) -> Option<u64>
+    where
+        T: MaybeUnsigned,
+    {
+        self.0.limit()
+    }
 }
 
-/// A type that a cost or a limit may have.
+/// A type that a cost may have.
 #[diagnostic::on_unimplemented(
-    message = "a cost or a limit must be an unsigned integer, not `{Self}`",
+    message = "this must be an unsigned integer, not `{Self}`",
     label = "not an unsigned integer",
-    note = "convert it, and decide what a negative value means: `u64::try_from(value).unwrap_or(0)`"
+    note = "convert it; in `arg(..)`, `u64::try_from(value).map_err(ErrorBadRequest)?` turns a \
+            negative value away"
 )]
 pub trait Unsigned {
     /// The value, or `u64::MAX` if it is larger.
     fn saturated(&self) -> u64;
 }
 
+/// A type that a limit in `arg(..)` may have.
+#[diagnostic::on_unimplemented(
+    message = "a limit must be an unsigned integer or an `Option` of one, not `{Self}`",
+    label = "not a limit",
+    note = "convert it with `u64::try_from`; 0 refuses every request, and `None` means no limit"
+)]
+pub trait MaybeUnsigned {
+    /// The value, if there is one.
+    fn limit(&self) -> Option<u64>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: MaybeUnsigned> MaybeUnsigned for Option<T> {
+    fn limit(&self) -> Option<u64> {
+        self.as_ref()?.limit()
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: MaybeUnsigned> MaybeUnsigned for &T {
+    fn limit(&self) -> Option<u64> {
+        T::limit(self)
+    }
+}
+
 macro_rules! unsigned {
     ($($integer:ty)*) => {$(
+        unsigned!(@one $integer);
+        unsigned!(@one NonZero<$integer>, get);
+    )*};
+    (@one $number:ty $(, $get:ident)?) => {
         #[diagnostic::do_not_recommend]
-        impl Unsigned for $integer {
+        impl Unsigned for $number {
             fn saturated(&self) -> u64 {
-                u64::try_from(*self).unwrap_or(u64::MAX)
+                u64::try_from((*self)$(.$get())?).unwrap_or(u64::MAX)
             }
         }
 
         #[diagnostic::do_not_recommend]
-        impl Unsigned for NonZero<$integer> {
-            fn saturated(&self) -> u64 {
-                self.get().saturated()
+        impl MaybeUnsigned for $number {
+            fn limit(&self) -> Option<u64> {
+                Some(self.saturated())
             }
         }
-    )*};
+    };
 }
 
 unsigned!(u8 u16 u32 u64 u128 usize);

@@ -191,6 +191,9 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         if policy.plan.rates.is_empty() {
             return Err(ConfigError::MissingRate);
         }
+        if policy.plan.rates.iter().any(|rate| rate.limit == Some(0)) {
+            return Err(ConfigError::ZeroCapacity);
+        }
         if let OnError::Policy(BackendErrorPolicy::Fallback(local)) = &policy.on_error
             && local.window() != self.backend.window()
         {
