@@ -3,9 +3,11 @@
 mod atomic;
 mod batches;
 mod floods;
+mod healing;
 mod hybrid;
 mod instances;
 mod outages;
+mod overload;
 mod setup;
 mod soak;
 mod stored;

@@ -297,18 +297,6 @@ async fn managing_a_client_reports_an_outage() {
     assert!(matches!(error, actix_trypema::ClientError::Backend(BackendFailure::Error(_))));
 }
 
-#[actix_web::test]
-async fn a_server_that_turned_replica_is_dialled_again() {
-    let fixture = OnRedis::default();
-    let app = every_policy(&fixture).await;
-    let newest_client = || fixture.run::<u64>("CLIENT ID");
-    fixture.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", actix_trypema_suite::free_port()));
-    let before = newest_client();
-    assert_eq!(app.get("/attribute/closed").await.status, 503);
-    sleep_ms(600).await;
-    assert_eq!(newest_client(), before + 2);
-}
-
 /// The redis crate's `ConnectionManager` never tries again after a refused handshake.
 #[actix_web::test]
 async fn limiting_resumes_after_a_refused_handshake() {

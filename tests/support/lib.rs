@@ -8,12 +8,14 @@ mod logs;
 mod process;
 #[cfg(feature = "redis")]
 mod redis_server;
+mod relay;
 
 pub use self::{
     app::{Reply, TestApp, address, from, get, header_number, sleep_ms, used, within},
     backends::{Fixture, OnLocal, per_minute},
     logs::Logs,
     process::{HttpReply, Server, free_port},
+    relay::Relay,
 };
 #[cfg(feature = "redis")]
 pub use self::{

@@ -82,6 +82,25 @@ impl RedisServer {
         redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
     }
 
+    /// A replica that has caught up with this server.
+    pub async fn replica(&self) -> Self {
+        self.run::<()>("CONFIG SET repl-diskless-sync-delay 0");
+        let replica = Self::with_options(&["--replicaof", "127.0.0.1", &self.port.to_string()]);
+        crate::within(20, "the replica is in sync", async || replica.is_in_sync()).await;
+        replica
+    }
+
+    pub fn is_in_sync(&self) -> bool {
+        self.run::<String>("INFO replication").contains("master_link_status:up")
+    }
+
+    /// Waits until `replica` has all that this server has.
+    pub async fn replicate_to(&self, replica: &Self) {
+        let offset = self.stat("master_repl_offset");
+        let has_all = async || replica.is_in_sync() && replica.stat("master_repl_offset") >= offset;
+        crate::within(20, "the replica catches up", has_all).await;
+    }
+
     pub fn keys(&self) -> Vec<String> {
         let mut keys: Vec<String> = self.run("KEYS *");
         keys.sort();
