@@ -100,3 +100,25 @@ async fn failures_are_logged_once_a_second_with_namespace_and_kind_alone() {
         assert_eq!(message, r#"the rate limit backend failed namespace="plain" kind="error""#);
     }
 }
+
+#[cfg(feature = "redis")]
+#[actix_web::test]
+async fn a_failure_is_logged_with_rediss_code() {
+    use actix_trypema_suite::{Fixture, OnRedis};
+
+    for (command, code) in [
+        ("CONFIG SET maxmemory 1", "OOM"),
+        ("ACL SETUSER default -time", "NOPERM"),
+        (&format!("REPLICAOF 127.0.0.1 {}", actix_trypema_suite::free_port()), "READONLY"),
+    ] {
+        let logs = Logs::capture();
+        let fixture = OnRedis::default();
+        let app = TestApp::with(&fixture.registry().await, plain).await;
+        fixture.run::<()>(command);
+        app.get("/").await;
+        assert_one_line(
+            &logs,
+            &[&format!(r#"failed namespace="plain" kind="error" code="{code}""#)],
+        );
+    }
+}

@@ -119,13 +119,44 @@ pub enum ConfigError {
     /// The Redis URL cannot be used. It is left out of the message, as it may hold a password.
     #[error(
         "the Redis URL is not valid; write `redis://[[user]:password@]host[:port][/db]` with the \
-         password percent-encoded (`rediss://` needs the feature `redis-tls`)"
+         password percent-encoded, `redis+cluster://host:port,host:port`, or \
+         `redis+sentinel://host:port,host:port/service[/db]` (`rediss` needs the feature \
+         `redis-tls`)"
     )]
     InvalidRedisUrl,
 
     /// Redis answered at start-up, and turned the credentials down.
     #[error("Redis refused the credentials; check the user and password in the URL")]
     RedisCredentials,
+
+    /// The Redis user lacks a right that every decision needs.
+    #[error(
+        "the Redis user may not {lacks}; grant it with `ACL SETUSER <user> ~{prefix}.v2:* +evalsha \
+         +eval +time +mget +set`"
+    )]
+    RedisPermissions {
+        /// What it may not do.
+        lacks: &'static str,
+        /// The backend's prefix.
+        prefix: String,
+    },
+
+    /// The URL leads to a replica.
+    #[error(
+        "this Redis is a read-only replica; give the primary's URL, or a `redis+sentinel://` one"
+    )]
+    RedisReplica,
+
+    /// The URL leads to a server without scripting, such as a Sentinel.
+    #[error(
+        "this server does not run scripts; if it is a Sentinel, write \
+         `redis+sentinel://host:port/service`, and else enable `EVAL` and `EVALSHA`"
+    )]
+    RedisWithoutScripts,
+
+    /// Redis answered at start-up with an error that waiting will not mend.
+    #[error("Redis cannot be used: {0}; check the URL and the server's settings")]
+    RedisUnusable(String),
 
     /// The Redis prefix leaves no room for the suffixes that are added to it.
     #[error("the Redis prefix is longer than 200 bytes; shorten it")]
@@ -221,8 +252,42 @@ impl BackendFailure {
     }
 
     #[cfg(feature = "redis")]
+    pub(crate) fn redis_error(&self) -> Option<&redis::RedisError> {
+        match self {
+            Self::Error(error) if let TrypemaError::RedisError(error) = &**error => Some(error),
+            _ => None,
+        }
+    }
+
+    /// Redis's code for the error. Unlike its text, that holds no key, address or password.
+    #[cfg_attr(
+        not(feature = "redis"),
+        expect(clippy::unused_self, reason = "only Redis has codes")
+    )]
+    pub(crate) fn code(&self) -> Option<&str> {
+        #[cfg(feature = "redis")]
+        return self.redis_error().and_then(redis_code);
+        #[cfg(not(feature = "redis"))]
+        None
+    }
+
+    #[cfg(feature = "redis")]
     pub(crate) fn other(message: &str) -> Self {
         TrypemaError::CustomError(message.into()).into()
+    }
+}
+
+#[cfg(feature = "redis")]
+pub(crate) fn redis_code(error: &redis::RedisError) -> Option<&str> {
+    // A right that is missing inside a script comes as a plain `ERR`, in one of these wordings.
+    let is_denied =
+        |text: &str| text.contains("ACL failure") || text.contains("user executing the script");
+    match error.code() {
+        _ if error.kind() == redis::ErrorKind::AuthenticationFailed => Some("WRONGPASS"),
+        Some("ERR") if error.detail().is_some_and(is_denied) => Some("NOPERM"),
+        code => {
+            code.filter(|code| code.len() <= 20 && code.bytes().all(|it| it.is_ascii_uppercase()))
+        }
     }
 }
 

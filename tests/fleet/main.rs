@@ -2,12 +2,14 @@
 
 mod atomic;
 mod batches;
+mod cluster;
 mod floods;
 mod healing;
 mod hybrid;
 mod instances;
 mod outages;
 mod overload;
+mod sentinel;
 mod setup;
 mod soak;
 mod stored;

@@ -12,7 +12,15 @@ use actix_web::{get, rt::System};
 
 #[actix_web::test]
 async fn a_malformed_url_is_an_error_without_its_password() {
-    for url in ["redis://user:hunter2@127.0.0.1:port/", "http://:hunter2@127.0.0.1/", "hunter2"] {
+    for url in [
+        "redis://user:hunter2@127.0.0.1:port/",
+        "http://:hunter2@127.0.0.1/",
+        "hunter2",
+        "redis+cluster://:hunter2@",
+        "redis+cluster://:hunter2@127.0.0.1:1,127.0.0.1:x",
+        "redis+sentinel://:hunter2@127.0.0.1:1",
+        "redis+sentinel://127.0.0.1:1/service?password=hunter2",
+    ] {
         for error in
             [Redis::connect(url).await.unwrap_err(), Hybrid::connect(url).await.unwrap_err()]
         {
@@ -31,6 +39,54 @@ async fn wrong_credentials_show_at_start_up() {
         assert!(matches!(connect(credentials).await, Err(ConfigError::RedisCredentials)));
     }
     assert!(!format!("{:?}", connect(":hunter2@").await.unwrap()).contains("hunter2"));
+}
+
+/// The rights in the manual's `ACL SETUSER` line.
+fn documented_rights() -> &'static str {
+    let manual = include_str!("../../docs/redis.md");
+    manual.lines().find_map(|line| line.strip_prefix("ACL SETUSER limiter on >secret ")).unwrap()
+}
+
+#[actix_web::test]
+async fn the_documented_rights_are_enough_and_a_missing_one_is_named() {
+    let server = RedisServer::default();
+    let connect = async |change: &str| {
+        let rights = documented_rights();
+        server.run::<()>(format!("ACL SETUSER limiter reset on >secret {rights} {change}").trim());
+        Hybrid::connect(format!("redis://limiter:secret@127.0.0.1:{}", server.port)).await
+    };
+    for (change, cause) in [
+        ("-time", "TIME"),
+        ("-set", "SET"),
+        ("-evalsha", "run scripts"),
+        ("resetkeys ~other:*", "keys under this prefix"),
+    ] {
+        let message = connect(change).await.unwrap_err().to_string();
+        assert!(
+            message.contains(cause) && message.contains("~actix-trypema.v2:* +evalsha"),
+            "{message}"
+        );
+    }
+
+    let limiter = crate::cluster::limiter(connect("").await.unwrap(), 500, 5000);
+    let (app, client) = (TestApp::behind(&limiter).await, limiter.client("203.0.113.7").unwrap());
+    assert_eq!(app.admitted("/", 510).await, 500);
+    client.set_limit(WindowSize::minutes_or_panic(1), 3).await.unwrap();
+    client.reset().await.unwrap();
+    assert_eq!(app.admitted("/", 9).await, 3);
+}
+
+#[actix_web::test]
+async fn a_replica_or_a_missing_database_shows_at_start_up_and_a_full_server_does_not() {
+    let server = RedisServer::default();
+    let replica = server.replica().await;
+    assert!(matches!(Redis::connect(replica.url()).await, Err(ConfigError::RedisReplica)));
+    assert!(matches!(
+        Redis::connect(server.url() + "99").await,
+        Err(ConfigError::RedisUnusable(_))
+    ));
+    server.run::<()>("CONFIG SET maxmemory 1");
+    Redis::connect(server.url()).await.unwrap();
 }
 
 #[actix_web::test]

@@ -2,6 +2,8 @@
 
 mod app;
 mod backends;
+#[cfg(feature = "redis")]
+mod cluster;
 #[cfg(doctest)]
 mod docs;
 mod logs;
@@ -20,5 +22,6 @@ pub use self::{
 #[cfg(feature = "redis")]
 pub use self::{
     backends::{OnHybrid, OnRedis},
+    cluster::{Cluster, cluster_node},
     redis_server::RedisServer,
 };

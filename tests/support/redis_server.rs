@@ -37,9 +37,27 @@ impl RedisServer {
         format!("redis://127.0.0.1:{}/", self.port)
     }
 
+    /// Three Sentinels that watch this server as `service`, and know each other and its replica.
+    pub async fn sentinels(&self) -> Vec<Self> {
+        let sentinels = Vec::from([(); 3].map(|()| Self::with_options(&["--sentinel"])));
+        for sentinel in &sentinels {
+            sentinel.run::<()>(&format!("SENTINEL MONITOR service 127.0.0.1 {} 2", self.port));
+            sentinel.run::<()>(
+                "SENTINEL SET service down-after-milliseconds 1000 failover-timeout 3000",
+            );
+        }
+        let is_ready =
+            |it: &Self| it.run::<String>("INFO sentinel").contains("slaves=1,sentinels=3");
+        crate::within(30, "the Sentinels meet", async || sentinels.iter().all(is_ready)).await;
+        sentinels
+    }
+
     /// Starts it empty, and waits until it listens.
     pub fn start(&self) {
+        // A Sentinel must have a file to write its state to.
+        std::fs::write(self.folder.path().join("redis.conf"), "").unwrap();
         let child = Command::new("redis-server")
+            .arg("redis.conf")
             .args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""])
             .args(&self.options)
             .current_dir(&self.folder)

@@ -162,7 +162,12 @@ impl Limiter {
         // The error's text may hold a key or an address, so it stays out.
         if LOG.allows() {
             let namespace = &*self.namespace;
-            tracing::warn!(namespace, kind = failure.kind(), "the rate limit backend failed");
+            tracing::warn!(
+                namespace,
+                kind = failure.kind(),
+                code = failure.code(),
+                "the rate limit backend failed"
+            );
         }
     }
 }

@@ -5,7 +5,12 @@ use std::sync::Arc;
 use redis::aio::ConnectionManager;
 use trypema::{WindowSize, hybrid::SyncInterval, redis::RedisKey};
 
-use super::{connection::Connector, handle::Handle};
+use super::{
+    check::check_server,
+    connection::Connector,
+    handle::Handle,
+    url::{self, Seeds},
+};
 use crate::{
     error::{BackendFailure, ConfigError},
     store::{
@@ -46,11 +51,12 @@ macro_rules! backends {
     ($($backend:ident: $may_lease:literal),*) => {$(
         impl $backend {
             /// A backend on the Redis at `url`, whose own window is one minute. It succeeds while
-            /// Redis is down, and connects once Redis is up.
+            /// Redis is down, and connects once Redis is up. Besides `redis://`, it takes
+            /// `redis+cluster://host:port,host:port` and `redis+sentinel://host:port,host:port/service`.
             ///
             /// # Errors
             ///
-            /// If the URL is malformed, or Redis is up and refuses its credentials.
+            /// If the URL is malformed, or Redis is up and cannot run the limiter's script.
             pub async fn connect(url: impl AsRef<str>) -> Result<Self, ConfigError> {
                 Self::connect_with(url, Settings::default_window(), |builder| builder).await
             }
@@ -66,8 +72,9 @@ macro_rules! backends {
                 configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
             ) -> Result<Self, ConfigError> {
                 let settings = BackendBuilder::configure(window, configure);
-                let backend = Self::start(Connector::parse(url.as_ref())?, settings)?;
-                backend.0.store.check_server().await?;
+                let backend = Self::start(url::parse(url.as_ref())?, settings)?;
+                let check = check_server(Arc::clone(&backend.0.store));
+                backend.0.store.runtime.spawn(check).await.unwrap_or(Ok(()))?;
                 Ok(backend)
             }
 
@@ -90,11 +97,12 @@ macro_rules! backends {
                 window: WindowSize,
                 configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
             ) -> Result<Self, ConfigError> {
-                Self::start(Connector::Manager(connection), BackendBuilder::configure(window, configure))
+                let settings = BackendBuilder::configure(window, configure);
+                Self::start(Connector::Manager(connection).into(), settings)
             }
 
-            fn start(connector: Connector, settings: Settings) -> Result<Self, ConfigError> {
-                Handle::start(connector, settings, $may_lease).map(Self)
+            fn start(seeds: Seeds, settings: Settings) -> Result<Self, ConfigError> {
+                Handle::start(seeds, settings, $may_lease).map(Self)
             }
         }
 

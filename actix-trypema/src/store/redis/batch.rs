@@ -53,6 +53,24 @@ impl Batch {
         batch
     }
 
+    /// One batch for each client, for servers that keep clients apart.
+    pub fn split(self) -> Vec<Self> {
+        let mut parts: Vec<_> =
+            self.clients.iter().map(|_| Self { steps: Vec::new(), clients: vec![0] }).collect();
+        for Step { jobs, client } in self.steps {
+            parts[client].steps.push(Step { jobs, client: 0 });
+        }
+        parts
+    }
+
+    pub fn has_several_clients(&self) -> bool {
+        self.clients.len() > 1
+    }
+
+    pub fn into_jobs(self) -> impl Iterator<Item = Job> {
+        self.steps.into_iter().flat_map(|step| step.jobs)
+    }
+
     pub fn jobs(&mut self) -> impl Iterator<Item = &mut Job> {
         self.steps.iter_mut().flat_map(|step| &mut step.jobs)
     }
@@ -62,11 +80,22 @@ impl Batch {
         self.steps.iter().map(|step| &step.jobs[0])
     }
 
-    /// The script call. `root` is what every key starts with.
+    /// Adds the script call, last. `root` is what every key starts with.
+    pub fn add_call(&self, root: &str, commands: &mut Pipeline) {
+        // `ASKING` holds for one command, so that one must not fail for want of the script.
+        let is_asking = self.operations().any(|job| job.is_asking);
+        if is_asking {
+            commands.cmd("ASKING");
+        }
+        commands.add_command(
+            self.call(root, if is_asking { ["EVAL", &SOURCE] } else { ["EVALSHA", &HASH] }),
+        );
+    }
+
     #[expect(clippy::cast_possible_truncation, reason = "a batch has at most `MAX_JOBS`")]
-    pub fn call(&self, root: &str) -> Cmd {
+    fn call(&self, root: &str, script: [&str; 2]) -> Cmd {
         let mut call = Cmd::with_capacity(self.clients.len() + 5, 128 * self.steps.len() + 128);
-        call.arg("EVALSHA").arg(&*HASH).arg(self.clients.len());
+        call.arg(&script).arg(self.clients.len());
         let mut key = String::from(root);
         for job in self.clients.iter().map(|&step| &self.steps[step].jobs[0]) {
             key.replace_range(root.len().., job.policy.stem.with(&job.key).as_str());

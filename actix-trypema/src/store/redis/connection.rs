@@ -1,14 +1,13 @@
 //! Connections to one Redis server. The dispatcher replaces them, so none reconnects by itself.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use redis::{
-    AsyncConnectionConfig, Client, IntoConnectionInfo, Pipeline, RedisResult, Value,
+    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, Pipeline, RedisResult, Value,
     aio::{ConnectionManager, MultiplexedConnection},
-    io::tcp::TcpSettings,
 };
 
-use crate::error::ConfigError;
+use super::sentinel::Sentinels;
 
 /// A stopped server accepts connections and never answers, so the next attempt must not be far off.
 const DIAL_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -16,7 +15,8 @@ const DIAL_TIMEOUT: Duration = Duration::from_millis(1500);
 /// Where connections come from.
 #[derive(Clone)]
 pub(super) enum Connector {
-    Server(Box<Client>),
+    Server(Arc<ConnectionInfo>),
+    Sentinels(Arc<Sentinels>),
     /// The user's own, which reconnects as it was set up to.
     Manager(ConnectionManager),
 }
@@ -28,29 +28,38 @@ pub(super) enum Connection {
 }
 
 impl Connector {
-    pub fn parse(url: &str) -> Result<Self, ConfigError> {
-        let client = url.trim().into_connection_info().and_then(|info| {
-            // rustls panics on connecting if the app has linked two providers and chosen neither.
-            #[cfg(feature = "redis-tls")]
-            if matches!(info.addr(), redis::ConnectionAddr::TcpTls { .. }) {
-                let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-            }
-            Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)))
-        });
-        client.map(|client| Self::Server(client.into())).map_err(|_| ConfigError::InvalidRedisUrl)
+    /// The way to another node of the same cluster. An empty `host` means this node's own.
+    pub fn node(&self, host: &str, port: u16) -> Option<Self> {
+        let Self::Server(server) = self else { return None };
+        let mut address = server.addr().clone();
+        let (ConnectionAddr::Tcp(our_host, our_port)
+        | ConnectionAddr::TcpTls { host: our_host, port: our_port, .. }) = &mut address
+        else {
+            return None;
+        };
+        *our_port = port;
+        if !host.is_empty() {
+            host.clone_into(our_host);
+        }
+        Some(Self::Server(ConnectionInfo::clone(server).set_addr(address).into()))
+    }
+
+    /// Equal for ways to one node.
+    pub fn address(&self) -> Option<&ConnectionAddr> {
+        match self {
+            Self::Server(server) => Some(server.addr()),
+            _ => None,
+        }
     }
 
     /// A connection whose server has answered.
     pub async fn dial(self) -> RedisResult<Connection> {
         let dial = async {
             let mut connection = match self {
-                Self::Server(client) => {
-                    // A response timeout would leave it unknown whether a stalled call was counted.
-                    let config = AsyncConnectionConfig::new().set_response_timeout(None);
-                    let config = config.set_connection_timeout(None);
-                    let dial = client.get_multiplexed_async_connection_with_config(&config);
-                    Connection::Server(dial.await?)
+                Self::Server(server) => {
+                    connect(&Client::open(ConnectionInfo::clone(&server))?).await?
                 }
+                Self::Sentinels(sentinels) => connect(&sentinels.primary().await?).await?,
                 Self::Manager(manager) => Connection::Manager(manager),
             };
             connection.send(&ping()).await?;
@@ -59,6 +68,13 @@ impl Connector {
         let timed_out = |_| std::io::Error::from(std::io::ErrorKind::TimedOut);
         tokio::time::timeout(DIAL_TIMEOUT, dial).await.map_err(timed_out)?
     }
+}
+
+async fn connect(client: &Client) -> RedisResult<Connection> {
+    // A response timeout would leave it unknown whether a stalled call was counted.
+    let config =
+        AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
+    client.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Server)
 }
 
 impl Connection {

@@ -60,7 +60,7 @@ impl RedisCounter {
         let is_managing = matches!(operation, Operation::Manage(_));
         let timeout = if is_managing { MANAGEMENT_TIMEOUT } else { self.policy.plan.timeout };
         let (job, receiver) = Job::new(&self.policy, key, limits, operation, timeout);
-        self.store.dispatcher.submit(job).map(|()| receiver)
+        self.store.router.submit(job).map(|()| receiver)
     }
 
     /// What is known without Redis still holds.
@@ -128,7 +128,7 @@ impl Counter for RedisCounter {
     }
 
     fn breaker_is_open(&self) -> Option<bool> {
-        Some(self.store.dispatcher.state().breakers.is_open(self.policy.plan.timeout))
+        Some(self.store.router.any(|node| node.state().breakers.is_open(self.policy.plan.timeout)))
     }
 }
 

@@ -2,8 +2,8 @@
 -- arguments and reads its answer, and `local/counter.rs` makes the same decisions in process.
 --
 -- KEYS are the clients. ARGV[1] is the operations, and the other arguments are their policies.
-local SPEND, HOLD, REFUND, SETTLE, SHED, READ, RESET, SET_OVERRIDE, CLEAR_OVERRIDES =
-  0, 1, 2, 3, 4, 5, 6, 7, 8
+local SPEND, HOLD, REFUND, SETTLE, SHED, READ, RESET, SET_OVERRIDE, CLEAR_OVERRIDES, TOUCH =
+  0, 1, 2, 3, 4, 5, 6, 7, 8, 9
 local ADMITTED, REFUSED, PROVISIONAL, NOT_SAVED = 0, 1, 2, 3
 local NONE, SECOND = -1, 1e6
 -- A hold that is never settled, as when its instance was killed, becomes a plain count after this.
@@ -204,6 +204,8 @@ local function manage(policy, kind, amount, index)
     add(window.base + OFFERED, now + window.length, amount, window.width)
   elseif kind == SET_OVERRIDE then
     put(policy[index].base + OVERRIDE, FOREVER, amount)
+  elseif kind == TOUCH then
+    changed = true
   elseif kind ~= READ then
     for _, window in ipairs(policy) do
       local base = window.base

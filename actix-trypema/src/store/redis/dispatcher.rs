@@ -57,6 +57,17 @@ impl Dispatcher {
         Ok(())
     }
 
+    /// Queues a job that another dispatcher took in.
+    pub fn forward(&self, job: Job) {
+        self.state().queue.push(job);
+        self.wake.notify_one();
+    }
+
+    pub fn take_waiting(&self) -> Vec<Job> {
+        let mut state = self.state();
+        std::iter::from_fn(|| state.queue.pop()).collect()
+    }
+
     /// The connection, for commands that are not jobs. It waits for the first attempt to connect.
     pub async fn connection(&self) -> RedisResult<Connection> {
         let mut dialled = self.dialled.subscribe();

@@ -2,7 +2,10 @@
 
 use std::{
     pin::pin,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -11,8 +14,8 @@ use futures_util::{
     future::{AbortHandle, BoxFuture, OptionFuture, abortable},
     stream::FuturesUnordered,
 };
-use redis::{Pipeline, RedisResult, Value};
-use tokio::time::sleep;
+use redis::{Pipeline, RedisError, RedisResult, Value};
+use tokio::{sync::mpsc::UnboundedSender, time::sleep};
 
 use super::{
     batch::{self, Batch, Reply},
@@ -37,11 +40,33 @@ const LINGER: Duration = Duration::from_secs(30);
 
 type Replies = RedisResult<Vec<Value>>;
 
+/// What the drivers of one backend share.
+pub(super) struct Context {
+    /// What every key starts with.
+    pub root: String,
+    pub import: Arc<Import>,
+    /// Whether a script may touch only one client, as in a cluster or behind a sharding proxy.
+    pub is_sharded: AtomicBool,
+    pub redirects: UnboundedSender<Redirect>,
+}
+
+/// Jobs that a cluster node turned away with `MOVED` or `ASK`.
+pub(super) struct Redirect {
+    pub jobs: Vec<Job>,
+    pub from: Connector,
+    pub error: RedisError,
+}
+
+impl Context {
+    pub fn is_sharded(&self) -> bool {
+        self.is_sharded.load(Relaxed)
+    }
+}
+
 pub(super) struct Driver {
     dispatcher: Arc<Dispatcher>,
     connector: Connector,
-    root: Arc<str>,
-    import: Arc<Import>,
+    context: Arc<Context>,
     connection: Option<Connection>,
     /// It answers with errors that another connection might not get, as a demoted primary does.
     is_suspect: bool,
@@ -56,27 +81,28 @@ pub(super) struct Driver {
 
 struct InFlight {
     id: u64,
-    batch: Batch,
+    /// Each with the place of its reply. A heartbeat has none.
+    batches: Vec<(Batch, usize)>,
     sent: Instant,
     /// Whether its connection is still the one in use.
     is_current: bool,
     abort: AbortHandle,
 }
 
+impl InFlight {
+    fn jobs(&mut self) -> impl Iterator<Item = &mut Job> {
+        self.batches.iter_mut().flat_map(|(batch, _)| batch.jobs())
+    }
+}
+
 impl Driver {
-    pub fn new(
-        dispatcher: Arc<Dispatcher>,
-        connector: Connector,
-        root: Arc<str>,
-        import: Arc<Import>,
-    ) -> Self {
+    pub fn new(dispatcher: Arc<Dispatcher>, connector: Connector, context: Arc<Context>) -> Self {
         let now = Instant::now();
         Self {
             dispatcher,
             dial: Some(connector.clone().dial().boxed()),
             connector,
-            root,
-            import,
+            context,
             connection: None,
             is_suspect: false,
             last_dial: now,
@@ -133,48 +159,74 @@ impl Driver {
             state.amendments_in_flight += batch.jobs().filter(|job| job.is_amendment()).count();
             drop(state);
             let mut commands = Pipeline::new();
-            self.import.prepare(batch.operations(), &mut commands);
-            commands.add_command(batch.call(&self.root));
-            self.send(batch, commands);
+            self.context.import.prepare(batch.operations(), &mut commands);
+            let batches = if self.context.is_sharded() { batch.split() } else { vec![batch] };
+            let add = |batch: Batch| {
+                batch.add_call(&self.context.root, &mut commands);
+                (batch, commands.len() - 1)
+            };
+            let batches = batches.into_iter().map(add).collect();
+            self.send(batches, commands);
         }
     }
 
-    fn send(&mut self, batch: Batch, commands: Pipeline) {
+    fn send(&mut self, batches: Vec<(Batch, usize)>, commands: Pipeline) {
         let Some(connection) = self.connection.clone() else { return };
         self.next_id += 1;
         let id = self.next_id;
         let (call, abort) = abortable(batch::send(connection, commands));
         let timed_out = |_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into());
         self.calls.push(call.map(move |replies| (id, replies.unwrap_or_else(timed_out))).boxed());
-        self.in_flight.push(InFlight { id, batch, sent: Instant::now(), is_current: true, abort });
+        self.in_flight.push(InFlight {
+            id,
+            batches,
+            sent: Instant::now(),
+            is_current: true,
+            abort,
+        });
     }
 
-    fn receive(&mut self, id: u64, replies: Replies) {
+    fn receive(&mut self, id: u64, mut replies: Replies) {
         let Some(index) = self.in_flight.iter().position(|call| call.id == id) else { return };
-        let InFlight { mut batch, is_current, .. } = self.in_flight.remove(index);
+        let InFlight { batches, is_current, .. } = self.in_flight.remove(index);
         if is_current && replies.is_ok() {
             self.last_answer = Instant::now();
         } else if is_current {
             self.replace_connection(None);
         }
         self.dispatcher.state().breakers.allow_probes();
-        if batch.jobs().next().is_none() {
-            return;
+        if let (Ok(replies), Some((_, first))) = (&replies, batches.first()) {
+            self.context.import.check(&replies[..*first]);
         }
-        let reply = replies.and_then(|mut replies| {
-            let reply = Reply::parse(replies.pop().unwrap_or_default());
-            self.import.check(&replies);
-            reply
-        });
+        for (batch, place) in batches {
+            let reply = replies.as_mut().map_err(|error| error.clone());
+            self.finish(
+                batch,
+                reply.and_then(|all| Reply::parse(std::mem::take(&mut all[place]))),
+                is_current,
+            );
+        }
+    }
+
+    fn finish(&mut self, mut batch: Batch, reply: RedisResult<Reply>, is_current: bool) {
+        let mut state = self.dispatcher.state();
+        state.amendments_in_flight -= batch.jobs().filter(|job| job.is_amendment()).count();
+        let reply = match reply {
+            Err(error) if error.code() == Some("CROSSSLOT") && batch.has_several_clients() => {
+                self.context.is_sharded.store(true, Relaxed);
+                return batch.into_jobs().for_each(|job| state.queue.push(job));
+            }
+            Err(error) if error.redirect_node().is_some() => {
+                self.context.is_sharded.store(true, Relaxed);
+                let (jobs, from) = (batch.into_jobs().collect(), self.connector.clone());
+                return drop(self.context.redirects.send(Redirect { jobs, from, error }));
+            }
+            reply => reply,
+        };
         let error = reply.as_ref().map_or_else(Some, |reply| reply.write_error.as_ref());
         self.is_suspect |= is_current && error.is_some_and(|error| error.code() != Some("OOM"));
-
         let reply = reply.map_err(BackendFailure::from);
-        let mut state = self.dispatcher.state();
-        for job in batch.jobs() {
-            state.amendments_in_flight -= usize::from(job.is_amendment());
-            state.breakers.record(job, reply.as_ref().err());
-        }
+        batch.jobs().for_each(|job| state.breakers.record(job, reply.as_ref().err()));
         drop(state);
         batch.finish(&reply);
     }
@@ -212,16 +264,18 @@ impl Driver {
         // Deadlines are held against the tick before. If this thread was kept from running, what
         // Redis answered meanwhile has then been read.
         let (last_answer, before) = (self.last_answer, std::mem::replace(&mut self.last_tick, now));
-        let timed_out = |job: &Job| {
+        let timed_out = |job: &Job, last_answer| {
             job.is_overdue(last_answer, before).then_some(BackendFailure::Timeout(job.timeout))
         };
         let mut state = self.dispatcher.state();
-        state.fail_waiting(timed_out);
+        state.fail_waiting(|job| timed_out(job, last_answer));
         let mut has_work = !state.queue.is_empty();
         for call in &mut self.in_flight {
-            for job in call.batch.jobs() {
+            // Answers on another connection bring this call no nearer to its own.
+            let last_answer = if call.is_current { last_answer } else { call.sent };
+            for job in call.jobs() {
                 has_work = true;
-                if let Some(failure) = timed_out(job) {
+                if let Some(failure) = timed_out(job, last_answer) {
                     state.breakers.record(job, Some(&failure));
                     job.report_late(failure);
                 }
@@ -241,7 +295,7 @@ impl Driver {
         if needs_another && now >= self.last_dial + HEARTBEAT {
             self.start_dial();
         } else if oldest.is_none() && now >= last_answer + HEARTBEAT / 2 {
-            self.send(Batch::default(), ping());
+            self.send(Vec::new(), ping());
         }
         Some(has_work || last_answer > before)
     }

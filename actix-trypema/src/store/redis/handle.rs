@@ -10,7 +10,9 @@ use std::{
 use futures_util::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
-use super::{background, connection::Connector, counter::RedisCounter, store::RedisStore};
+use super::{
+    background, counter::RedisCounter, dispatcher::Dispatcher, store::RedisStore, url::Seeds,
+};
 use crate::{
     error::{BackendFailure, ConfigError},
     store::{
@@ -40,12 +42,12 @@ struct FlushOnDrop(Weak<Handle>);
 
 impl Handle {
     pub fn start(
-        connector: Connector,
+        seeds: Seeds,
         settings: Settings,
         may_lease: bool,
     ) -> Result<Arc<Self>, ConfigError> {
         let interval = Duration::from_millis(settings.sync_interval.as_milliseconds());
-        let store = RedisStore::start(connector, settings)?;
+        let store = RedisStore::start(seeds, settings)?;
         let handle = Arc::new(Self { store, leases: Arc::default(), may_lease });
         if may_lease {
             background::repeat(handle.store.runtime, &handle.leases, interval, |namespaces| {
@@ -71,7 +73,7 @@ impl Handle {
         let store = Arc::clone(&self.store);
         let flush = async move {
             try_join_all(returns).await?;
-            while store.dispatcher.has_amendments() {
+            while store.router.any(Dispatcher::has_amendments) {
                 sleep(Duration::from_millis(1)).await;
             }
             Ok(())
@@ -83,7 +85,7 @@ impl Handle {
 
     fn flush_blocking(&self) {
         let flush = self.flush();
-        if self.store.dispatcher.has_amendments() {
+        if self.store.router.any(Dispatcher::has_amendments) {
             let (done, wait) = mpsc::channel();
             self.store.runtime.spawn(async move { done.send(flush.await) });
             let _ = wait.recv_timeout(FLUSH_WAIT);

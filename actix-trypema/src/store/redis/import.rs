@@ -11,6 +11,7 @@ use redis::{Pipeline, RedisError, RedisResult, Script, Value, cmd};
 use tokio::{sync::watch, time::sleep};
 
 use super::{connection::Connection, dispatcher::Dispatcher, job::Job, script::RECORD};
+use crate::error::redis_code;
 
 const LUA: &str = r"
 local key, block, seen_block, overrides, seen_overrides, counts, shed, seen_counts = spread(KEYS)
@@ -131,6 +132,10 @@ impl Import {
         }
     }
 
+    pub fn skip(&self) {
+        self.advance(Progress::Done);
+    }
+
     pub async fn first_scan(&self) {
         let _ = self.progress.subscribe().wait_for(|it| *it != Progress::Scanning).await;
     }
@@ -145,7 +150,9 @@ impl Import {
                 }
                 Ok(_) => self.advance(Progress::Done),
                 // Without `SCAN`, each batch goes on importing its own clients.
-                Err(error) if matches!(error.code(), Some("NOPERM" | "ERR" | "CROSSSLOT")) => {
+                Err(error)
+                    if matches!(redis_code(&error), Some("NOPERM" | "ERR" | "CROSSSLOT")) =>
+                {
                     return self.advance(Progress::Watching);
                 }
                 Err(_) => sleep(Duration::from_millis(250)).await,
@@ -159,11 +166,11 @@ impl Import {
 
     fn stop_if_impossible(&self, error: &RedisError) {
         // Format v1 could not be sharded, so there is none where keys are.
-        if matches!(error.code(), Some("CROSSSLOT" | "MOVED" | "NOPERM"))
+        if matches!(redis_code(error), Some("CROSSSLOT" | "MOVED" | "ASK" | "NOPERM"))
             && self.progress.send_replace(Progress::Done) != Progress::Done
-            && error.code() == Some("NOPERM")
+            && redis_code(error) == Some("NOPERM")
         {
-            tracing::warn!("the Redis user may not read stored format v1, so none is imported");
+            tracing::info!("the Redis user may not read stored format v1, so none is imported");
         }
     }
 

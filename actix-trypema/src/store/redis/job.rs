@@ -19,6 +19,9 @@ pub(super) struct Job {
     pub queued: Instant,
     /// Whether its caller has been told of a timeout.
     pub is_late: bool,
+    /// Whether its client's slot is being moved to the node that it is queued for.
+    pub is_asking: bool,
+    pub redirects: u8,
     sender: Sender<Outcome>,
 }
 
@@ -42,8 +45,22 @@ impl Job {
         timeout: Duration,
     ) -> (Self, Receiver<Outcome>) {
         let ((sender, receiver), policy) = (oneshot::channel(), Arc::clone(policy));
-        let (queued, is_late) = (Instant::now(), false);
-        (Self { policy, key, limits, operation, timeout, queued, is_late, sender }, receiver)
+        let (queued, is_late, is_asking, redirects) = (Instant::now(), false, false, 0);
+        (
+            Self {
+                policy,
+                key,
+                limits,
+                operation,
+                timeout,
+                queued,
+                is_late,
+                is_asking,
+                redirects,
+                sender,
+            },
+            receiver,
+        )
     }
 
     /// Equal for jobs about one key in Redis.

@@ -4,6 +4,7 @@ mod backend;
 mod background;
 mod batch;
 mod breaker;
+mod check;
 mod connection;
 mod counter;
 mod dispatcher;
@@ -13,7 +14,10 @@ mod import;
 mod job;
 mod queue;
 mod refusals;
+mod router;
 mod script;
+mod sentinel;
 mod store;
+mod url;
 
 pub use self::backend::{Hybrid, Redis};

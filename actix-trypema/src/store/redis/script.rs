@@ -55,6 +55,8 @@ pub(super) enum Operation {
         cost: u64,
     },
     Manage(Command),
+    /// Saves the record as it is, which needs every right that a decision does.
+    Touch,
 }
 
 /// The script's answer to one operation.
@@ -122,6 +124,7 @@ impl Operation {
                 (7, limit, shorter.count() as u64 + 1, 0.0)
             }
             Self::Manage(Command::ClearOverrides) => (8, 0, 0, 0.0),
+            Self::Touch => (9, 0, 0, 0.0),
         };
         out.push(kind);
         for place in [key, argument, times] {

@@ -8,28 +8,23 @@ use std::{
     time::Duration,
 };
 
-use redis::ErrorKind;
-use tokio::{runtime::Handle, task::AbortHandle, time::timeout};
+use tokio::{runtime::Handle, task::AbortHandle};
 
-use super::{
-    background, connection::Connector, dispatcher::Dispatcher, driver::Driver, import::Import,
-    refusals::Refusals,
-};
+use super::{background, import::Import, refusals::Refusals, router::Router, url::Seeds};
 use crate::{
     error::ConfigError,
     store::{local::Local, once_map::OnceMap, settings::Settings},
 };
 
-const START_UP_WAIT: Duration = Duration::from_millis(500);
 const SWEEP_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PREFIX: usize = 200;
 
 pub(super) struct RedisStore {
     pub settings: Settings,
     pub runtime: &'static Handle,
-    pub dispatcher: Arc<Dispatcher>,
-    import: Arc<Import>,
-    scans: AbortHandle,
+    pub router: Arc<Router>,
+    pub import: Arc<Import>,
+    upkeep: AbortHandle,
     namespaces: OnceMap<Arc<str>, Namespace>,
     next_namespace_id: AtomicUsize,
     fallback: OnceLock<Local>,
@@ -42,53 +37,31 @@ pub(super) struct Namespace {
 
 impl RedisStore {
     /// It connects in the background, so that an app starts while Redis is down.
-    pub fn start(connector: Connector, settings: Settings) -> Result<Arc<Self>, ConfigError> {
+    pub fn start(seeds: Seeds, settings: Settings) -> Result<Arc<Self>, ConfigError> {
         if settings.prefix.len() > MAX_PREFIX {
             return Err(ConfigError::PrefixTooLong);
         }
         settings.for_window(settings.window.as_seconds())?;
-        let (runtime, dispatcher) = (background::runtime()?, Arc::<Dispatcher>::default());
-        let root = format!("{}.v2:", settings.prefix).into();
-        let import = Arc::new(Import::new(&settings.prefix));
-        runtime.spawn(
-            Driver::new(Arc::clone(&dispatcher), connector, root, Arc::clone(&import)).run(),
-        );
-        let scans = runtime.spawn({
-            let (import, dispatcher) = (Arc::clone(&import), Arc::clone(&dispatcher));
-            async move { import.run(&dispatcher).await }
+        let (runtime, import) = (background::runtime()?, Arc::new(Import::new(&settings.prefix)));
+        if seeds.is_cluster {
+            import.skip();
+        }
+        let (router, routing) =
+            Router::start(runtime, seeds, &settings.prefix, Arc::clone(&import));
+        let upkeep = runtime.spawn({
+            let (import, first) = (Arc::clone(&import), router.dispatchers().remove(0));
+            async move { tokio::join!(routing, import.run(&first)) }
         });
         Ok(Arc::new(Self {
             settings,
             runtime,
-            dispatcher,
+            router,
             import,
-            scans: scans.abort_handle(),
+            upkeep: upkeep.abort_handle(),
             namespaces: OnceMap::default(),
             next_namespace_id: AtomicUsize::new(0),
             fallback: OnceLock::new(),
         }))
-    }
-
-    /// Connects if Redis is up. Only wrong credentials are an error: waiting will not mend those.
-    pub async fn check_server(&self) -> Result<(), ConfigError> {
-        let (dispatcher, import) = (Arc::clone(&self.dispatcher), Arc::clone(&self.import));
-        let check = async move {
-            let check = async {
-                let () = dispatcher.connection().await?.query(&redis::cmd("TIME")).await?;
-                import.first_scan().await;
-                Ok::<_, redis::RedisError>(())
-            };
-            timeout(START_UP_WAIT, check).await.unwrap_or(Ok(()))
-        };
-        match self.runtime.spawn(check).await {
-            Ok(Err(error))
-                if error.kind() == ErrorKind::AuthenticationFailed
-                    || matches!(error.code(), Some("NOAUTH" | "WRONGPASS")) =>
-            {
-                Err(ConfigError::RedisCredentials)
-            }
-            _ => Ok(()),
-        }
     }
 
     pub fn namespace(&self, name: &Arc<str>) -> Arc<Namespace> {
@@ -114,7 +87,7 @@ impl RedisStore {
 
 impl Drop for RedisStore {
     fn drop(&mut self) {
-        self.scans.abort();
-        self.dispatcher.close();
+        self.upkeep.abort();
+        self.router.dispatchers().iter().for_each(|dispatcher| dispatcher.close());
     }
 }
