@@ -122,3 +122,17 @@ async fn a_failure_is_logged_with_rediss_code() {
         );
     }
 }
+
+#[actix_web::test]
+async fn reaching_the_ceiling_is_logged_once() {
+    let logs = Logs::capture();
+    let window = actix_trypema::trypema::WindowSize::minutes_or_panic(1);
+    let backend = Local::configured(window, |builder| builder.max_clients(1)).unwrap();
+    let app =
+        TestApp::with(&Registry::builder().backend("default", backend).build().unwrap(), plain)
+            .await;
+    for client in 0..9 {
+        app.send(from(&actix_trypema_suite::address(client), "/")).await;
+    }
+    assert_one_line(&logs, &["raise `max_clients`", r#"namespace="plain""#]);
+}

@@ -35,7 +35,7 @@ async fn each_request_adds_to_exactly_one_counter<F: Fixture>(fixture: F) {
     app.send(TestRequest::get()).await;
 
     let mut series = series(&namespace);
-    series.retain(|line| line != r#"ratelimit_breaker_open{strategy="absolute"} 0"#);
+    series.retain(|line| !line.ends_with(" 0"));
     assert_eq!(
         series,
         [
@@ -57,7 +57,7 @@ async fn shadow_refusals_can_be_told_apart() {
     LazyLock::force(&EXPORTER);
     assert_eq!(TestApp::fresh(shadow).await.admitted("/", 3).await, 3);
     assert_eq!(
-        series("shadow"),
+        series("shadow").into_iter().filter(|line| !line.ends_with(" 0")).collect::<Vec<_>>(),
         [
             r#"ratelimit_admitted_total{strategy="suppressed"} 1"#,
             r#"ratelimit_backend_latency_seconds_count{strategy="suppressed"} 3"#,
@@ -85,4 +85,38 @@ async fn an_outage_shows_in_errors_and_the_breaker() {
     actix_trypema_suite::sleep_ms(1000).await;
     app.get("/").await;
     shows(r#"ratelimit_breaker_open{strategy="absolute"} 0"#);
+}
+
+#[actix_web::test]
+async fn metrics_are_described_and_start_at_zero() {
+    #[rate_limit(namespace = "idle", per_minute = 1)]
+    #[expect(dead_code, reason = "it only needs to be linked")]
+    async fn idle() -> &'static str {
+        ""
+    }
+    LazyLock::force(&EXPORTER);
+    actix_trypema::Registry::default().verify().unwrap();
+    let (series, text) = (series("idle"), EXPORTER.render());
+    assert_eq!(series.len(), 6, "{series:#?}");
+    for line in series {
+        let name = line.split('{').next().unwrap().trim_end_matches("_count");
+        assert!(line.ends_with(" 0") && text.contains(&format!("# HELP {name} ")), "{line}");
+    }
+}
+
+#[actix_web::test]
+async fn clients_past_the_ceiling_are_counted() {
+    use actix_trypema_suite::{OnLocal, address, from};
+    LazyLock::force(&EXPORTER);
+    let backend = OnLocal.configured(60, |builder| builder.max_clients(2)).await;
+    let limiter =
+        actix_trypema::TrypemaLimiter::builder(backend).namespace("full").rate(per_minute(9));
+    let app = TestApp::behind(
+        &limiter.extractor(actix_trypema::extract::PeerIp::default()).build().unwrap(),
+    )
+    .await;
+    for client in 0..5 {
+        app.send(from(&address(client), "/")).await;
+    }
+    assert!(series("full").contains(&r#"ratelimit_overflow_total{strategy="absolute"} 3"#.into()));
 }

@@ -39,6 +39,12 @@ pub enum ConfigError {
     )]
     CostAboveLimit,
 
+    /// `max_clients` is 0.
+    #[error(
+        "with a `max_clients` of 0, no client would have a budget of its own; make it at least 1"
+    )]
+    ZeroClients,
+
     /// A duration is zero or longer than 3650 days.
     #[error("`{0}` must be between 1 millisecond and 3650 days")]
     InvalidDuration(&'static str),

@@ -1,6 +1,7 @@
 //! Behaviour through the public API. What involves counting runs on every backend.
 
 mod arguments;
+mod ceiling;
 mod clients;
 mod exact;
 mod forwarding;

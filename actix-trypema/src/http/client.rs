@@ -80,7 +80,7 @@ impl Client {
             http.limiter.note_bypass();
             return Ok(Admitted::UNCOUNTED);
         }
-        let decision = http.limiter.decide(&Charge::new(*key, cost)).await;
+        let decision = http.limiter.spend(&Charge::new(*key, cost)).decision().await;
         if http.limiter.serves(&decision) {
             Ok(Admitted::of(&decision))
         } else {

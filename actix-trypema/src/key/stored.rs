@@ -20,9 +20,13 @@ pub struct StoredKey {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Ipv4,
-    Ipv6 { prefix_len: u8 },
+    Ipv6 {
+        prefix_len: u8,
+    },
     Digest,
     Global,
+    /// One of the budgets that clients past `max_clients` share.
+    Shared,
 }
 
 impl StoredKey {
@@ -65,6 +69,12 @@ impl StoredKey {
     #[inline]
     pub(super) fn bits(&self) -> u128 {
         u128::from(self.high) << 64 | u128::from(self.low)
+    }
+
+    /// Which of 4,096 budgets the client shares when it cannot have its own. Every instance picks
+    /// the same.
+    pub fn shared(&self) -> Self {
+        Self::new(Kind::Shared, (self.spread() >> 52).into())
     }
 
     /// A cheap hash without a secret, whose top bits differ for most keys.

@@ -70,6 +70,10 @@ impl KeyText {
             Kind::Ipv4 => self.push_octets(&bytes[12..]),
             Kind::Ipv6 { prefix_len } => self.push_ipv6(key.bits().into(), prefix_len),
             Kind::Global => self.push(b"global"),
+            Kind::Shared => {
+                self.push(b"shared-");
+                self.push_hex(&bytes[14..]);
+            }
             Kind::Digest => {
                 // No address starts with `h`.
                 self.push(b"h");

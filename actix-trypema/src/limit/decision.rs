@@ -18,6 +18,8 @@ pub struct Decision {
     pub quotas: Quotas,
     /// The share of requests being shed, once the suppressed strategy is past its limit.
     pub factor: Option<f64>,
+    /// Whether it is of a budget that clients past `max_clients` share.
+    pub is_shared: bool,
     /// The cost, while it can still change.
     pub reservation: Option<Box<Reservation>>,
     pub lease: Option<Box<Lease>>,
@@ -71,7 +73,14 @@ pub struct Quota {
 impl Decision {
     #[inline]
     pub fn admitted(quotas: Quotas) -> Self {
-        Self { verdict: Verdict::Admitted, quotas, factor: None, reservation: None, lease: None }
+        Self {
+            verdict: Verdict::Admitted,
+            quotas,
+            factor: None,
+            is_shared: false,
+            reservation: None,
+            lease: None,
+        }
     }
 
     pub fn refused(quotas: Quotas, refusal: Refusal) -> Self {

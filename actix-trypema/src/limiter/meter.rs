@@ -2,10 +2,15 @@
 
 use std::{sync::Arc, time::Instant};
 
-use metrics::{Key, Label, Level, Metadata, with_recorder};
+use metrics::{
+    Key, Label, Level, Metadata, Unit, describe_counter, describe_gauge, describe_histogram,
+    with_recorder,
+};
 
 use crate::store::{Counter, Plan};
 
+const LATENCY: &str = "ratelimit_backend_latency_seconds";
+const BREAKER: &str = "ratelimit_breaker_open";
 static METADATA: Metadata<'static> = Metadata::new("actix_trypema", Level::INFO, None);
 
 /// It keeps keys and not handles: a handle stays dead if the recorder was installed after it was
@@ -14,6 +19,7 @@ pub(super) struct Meter {
     admitted: Key,
     rejected: Key,
     bypassed: Key,
+    shared: Key,
     errors: Key,
     latency: Key,
     breaker: Key,
@@ -29,21 +35,50 @@ impl Stopwatch {
 }
 
 impl Meter {
-    pub fn new(plan: &Plan, is_shadow: bool) -> Self {
+    /// Describes the metrics and starts them at zero, so that an alert sees their first step.
+    pub fn new(plan: &Plan, is_shadow: bool, counter: &dyn Counter) -> Self {
         let labels = vec![
             Label::new("namespace", Arc::clone(&plan.namespace)),
             Label::new("strategy", plan.strategy.as_str()),
         ];
         let key = |name: &'static str| Key::from_parts(name, labels.clone());
-        let shadow = Label::new("shadow", is_shadow.to_string());
-        Self {
-            admitted: key("ratelimit_admitted_total"),
-            rejected: key("ratelimit_rejected_total").with_extra_labels(vec![shadow]),
-            bypassed: key("ratelimit_bypassed_total"),
-            errors: key("ratelimit_backend_errors_total"),
-            latency: key("ratelimit_backend_latency_seconds"),
-            breaker: key("ratelimit_breaker_open"),
-        }
+        let count = |name: &'static str, description: &'static str, more: &[Label]| {
+            describe_counter!(name, description);
+            let key = key(name).with_extra_labels(more.to_vec());
+            with_recorder(|recorder| recorder.register_counter(&key, &METADATA)).increment(0);
+            key
+        };
+        let shadow = [Label::new("shadow", is_shadow.to_string())];
+        let meter = Self {
+            admitted: count(
+                "ratelimit_admitted_total",
+                "Admitted by a limit or a failure policy.",
+                &[],
+            ),
+            rejected: count(
+                "ratelimit_rejected_total",
+                "Stopped by a limit, a key error or a failure policy.",
+                &shadow,
+            ),
+            bypassed: count("ratelimit_bypassed_total", "Let through uncounted.", &[]),
+            shared: count(
+                "ratelimit_overflow_total",
+                "Decided in a shared budget, past max_clients.",
+                &[],
+            ),
+            errors: count("ratelimit_backend_errors_total", "Failures of the backend.", &[]),
+            latency: key(LATENCY),
+            breaker: key(BREAKER),
+        };
+        describe_histogram!(LATENCY, Unit::Seconds, "How long the backend took to answer.");
+        describe_gauge!(BREAKER, "1 if the breaker was open at the latest request.");
+        drop(with_recorder(|recorder| recorder.register_histogram(&meter.latency, &METADATA)));
+        meter.show_breaker(counter);
+        meter
+    }
+
+    pub fn shared(&self) {
+        increment(&self.shared);
     }
 
     pub fn decided(&self, is_admitted: bool) {

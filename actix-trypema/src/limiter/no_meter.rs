@@ -15,11 +15,13 @@ impl Stopwatch {
 }
 
 impl Meter {
-    pub fn new(_: &Plan, _: bool) -> Self {
+    pub fn new(_: &Plan, _: bool, _: &dyn Counter) -> Self {
         Self
     }
 
     pub fn decided(&self, _: bool) {}
+
+    pub fn shared(&self) {}
 
     pub fn bypassed(&self) {}
 

@@ -1,6 +1,6 @@
 //! Spending from a client's budget, and what happens when its store fails.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     meter::{Meter, Stopwatch},
@@ -27,6 +27,7 @@ pub struct Limiter {
     /// Whether what it refuses is served all the same.
     is_shadow: bool,
     meter: Meter,
+    ceiling_log: Throttle,
 }
 
 impl Limiter {
@@ -37,16 +38,18 @@ impl Limiter {
         is_shadow: bool,
     ) -> Result<Self, ConfigError> {
         plan.check()?;
+        let counter = store.open(plan)?;
         Ok(Self {
+            meter: Meter::new(plan, is_shadow, &*counter),
             namespace: Arc::clone(&plan.namespace),
             windows: plan.rates.iter().map(|rate| rate.window).collect(),
-            counter: store.open(plan)?,
+            counter,
             on_failure: match on_failure {
                 FailurePolicy::Choose(choose) => FailurePolicy::Choose(choose),
                 FailurePolicy::Fallback(store) => FailurePolicy::Fallback(store.open(plan)?),
             },
             is_shadow,
-            meter: Meter::new(plan, is_shadow),
+            ceiling_log: Throttle::new(),
         })
     }
 
@@ -72,13 +75,6 @@ impl Limiter {
                     decision
                 }))
             }
-        }
-    }
-
-    pub async fn decide(self: &Arc<Self>, charge: &Charge) -> Decision {
-        match self.spend(charge) {
-            Answer::Ready(decision) => decision,
-            Answer::Pending(pending) => pending.await,
         }
     }
 
@@ -132,7 +128,22 @@ impl Limiter {
                 }
             }
         }
+        if decision.is_shared {
+            self.report_ceiling();
+        }
         self.meter.decided(decision.admits());
+    }
+
+    #[cold]
+    fn report_ceiling(&self) {
+        self.meter.shared();
+        if self.ceiling_log.allows_every(Duration::from_mins(1)) {
+            tracing::warn!(
+                namespace = &*self.namespace,
+                "the namespace tracks `max_clients` clients, so new ones share budgets until some \
+                 expire; if this is not a flood of keys, raise `max_clients`"
+            );
+        }
     }
 
     #[cold]

@@ -3,7 +3,7 @@ use std::{
         LazyLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 /// Keeps a flood of requests from becoming a flood of log lines.
@@ -19,10 +19,14 @@ impl Throttle {
 
     /// True at most once a second.
     pub fn allows(&self) -> bool {
+        self.allows_every(Duration::from_secs(1))
+    }
+
+    pub fn allows_every(&self, pause: Duration) -> bool {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         let elapsed = START.elapsed();
         let now = elapsed.as_secs() * 1000 + u64::from(elapsed.subsec_millis());
-        let claim = |next| (now >= next).then_some(now + 1001);
+        let claim = |next| (now >= next).then_some(now + pause.as_secs() * 1000 + 1);
         self.next_ms.fetch_update(Relaxed, Relaxed, claim).is_ok()
     }
 }

@@ -21,6 +21,14 @@ pub struct BackendBuilder<B: Backend> {
 }
 
 impl<B: Backend> BackendBuilder<B> {
+    /// How many clients a namespace tracks one by one. Past that, new ones share 4,096 budgets, so a
+    /// flood of invented keys takes no more memory. The default is 1,000,000.
+    #[must_use]
+    pub fn max_clients(mut self, value: usize) -> Self {
+        self.settings.max_clients = value;
+        self
+    }
+
     pub(super) fn configure(window: WindowSize, configure: impl FnOnce(Self) -> Self) -> Settings {
         let builder = Self { settings: Settings::new(window), backend: PhantomData };
         configure(builder).window_size(window).settings

@@ -44,6 +44,15 @@ pub enum Answer {
     Pending(Pending),
 }
 
+impl Answer {
+    pub async fn decision(self) -> Decision {
+        match self {
+            Self::Ready(decision) => decision,
+            Self::Pending(pending) => pending.await,
+        }
+    }
+}
+
 /// A decision on its way. Dropping it undoes the charge.
 pub type Pending = Pin<Box<dyn Future<Output = Decision> + Send>>;
 
@@ -109,6 +118,12 @@ impl Plan {
         }
         ConfigError::check_duration("backend_timeout", self.timeout)?;
         self.block_for.map_or(Ok(()), |length| ConfigError::check_duration("block_for", length))
+    }
+
+    /// For how long a decision can leave something in the store.
+    pub(crate) fn lifetime(&self) -> Duration {
+        let longest = self.rates.iter().map(|rate| rate.window.length()).max();
+        longest.max(self.block_for).unwrap_or_default()
     }
 
     /// The quotas of a client that has used nothing.

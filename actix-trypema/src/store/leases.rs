@@ -199,10 +199,7 @@ impl Counter for LeasedCounter {
             {
                 return decision;
             }
-            match this.decide(&charge) {
-                Answer::Ready(decision) => decision,
-                Answer::Pending(pending) => pending.await,
-            }
+            this.decide(&charge).decision().await
         }))
     }
 

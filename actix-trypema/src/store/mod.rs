@@ -1,6 +1,7 @@
 //! Where counts live.
 
 mod builder;
+mod ceiling;
 mod counter;
 #[cfg(feature = "redis")]
 mod leases;

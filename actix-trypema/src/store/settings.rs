@@ -18,6 +18,7 @@ pub struct Settings {
     pub(super) stale_after: Duration,
     pub(super) cleanup_interval: Option<Duration>,
     pub(super) cleanup: bool,
+    pub(super) max_clients: usize,
     #[cfg(feature = "redis")]
     pub(super) prefix: String,
     #[cfg(feature = "redis")]
@@ -34,6 +35,7 @@ impl Settings {
             stale_after: Duration::ZERO,
             cleanup_interval: None,
             cleanup: true,
+            max_clients: 1_000_000,
             #[cfg(feature = "redis")]
             prefix: "actix-trypema".into(),
             #[cfg(feature = "redis")]
@@ -47,6 +49,9 @@ impl Settings {
 
     pub(super) fn for_window(&self, seconds: u64) -> Result<Self, ConfigError> {
         ConfigError::check_duration("window", Duration::from_secs(seconds))?;
+        if self.max_clients == 0 {
+            return Err(ConfigError::ZeroClients);
+        }
         let mut settings = Self { window: WindowSize::seconds(seconds)?, ..self.clone() };
         // A bucket that suits the backend's own window may be too coarse for this one.
         if settings.window != self.window {

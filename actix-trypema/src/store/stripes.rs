@@ -26,7 +26,6 @@ impl<T> Stripes<T> {
         lock(&self.0[(key.spread() >> (64 - STRIPES.ilog2())) as usize].0)
     }
 
-    #[cfg(feature = "redis")]
     pub fn each(&self) -> impl Iterator<Item = MutexGuard<'_, T>> {
         self.0.iter().map(|stripe| lock(&stripe.0))
     }

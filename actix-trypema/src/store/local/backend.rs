@@ -2,12 +2,13 @@ use std::{fmt, sync::Arc};
 
 use trypema::{WindowSize, local::LocalRateLimiterProvider};
 
-use super::{clients::Clients, counter::LocalCounter, window::LocalWindow, workers::PerServer};
+use super::{clients::Namespace, counter::LocalCounter, window::LocalWindow, workers::PerServer};
 use crate::{
     error::ConfigError,
     limit::Rate,
     store::{
         builder::{Backend, BackendBuilder},
+        ceiling::Ceiling,
         counter::{Counter, Plan, Store},
         once_map::OnceMap,
         settings::Settings,
@@ -36,7 +37,7 @@ struct State {
     settings: Settings,
     /// By window, in seconds.
     providers: OnceMap<u64, LocalRateLimiterProvider>,
-    namespaces: OnceMap<Arc<str>, Stripes<Clients>>,
+    namespaces: OnceMap<Arc<str>, Namespace>,
 }
 
 impl Local {
@@ -133,8 +134,11 @@ impl Store for Local {
             Ok(LocalWindow { provider, strategy: plan.strategy, hard_limit_factor })
         };
         let windows = plan.rates.iter().map(window).collect::<Result<_, ConfigError>>()?;
-        let clients = state.namespaces.get_or(Arc::clone(&plan.namespace), Stripes::default);
-        Ok(LocalCounter::new(plan.clone(), windows, clients, Arc::<State>::clone(state)))
+        let namespace = state.namespaces.get_or(Arc::clone(&plan.namespace), || Namespace {
+            stripes: Stripes::default(),
+            ceiling: Ceiling::new(state.settings.max_clients),
+        });
+        Ok(LocalCounter::new(plan.clone(), windows, namespace, Arc::<State>::clone(state)))
     }
 
     fn fallback(&self) -> Result<Arc<dyn Store>, ConfigError> {

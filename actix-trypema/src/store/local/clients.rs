@@ -7,7 +7,13 @@ use foldhash::HashMap;
 use crate::{
     key::StoredKey,
     limit::{Quota, Window},
+    store::{ceiling::Ceiling, stripes::Stripes},
 };
+
+pub(super) struct Namespace {
+    pub stripes: Stripes<Clients>,
+    pub ceiling: Ceiling,
+}
 
 /// One stripe of one namespace. Trypema checks and adds in two steps, between which threads would
 /// overshoot, so every change to a client is made under this stripe's lock.

@@ -8,24 +8,25 @@ use std::{
 };
 
 use super::{
-    clients::{Block, Clients, Hold},
+    clients::{Block, Clients, Hold, Namespace},
     window::LocalWindow,
 };
 use crate::{
     key::{KeyText, StoredKey},
     limit::{Decision, MAX_COUNT, Quota, Quotas, Refusal, Reply, Reservation, Strategy, Verdict},
     store::{
+        ceiling::Tracked,
         counter::{Answer, Charge, Command, Counter, Plan},
-        stripes::Stripes,
     },
 };
 
 pub(super) struct LocalCounter {
     this: Weak<Self>,
     plan: Plan,
+    lifetime: Duration,
     stem: KeyText,
     windows: Vec<LocalWindow>,
-    clients: Arc<Stripes<Clients>>,
+    namespace: Arc<Namespace>,
     /// Other workers find the backend only while something holds it.
     _backend: Arc<dyn Any + Send + Sync>,
 }
@@ -42,23 +43,24 @@ impl LocalCounter {
     pub fn new(
         plan: Plan,
         windows: Vec<LocalWindow>,
-        clients: Arc<Stripes<Clients>>,
+        namespace: Arc<Namespace>,
         backend: Arc<dyn Any + Send + Sync>,
     ) -> Arc<Self> {
-        let stem = KeyText::stem(&plan.namespace);
+        let (stem, lifetime) = (KeyText::stem(&plan.namespace), plan.lifetime());
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             plan,
             stem,
             windows,
-            clients,
+            namespace,
+            lifetime,
             _backend: backend,
         })
     }
 
     #[inline]
     fn with<T>(&self, key: &StoredKey, action: impl FnOnce(Locked<'_>) -> T) -> T {
-        let (text, clients) = (self.stem.with(key), &mut *self.clients.lock(key));
+        let (text, clients) = (self.stem.with(key), &mut *self.namespace.stripes.lock(key));
         action(Locked { windows: &self.windows, clients, key, text: text.as_str() })
     }
 
@@ -75,7 +77,11 @@ impl Counter for LocalCounter {
     fn decide(&self, charge: &Charge) -> Answer {
         let (plan, cost) = (&self.plan, charge.cost);
         let mut decision = Decision::admitted(plan.quotas(&charge.limits));
-        self.with(&charge.key, |mut client| {
+        decision.is_shared = self.namespace.ceiling.track(&charge.key, self.lifetime)
+            == Tracked::No
+            && !self.with(&charge.key, |mut client| client.is_known(plan));
+        let key = if decision.is_shared { charge.key.shared() } else { charge.key };
+        self.with(&key, |mut client| {
             client.read(&mut decision.quotas);
             let fits = decision.quotas.iter().all(|quota| quota.used + cost <= quota.capacity());
             let mut charged = None;
@@ -85,8 +91,8 @@ impl Counter for LocalCounter {
             if decision.admits() {
                 if charge.is_held {
                     let hold = Hold { since: Instant::now(), cost };
-                    client.clients.hold(charge.key, hold);
-                    decision.reservation = self.reserve(charge.key, hold);
+                    client.clients.hold(key, hold);
+                    decision.reservation = self.reserve(key, hold);
                 }
                 for (index, quota) in decision.quotas.iter_mut().enumerate() {
                     if !charge.is_held && charged != Some(index) && cost > 0 {
@@ -138,6 +144,13 @@ impl Locked<'_> {
             self.clients.apply_override(self.key, quota);
             quota.used = window.used(self.text) + self.clients.held(self.key, quota.window);
         }
+    }
+
+    fn is_known(&mut self, plan: &Plan) -> bool {
+        let mut quotas = plan.quotas(&[]);
+        self.read(&mut quotas);
+        quotas.iter().any(|quota| quota.used > 0 || quota.is_overridden)
+            || self.clients.block(self.key, Instant::now()).is_some()
     }
 
     fn read_resets(&self, quotas: &mut [Quota]) {

@@ -18,7 +18,10 @@ use crate::{
     error::{BackendFailure, ConfigError},
     key::StoredKey,
     limit::{Decision, Lease, MAX_COUNT, Reply, Reservation, Verdict},
-    store::counter::{Answer, Charge, Command, Counter, Limits, Plan},
+    store::{
+        ceiling::Tracked,
+        counter::{Answer, Charge, Command, Counter, Limits, Pending, Plan},
+    },
 };
 
 /// No request waits on these calls, so they get more time than `backend_timeout`.
@@ -36,6 +39,7 @@ struct Sent {
     counter: Arc<RedisCounter>,
     charge: Charge,
     asked: Instant,
+    tracked: Tracked,
     receiver: Option<Receiver<Outcome>>,
 }
 
@@ -61,6 +65,39 @@ impl RedisCounter {
         let timeout = if is_managing { MANAGEMENT_TIMEOUT } else { self.policy.plan.timeout };
         let (job, receiver) = Job::new(&self.policy, key, limits, operation, timeout);
         self.store.router.submit(job).map(|()| receiver)
+    }
+
+    fn ask(&self, charge: &Charge, track: impl FnOnce() -> Tracked) -> Answer {
+        match self.namespace.refusals.look_up(&self.policy, charge) {
+            Lookup::Repeat(decision) => return Answer::Ready(decision),
+            Lookup::Ask(None) => {}
+            Lookup::Ask(Some((quota, cost))) => {
+                let _ = self.submit(charge.key, Limits::new(), Operation::Shed { quota, cost });
+            }
+        }
+        let (&Charge { cost, is_held, lease, .. }, asked, tracked) =
+            (charge, Instant::now(), track());
+        let operation = Operation::Spend { cost, is_held, lease, if_known: tracked == Tracked::No };
+        match self.submit(charge.key, charge.limits.clone(), operation) {
+            Ok(receiver) => {
+                let (counter, charge) = (self.this(), charge.clone());
+                let sent = Sent { counter, charge, asked, tracked, receiver: Some(receiver) };
+                Answer::Pending(Box::pin(sent.decision()))
+            }
+            Err(failure) => {
+                if tracked == Tracked::Newly {
+                    self.namespace.ceiling.forget(&charge.key);
+                }
+                Answer::Ready(self.failed(charge, failure))
+            }
+        }
+    }
+
+    /// Boxed, because it and [`Sent::decision`] await each other.
+    fn ask_shared_budget(&self, charge: &Charge) -> Pending {
+        let shared = Charge { key: charge.key.shared(), lease: 0, ..charge.clone() };
+        let answer = self.ask(&shared, || Tracked::Already);
+        Box::pin(async { Decision { is_shared: true, ..answer.decision().await } })
     }
 
     /// What is known without Redis still holds.
@@ -92,26 +129,7 @@ impl RedisCounter {
 
 impl Counter for RedisCounter {
     fn decide(&self, charge: &Charge) -> Answer {
-        match self.namespace.refusals.look_up(&self.policy, charge) {
-            Lookup::Repeat(decision) => return Answer::Ready(decision),
-            Lookup::Ask(None) => {}
-            Lookup::Ask(Some((quota, cost))) => {
-                let _ = self.submit(charge.key, Limits::new(), Operation::Shed { quota, cost });
-            }
-        }
-        let (&Charge { cost, is_held, lease, .. }, asked) = (charge, Instant::now());
-        match self.submit(
-            charge.key,
-            charge.limits.clone(),
-            Operation::Spend { cost, is_held, lease },
-        ) {
-            Ok(receiver) => {
-                let (counter, charge) = (self.this(), charge.clone());
-                let sent = Sent { counter, charge, asked, receiver: Some(receiver) };
-                Answer::Pending(Box::pin(sent.decision()))
-            }
-            Err(failure) => Answer::Ready(self.failed(charge, failure)),
-        }
+        self.ask(charge, || self.namespace.ceiling.track(&charge.key, self.policy.plan.lifetime()))
     }
 
     fn manage(&self, key: StoredKey, command: Command) -> Reply<Decision> {
@@ -141,6 +159,9 @@ impl Sent {
         self.receiver = None;
         let Self { counter, charge, asked, .. } = &self;
         let (failure, receiver) = match outcome {
+            Outcome::Answered(answer) if answer.is_unknown => {
+                return counter.ask_shared_budget(charge).await;
+            }
             Outcome::Answered(answer) => {
                 counter.namespace.refusals.learn(&counter.policy, charge, &answer, *asked);
                 return self.accept(answer);
@@ -176,12 +197,13 @@ impl Sent {
     /// Once Redis has answered, makes what it charged equal to `cost`.
     fn reconcile(&self, mut receiver: Option<Receiver<Outcome>>, cost: u64) {
         let (counter, charge) = (Arc::clone(&self.counter), self.charge.clone());
+        let has_own_budget = self.tracked != Tracked::No;
         self.counter.store.runtime.spawn(async move {
             let (mut since, mut charged) = (0, 0);
             while let Some(mut waiting) = receiver.take() {
                 match Outcome::of(&mut waiting).await {
                     Outcome::Late(_, next) => receiver = Some(next),
-                    Outcome::Answered(answer) if answer.refusal.is_none() => {
+                    Outcome::Answered(answer) if answer.refusal.is_none() && !answer.is_unknown => {
                         (since, charged) = (answer.time, charge.cost + answer.lease);
                     }
                     Outcome::Answered(_) | Outcome::Unsent(_) => {}
@@ -189,7 +211,8 @@ impl Sent {
                 }
             }
             let was_held = charge.is_held && charged > 0;
-            drop(counter.reservation(charge.key, since, charged, was_held).settle(cost));
+            let key = if has_own_budget || charged > 0 { charge.key } else { charge.key.shared() };
+            drop(counter.reservation(key, since, charged, was_held).settle(cost));
         });
     }
 }

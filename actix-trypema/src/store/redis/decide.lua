@@ -4,7 +4,9 @@
 -- KEYS are the clients. ARGV[1] is the operations, and the other arguments are their policies.
 local SPEND, HOLD, REFUND, SETTLE, SHED, READ, RESET, SET_OVERRIDE, CLEAR_OVERRIDES, TOUCH =
   0, 1, 2, 3, 4, 5, 6, 7, 8, 9
-local ADMITTED, REFUSED, PROVISIONAL, NOT_SAVED = 0, 1, 2, 3
+-- Added to an operation that must not start a record.
+local IF_KNOWN = 128
+local ADMITTED, REFUSED, PROVISIONAL, NOT_SAVED, UNKNOWN = 0, 1, 2, 3, 4
 local NONE, SECOND = -1, 1e6
 -- A hold that is never settled, as when its instance was killed, becomes a plain count after this.
 local LONGEST_HOLD = 300 * SECOND
@@ -234,7 +236,10 @@ while at <= #operations do
   open(values[key])
 
   local state, admitted, share, lease, lease_lifetime, refusal = ADMITTED, 0, NONE, 0, 0, nil
-  if kind <= HOLD then
+  if kind >= IF_KNOWN and next(record) then kind = kind - IF_KNOWN end
+  if kind >= IF_KNOWN then
+    state = UNKNOWN
+  elseif kind <= HOLD then
     state, admitted, share, lease, lease_lifetime, refusal =
       spend(policy, kind == HOLD, times, cost, extra, detail)
   elseif kind <= SETTLE then

@@ -36,10 +36,12 @@ pub(super) struct Policy {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Operation {
+    /// With `if_known`, a client that has no record gets none, and no decision.
     Spend {
         cost: u64,
         is_held: bool,
         lease: u64,
+        if_known: bool,
     },
     /// Takes back `refund` of what was charged at the time `since`, and charges `cost` whatever the
     /// limit.
@@ -64,6 +66,7 @@ pub(super) enum Operation {
 pub(super) struct Answer {
     /// How many of the operation's requests were admitted. The others get the refusal.
     pub admitted: u64,
+    pub is_unknown: bool,
     pub refusal: Option<Refusal>,
     pub quotas: Quotas,
     pub factor: Option<f64>,
@@ -110,8 +113,8 @@ impl Operation {
     /// `key` and `argument` are the places of the client and the policy, from 1.
     pub fn pack(self, policy: &Policy, [key, argument, times]: [u16; 3], out: &mut Vec<u8>) {
         let (kind, cost, extra, detail) = match self {
-            Self::Spend { cost, is_held, lease } => {
-                (u8::from(is_held), cost, lease, fastrand::f64())
+            Self::Spend { cost, is_held, lease, if_known } => {
+                (u8::from(is_held) + 128 * u8::from(if_known), cost, lease, fastrand::f64())
             }
             Self::Amend { since, was_held, refund, cost } => {
                 (2 + u8::from(was_held), refund, cost, float(since))
@@ -154,7 +157,7 @@ impl Answers<'_> {
             };
         }
         let refusal = match whole(state)? {
-            0 => None,
+            0 | 4 => None,
             state @ (1 | 2) => {
                 let [quota, wait, room, blocked_for] = self.numbers()?;
                 Some(Refusal {
@@ -169,6 +172,7 @@ impl Answers<'_> {
         };
         Some(Answer {
             admitted: whole(admitted)?,
+            is_unknown: whole(state)? == 4,
             refusal,
             quotas,
             factor: (factor >= 0.0).then_some(factor),

@@ -13,7 +13,7 @@ use tokio::{runtime::Handle, task::AbortHandle};
 use super::{background, import::Import, refusals::Refusals, router::Router, url::Seeds};
 use crate::{
     error::ConfigError,
-    store::{local::Local, once_map::OnceMap, settings::Settings},
+    store::{ceiling::Ceiling, local::Local, once_map::OnceMap, settings::Settings},
 };
 
 const SWEEP_PAUSE: Duration = Duration::from_secs(1);
@@ -33,6 +33,8 @@ pub(super) struct RedisStore {
 pub(super) struct Namespace {
     pub id: usize,
     pub refusals: Refusals,
+    /// The clients that this instance has counted in Redis.
+    pub ceiling: Ceiling,
 }
 
 impl RedisStore {
@@ -67,7 +69,11 @@ impl RedisStore {
     pub fn namespace(&self, name: &Arc<str>) -> Arc<Namespace> {
         let make = || {
             let id = self.next_namespace_id.fetch_add(1, Relaxed);
-            let namespace = Arc::new(Namespace { id, refusals: Refusals::default() });
+            let namespace = Arc::new(Namespace {
+                id,
+                refusals: Refusals::default(),
+                ceiling: Ceiling::new(self.settings.max_clients),
+            });
             background::repeat(self.runtime, &namespace, SWEEP_PAUSE, |it| it.refusals.sweep());
             Ok::<_, std::convert::Infallible>(namespace)
         };
