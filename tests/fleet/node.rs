@@ -36,6 +36,8 @@ routes! {
     open: "/open", namespace = "open", per_second = 20, per_minute = 600;
     fallback: "/fallback", namespace = "fallback", per_second = 20, on_error = fallback;
     hybrid: "/hybrid", namespace = "hybrid", per_second = 20, backend = "hybrid";
+    overloaded: "/overloaded", namespace = "overloaded", per_second = 1;
+    flooded: "/flooded", namespace = "flooded", per_second = 1, backend = "capped";
     login: "/login", namespace = "login", per_second = 20, block_for = "1s", on_error = fail_closed;
 }
 
@@ -43,6 +45,21 @@ routes! {
 async fn heap() -> String {
     let stats = ALLOCATOR.stats();
     (stats.bytes_allocated - stats.bytes_deallocated).to_string()
+}
+
+/// Spends for more new keys at once than a queue holds. Tells how many got through uncounted.
+#[get("/flood/{namespace}/{round}")]
+async fn flood(path: web::Path<(String, u32)>, request: actix_web::HttpRequest) -> String {
+    let registry = request.app_data::<Registry>().unwrap().clone();
+    let flood = web::block(move || {
+        let spend = async |key| {
+            registry.client(&path.0, &format!("{} {key}", path.1)).unwrap().spend(1).await
+        };
+        let results = actix_web::rt::System::new()
+            .block_on(futures_util::future::join_all((0..12_000).map(spend)));
+        results.iter().flatten().filter(|admitted| admitted.remaining().is_none()).count()
+    });
+    flood.await.unwrap().to_string()
 }
 
 #[get("/stop")]
@@ -59,13 +76,19 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let registry = Registry::builder()
         .backend("default", Redis::connect(&url).await?)
         .backend("hybrid", Hybrid::connect(&url).await?)
+        .backend(
+            "capped",
+            Redis::connect_with(&url, WindowSize::minutes(1)?, |b| b.max_clients(500)).await?,
+        )
         .backend("unsynced", idle.await?)
         .build()?;
     registry.verify()?;
     // As a worker may, this holds on to the backends until the process is gone.
     std::mem::forget(registry.clone());
 
-    let app = move || App::new().app_data(registry.clone()).configure(routes).service((heap, stop));
+    let app = move || {
+        App::new().app_data(registry.clone()).configure(routes).service((heap, flood, stop))
+    };
     let server = HttpServer::new(app).workers(2).bind("127.0.0.1:0")?;
     println!("http://{}/", server.addrs()[0]);
     let server = server.run();

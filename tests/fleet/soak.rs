@@ -1,16 +1,16 @@
-//! Two processes under mixed load, while Redis is paused, killed and restarted. It runs for ten
-//! seconds, or for `SOAK_SECONDS`.
+//! Two processes under mixed load, through overload, a key flood, a stall, a failover and a restart.
+//! It runs two cycles of those, or as many as fit in `SOAK_SECONDS`.
 
 use std::{
     collections::HashMap,
     ops::Range,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread::{scope, sleep},
     time::{Duration, Instant},
 };
 
-use actix_trypema_suite::{RedisServer, Server};
+use actix_trypema_suite::{RedisServer, Relay, Server};
 
-const CYCLE: Duration = Duration::from_secs(5);
 const LONGEST_RUN: u64 = 900;
 const ROUTES: [&str; 5] = ["/closed", "/login", "/open", "/fallback", "/hybrid"];
 /// Of every route, in a second.
@@ -36,19 +36,24 @@ struct History {
 
 #[test]
 fn soak() {
-    let seconds = std::env::var("SOAK_SECONDS").map_or(10, |text| text.parse().unwrap());
-    assert!((10..=LONGEST_RUN).contains(&seconds), "SOAK_SECONDS is from 10 to {LONGEST_RUN}");
-    let cycles = u32::try_from(seconds / CYCLE.as_secs()).unwrap();
+    let seconds = std::env::var("SOAK_SECONDS").map_or(0, |text| text.parse().unwrap());
+    assert!(seconds <= LONGEST_RUN, "SOAK_SECONDS is at most {LONGEST_RUN}");
     let redis = RedisServer::default();
-    let nodes = [crate::node(&redis), crate::node(&redis)];
-    let end = Instant::now() + CYCLE * cycles;
+    let relay = Relay::to(redis.port, Duration::ZERO);
+    let nodes =
+        [(); 2].map(|()| Server::start(env!("CARGO_BIN_EXE_node"), &[("REDIS_URL", &relay.url)]));
+    let (end, is_over) = (Instant::now() + Duration::from_secs(seconds), AtomicBool::new(false));
 
     let (samples, history) = scope(|scope| {
-        let nodes = &nodes;
+        let (nodes, is_over) = (&nodes, &is_over);
         let loads: Vec<_> =
-            (0..8).map(|thread| scope.spawn(move || load(nodes, thread, end))).collect();
-        let history = disturb(&redis, nodes, cycles);
-        (loads.into_iter().flat_map(|load| load.join().unwrap()).collect::<Vec<_>>(), history)
+            (0..8).map(|thread| scope.spawn(move || load(nodes, thread, is_over))).collect();
+        let history = scope.spawn(|| disturb(redis, &relay, nodes, end)).join();
+        is_over.store(true, Relaxed);
+        (
+            loads.into_iter().flat_map(|load| load.join().unwrap()).collect::<Vec<_>>(),
+            history.unwrap(),
+        )
     });
     println!("{} requests; heap after each cycle: {:?}", samples.len(), history.heaps);
 
@@ -65,6 +70,10 @@ fn soak() {
         assert!(statuses.contains(&503) && !statuses.contains(&200), "fail_closed admitted");
     }
     for period in &history.up {
+        assert!(
+            within(&samples, period).all(|it| it.counted || it.status == 429),
+            "a limit was off"
+        );
         check_limits(within(&samples, period));
     }
     let (early, late) = history.heaps.split_at(history.heaps.len().div_ceil(3));
@@ -73,8 +82,8 @@ fn soak() {
 }
 
 /// A request that hangs fails the client's own timeout.
-fn load(nodes: &[Server], thread: usize, end: Instant) -> Vec<Sample> {
-    let turns = (0..5_000_000).take_while(|_| Instant::now() < end);
+fn load(nodes: &[Server], thread: usize, is_over: &AtomicBool) -> Vec<Sample> {
+    let turns = (0..5_000_000).take_while(|_| !is_over.load(Relaxed));
     let send = |turn: usize| {
         let route = ROUTES[(turn + thread) % ROUTES.len()];
         let client = (!turn.is_multiple_of(4)).then_some(turn % 3);
@@ -89,7 +98,7 @@ fn load(nodes: &[Server], thread: usize, end: Instant) -> Vec<Sample> {
     turns.map(send).collect()
 }
 
-fn disturb(redis: &RedisServer, nodes: &[Server], cycles: u32) -> History {
+fn disturb(mut redis: RedisServer, relay: &Relay, nodes: &[Server], end: Instant) -> History {
     let mut history = History::default();
     let period = |milliseconds| {
         // A signal takes a moment to arrive.
@@ -97,16 +106,33 @@ fn disturb(redis: &RedisServer, nodes: &[Server], cycles: u32) -> History {
         sleep(Duration::from_millis(milliseconds));
         start..Instant::now()
     };
-    for _ in 0..cycles {
+    for cycle in 0.. {
+        if cycle >= 2 && Instant::now() >= end {
+            break;
+        }
         // Limiting is promised within a second of Redis's return.
         period(1000);
-        history.up.push(period(1500));
+        let start = Instant::now();
+        for namespace in ["overloaded", "flooded"] {
+            assert_eq!(nodes[0].get(&format!("/flood/{namespace}/{cycle}"), &[]).body(), "0");
+        }
+        assert!(redis.keys().iter().filter(|key| key.contains("flooded_h")).count() <= 1000);
+        history.up.push(start..period(1500).end);
         let heap = |node: &Server| node.get("/heap", &[]).body().parse::<u64>().unwrap();
         history.heaps.push(nodes.iter().map(heap).sum());
         redis.pause();
         history.down.push(period(1000));
         redis.resume();
-        period(700);
+
+        let replica = actix_web::rt::System::new().block_on(redis.replica());
+        redis.pause();
+        history.down.push(period(700));
+        replica.run::<()>("REPLICAOF NO ONE");
+        relay.lead_to(replica.port);
+        period(3000);
+        history.up.push(period(1000));
+        redis = replica;
+
         redis.kill();
         history.down.push(period(700));
         redis.start();

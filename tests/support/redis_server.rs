@@ -54,6 +54,7 @@ impl RedisServer {
 
     /// Starts it empty, and waits until it listens.
     pub fn start(&self) {
+        let _ = std::fs::remove_file(self.folder.path().join("dump.rdb"));
         // A Sentinel must have a file to write its state to.
         std::fs::write(self.folder.path().join("redis.conf"), "").unwrap();
         let child = Command::new("redis-server")
@@ -103,7 +104,8 @@ impl RedisServer {
     /// A replica that has caught up with this server.
     pub async fn replica(&self) -> Self {
         self.run::<()>("CONFIG SET repl-diskless-sync-delay 0");
-        let replica = Self::with_options(&["--replicaof", "127.0.0.1", &self.port.to_string()]);
+        let replica = Self::default();
+        replica.run::<()>(&format!("REPLICAOF 127.0.0.1 {}", self.port));
         crate::within(20, "the replica is in sync", async || replica.is_in_sync()).await;
         replica
     }

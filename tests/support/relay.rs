@@ -22,10 +22,11 @@ impl Relay {
         let relay = Self { url, target: Arc::new(port.into()) };
         let target = Arc::clone(&relay.target);
         std::thread::spawn(move || {
-            for client in listener.incoming().take(100).flatten() {
+            for client in listener.incoming().take(10_000).flatten() {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", target.load(SeqCst))) else {
                     continue;
                 };
+                let _ = (client.set_nodelay(true), server.set_nodelay(true));
                 for (from, to, pause) in
                     [(&client, &server, Duration::ZERO), (&server, &client, latency)]
                 {
@@ -36,6 +37,7 @@ impl Relay {
                             std::thread::sleep(pause);
                             let _ = to.write_all(&buffer[..length]);
                         }
+                        let _ = to.shutdown(std::net::Shutdown::Both);
                     });
                 }
             }
