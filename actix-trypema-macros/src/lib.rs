@@ -23,6 +23,8 @@ use proc_macro::TokenStream;
 /// |---|---|---|
 /// | `namespace` | required, `[a-z0-9-]{1,32}` | Names the budget. Handlers with one namespace share it. |
 /// | `per_second`, `per_minute`, `per_hour`, `per_day` | an expression, `arg(..)` | At most that many in any window of that length. Several may stand together. |
+/// | `per_month` | as above | At most that many in a calendar month, in UTC. |
+/// | `align` | `utc` | The `per_*` windows are calendar ones: `per_day` starts anew at midnight UTC. |
 /// | `limit` with `window` | as above; `"90s"`, `"15m"`, `"7d"` | Any other window. |
 /// | `key` | `ip`, `global`, `header("name")`, `extractor(EXPR)`, `arg(..)` | Who is counted. |
 /// | `cost` | `1`, an expression, `arg(..)` | What a request spends. 0 bypasses. |

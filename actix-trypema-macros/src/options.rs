@@ -4,8 +4,13 @@ use std::{collections::HashMap, time::Duration};
 
 use syn::{Expr, Ident, LitBool, LitStr};
 
-pub const UNITS: [(&str, u64); 4] =
-    [("per_second", 1), ("per_minute", 60), ("per_hour", 3600), ("per_day", 86_400)];
+pub const UNITS: [(&str, u64); 5] = [
+    ("per_second", 1),
+    ("per_minute", 60),
+    ("per_hour", 3600),
+    ("per_day", 86_400),
+    ("per_month", 30 * 86_400),
+];
 
 /// The options that were written, or seem to have been meant. One that is only misspelt or has a
 /// bad value is not also reported as missing.
@@ -20,6 +25,7 @@ pub struct Options {
     pub cost: Option<Amount>,
     pub backend: Option<LitStr>,
     pub strategy: Option<Choice>,
+    pub align: Option<Choice>,
     pub headers: Option<Choice>,
     pub responder: Option<Expr>,
     pub exclude: Option<Expr>,
@@ -72,6 +78,10 @@ impl Amount {
 }
 
 impl Options {
+    pub fn is_calendar(&self, rate: &Rate) -> bool {
+        rate.name == "per_month" || (self.align.is_some() && rate.name != "window")
+    }
+
     pub fn key_arg(&self) -> Option<&Expr> {
         match &self.key {
             Some((Key::Arg(expr), _)) => Some(expr),

@@ -13,12 +13,14 @@ use crate::{
     validate, values,
 };
 
-const NAMES: [&str; 22] = [
+const NAMES: &[&str] = &[
     "namespace",
     "per_second",
     "per_minute",
     "per_hour",
     "per_day",
+    "per_month",
+    "align",
     "limit",
     "window",
     "key",
@@ -79,12 +81,12 @@ fn pair(input: ParseStream, mentioned: &mut Mentioned) -> syn::Result<(Ident, Ex
     let expected = |error: syn::Error| syn::Error::new(error.span(), "expected `option = value`");
     let name = Ident::parse_any(input).map_err(expected)?;
     let word = name.to_string();
-    let meant = nearest(&word, &NAMES);
+    let meant = nearest(&word, NAMES);
     if let Some(meant) = meant {
         mentioned.insert(meant, name.clone());
     }
     if meant != Some(&word) {
-        let message = format!("unknown option `{name}`; {}", alternatives(&word, &NAMES));
+        let message = format!("unknown option `{name}`; {}", alternatives(&word, NAMES));
         return Err(syn::Error::new(name.span(), message));
     }
     if input.parse::<Token![=]>().is_err() || input.is_empty() || input.peek(Token![,]) {
@@ -108,6 +110,7 @@ fn set(
         "cost" => options.cost = Some(values::cost(value)?),
         "backend" => options.backend = Some(values::string(value, "\"shared\"")?),
         "strategy" => options.strategy = choice(&["absolute", "suppressed"])?,
+        "align" => options.align = choice(&["utc"])?,
         "headers" => options.headers = choice(&["legacy", "ietf", "github", "off"])?,
         "on_key_error" => options.on_key_error = choice(&["reject", "bypass", "global"])?,
         "on_error" => {

@@ -26,7 +26,12 @@ impl Site<'_> {
         let mut limits = Vec::new();
         let mut rates = Vec::new();
         for (index, rate) in options.rates.iter().enumerate() {
-            let window = rate.window;
+            let seconds = rate.window;
+            let window = match options.is_calendar(rate) {
+                _ if rate.name == "per_month" => quote!(MONTH),
+                true => quote!(calendar(#seconds)),
+                false => quote!(sliding(#seconds)),
+            };
             let mut limit = quote!(None);
             if let Amount::Constant(expr, _) = &rate.limit {
                 let constant = format_ident!("__RATE_LIMIT_WINDOW_{index}");
@@ -40,7 +45,7 @@ impl Site<'_> {
             }
             rates.push(quote! {
                 ::#runtime::__private::Rate {
-                    window: ::#runtime::__private::Window::sliding(#window),
+                    window: ::#runtime::__private::Window::#window,
                     limit: ::core::option::Option::#limit,
                 }
             });

@@ -33,14 +33,36 @@ pub fn check(options: &mut Options, mentioned: &Mentioned, errors: &mut Errors) 
         errors.at(tokens, format!("a cost of {cost} is above the limit of {limit}, {fix}"));
     }
 
-    if let (Some(strategy), Some(count)) = (&options.strategy, &options.count)
-        && strategy.word == "suppressed"
-        && count.word != "all"
+    if let Some(align) = &options.align
+        && !UNITS.iter().any(|(unit, _)| mentioned.contains_key(unit))
     {
+        let message = "`align` turns the `per_*` windows into calendar ones, and there is none here; \
+                       add one such as `per_day = 1000`, or remove `align`";
+        errors.at(&align.word, message);
+    }
+    if options.strategy.as_ref().is_some_and(|strategy| strategy.word == "suppressed") {
+        check_suppressed(options, errors);
+    }
+}
+
+fn check_suppressed(options: &Options, errors: &mut Errors) {
+    let mut refuse = |tokens: &Ident, cannot: &str, option: &str| {
+        let fix = format!("remove `{option}` or use `strategy = absolute`");
         errors.at(
-            &count.word,
-            "`strategy = suppressed` sheds by the load offered, so it cannot give a request's cost \
-             back; remove `count` or use `strategy = absolute`",
+            tokens,
+            format!(
+                "`strategy = suppressed` sheds by the load offered, so it cannot {cannot}; {fix}"
+            ),
+        );
+    };
+    if let Some(count) = options.count.as_ref().filter(|count| count.word != "all") {
+        refuse(&count.word, "give a request's cost back", "count");
+    }
+    if let Some(rate) = options.rates.iter().find(|rate| options.is_calendar(rate)) {
+        refuse(
+            &rate.name,
+            "follow the calendar",
+            if rate.name == "per_month" { "per_month" } else { "align" },
         );
     }
 }
@@ -58,8 +80,8 @@ fn check_presence(mentioned: &Mentioned, errors: &mut Errors) {
             errors.at(window, "`window` needs a `limit`; add one such as `limit = 100`");
         }
         (None, None) if !UNITS.iter().any(|(unit, _)| mentioned.contains_key(unit)) => missing(
-            "a rate is missing; add `per_second`, `per_minute`, `per_hour` or `per_day`, as in \
-             `per_minute = 60`, or `limit` with `window`",
+            "a rate is missing; add `per_second`, `per_minute`, `per_hour`, `per_day` or `per_month`, as \
+             in `per_minute = 60`, or `limit` with `window`",
         ),
         _ => {}
     }

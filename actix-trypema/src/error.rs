@@ -69,6 +69,13 @@ pub enum ConfigError {
     )]
     SuppressedCannotGiveBack,
 
+    /// A calendar window was combined with the suppressed strategy.
+    #[error(
+        "`Strategy::Suppressed` sheds by the load in a sliding window, so it cannot serve a calendar \
+         one; use a sliding window or `Strategy::Absolute`"
+    )]
+    SuppressedCalendar,
+
     /// An entry of `allow_keys` is not a key that the extractor could produce.
     #[error("entry {0} of `allow_keys` (from 0) can never match; write it as the extractor would")]
     InvalidAllowedKey(usize),

@@ -2,6 +2,7 @@
 
 mod atomic;
 mod batches;
+mod calendar;
 mod cluster;
 mod floods;
 mod healing;

@@ -38,6 +38,12 @@ routes! {
     hybrid: "/hybrid", namespace = "hybrid", per_second = 20, backend = "hybrid";
     overloaded: "/overloaded", namespace = "overloaded", per_second = 1;
     flooded: "/flooded", namespace = "flooded", per_second = 1, backend = "capped";
+    monthly_local: "/monthly/local", namespace = "monthly-local", per_month = 2, headers = github, backend = "local";
+    monthly_redis: "/monthly/redis", namespace = "monthly-redis", per_month = 2, headers = github, backend_timeout = "5s";
+    monthly_hybrid: "/monthly/hybrid", namespace = "monthly-hybrid", per_month = 2, headers = github, backend = "hybrid", backend_timeout = "5s";
+    daily_local: "/daily/local", namespace = "daily-local", per_day = 2, align = utc, headers = github, backend = "local";
+    daily_redis: "/daily/redis", namespace = "daily-redis", per_day = 2, align = utc, headers = github, backend_timeout = "5s";
+    daily_hybrid: "/daily/hybrid", namespace = "daily-hybrid", per_day = 2, align = utc, headers = github, backend = "hybrid", backend_timeout = "5s";
     login: "/login", namespace = "login", per_second = 20, block_for = "1s", on_error = fail_closed;
 }
 
@@ -75,6 +81,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let idle = Hybrid::connect_with(&url, WindowSize::minutes(1)?, |b| b.sync_interval(never));
     let registry = Registry::builder()
         .backend("default", Redis::connect(&url).await?)
+        .backend("local", actix_trypema::Local::default())
         .backend("hybrid", Hybrid::connect(&url).await?)
         .backend(
             "capped",

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 pub struct RedisServer {
     pub port: u16,
     options: Vec<String>,
+    env: Vec<(String, String)>,
     folder: TempDir,
     child: Mutex<Option<Child>>,
 }
@@ -23,9 +24,14 @@ impl Default for RedisServer {
 
 impl RedisServer {
     pub fn with_options(options: &[&str]) -> Self {
+        Self::with(options, &[])
+    }
+
+    pub fn with(options: &[&str], env: &[(&str, &str)]) -> Self {
         let server = Self {
             port: crate::free_port(),
             options: options.iter().map(ToString::to_string).collect(),
+            env: env.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
             folder: TempDir::new().unwrap(),
             child: Mutex::default(),
         };
@@ -61,6 +67,7 @@ impl RedisServer {
             .arg("redis.conf")
             .args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""])
             .args(&self.options)
+            .envs(self.env.iter().cloned())
             .current_dir(&self.folder)
             .stdout(Stdio::null())
             .spawn()

@@ -1,12 +1,6 @@
 //! The headers that advertise a limit. Limiters write from the innermost outwards.
 
-use std::{
-    borrow::Cow,
-    fmt::Write as _,
-    num::NonZero,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{borrow::Cow, fmt::Write as _, num::NonZero, sync::Arc, time::Duration};
 
 use actix_web::{
     HttpResponseBuilder,
@@ -18,7 +12,7 @@ use super::{
     policy::Policy,
     responder::{RejectionInfo, policy_name, whole_seconds},
 };
-use crate::limit::{Decision, Quota, Quotas, Strategy, tightest};
+use crate::limit::{Decision, Quota, Quotas, Strategy, tightest, unix_time};
 
 static LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 static REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
@@ -122,7 +116,9 @@ impl HeaderWriter {
                 prepend(headers, &POLICY, self.policy(&name, quotas), &mut written.policy);
                 if self.shows_remaining {
                     let items = list(&name, quotas, |quota| {
-                        Some(format!("r={};t={}", quota.remaining(), quota.window.seconds))
+                        let turns_in = quota.frees_in.filter(|_| quota.window.is_calendar());
+                        let reset = turns_in.map_or(quota.window.seconds, whole_seconds);
+                        Some(format!("r={};t={reset}", quota.remaining()))
                     });
                     prepend(headers, &STATE, value(items), &mut written.state);
                 }
@@ -200,8 +196,10 @@ impl HeaderWriter {
 
 /// In Unix seconds, rounded up. Where no time is known, it is a whole window from now.
 fn reset_time(quota: &Quota, after: Option<Duration>) -> u64 {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    whole_seconds(now.saturating_add(after.unwrap_or(quota.window.length())))
+    let time = unix_time().saturating_add(after.unwrap_or(quota.window.length()));
+    // A calendar window ends on a whole second, and the store said how far off that is a moment ago.
+    let is_turn = quota.window.is_calendar() && after == quota.frees_in;
+    whole_seconds(time.saturating_sub(Duration::from_millis(if is_turn { 500 } else { 0 })))
 }
 
 fn suppression(factor: f64) -> HeaderValue {

@@ -21,8 +21,8 @@ pub fn derived_key(namespace: &str, key: &str) -> String {
     format!("{namespace}{}", KeyText::stem("").with(&StoredKey::of(&key.into())).as_str())
 }
 
-/// A namespace of 32, `_` and an IPv6 network of 43, rounded up to whole blocks of 16.
-const CAPACITY: usize = 80;
+/// A namespace of 32, `_`, an IPv6 network of 43 and a period of 11, rounded up to blocks of 16.
+const CAPACITY: usize = 96;
 const HEX: &[u8; 16] = b"0123456789abcdef";
 
 /// Each octet in decimal with its dot, and how many bytes that is.
@@ -80,6 +80,14 @@ impl KeyText {
                 self.push_hex(&bytes);
             }
         }
+        self
+    }
+
+    /// The key of one period of a calendar window, by its start.
+    #[must_use]
+    pub fn in_period(mut self, start: u64) -> Self {
+        self.push(b"@");
+        self.push_hex(&start.to_be_bytes()[3..]);
         self
     }
 

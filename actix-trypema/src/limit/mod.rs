@@ -9,5 +9,5 @@ pub use self::{
     decision::{Decision, FailureAction, Quota, Quotas, Refusal, Verdict, tightest},
     reservation::{Lease, Reply, Reservation},
     strategy::Strategy,
-    window::{MAX_COUNT, Rate, Window, limit_of},
+    window::{MAX_COUNT, Rate, Window, limit_of, unix_time},
 };

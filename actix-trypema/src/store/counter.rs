@@ -116,13 +116,18 @@ impl Plan {
         if self.rates.iter().any(|rate| rate.limit == Some(0)) {
             return Err(ConfigError::ZeroLimit);
         }
+        if self.strategy == Strategy::Suppressed
+            && self.rates.iter().any(|it| it.window.is_calendar())
+        {
+            return Err(ConfigError::SuppressedCalendar);
+        }
         ConfigError::check_duration("backend_timeout", self.timeout)?;
         self.block_for.map_or(Ok(()), |length| ConfigError::check_duration("block_for", length))
     }
 
     /// For how long a decision can leave something in the store.
     pub(crate) fn lifetime(&self) -> Duration {
-        let longest = self.rates.iter().map(|rate| rate.window.length()).max();
+        let longest = self.rates.iter().map(|rate| rate.window.longest()).max();
         longest.max(self.block_for).unwrap_or_default()
     }
 

@@ -130,7 +130,9 @@ impl Store for Local {
         let state = &self.state;
         let window = |rate: &Rate| {
             let hard_limit_factor = state.settings.hard_limit_factor.as_multiplier();
-            let provider = state.provider(rate.window.seconds)?;
+            // A period is a key of its own, whose counts must last until it ends.
+            let seconds = rate.window.longest().as_secs() + u64::from(rate.window.is_calendar());
+            let provider = state.provider(seconds)?;
             Ok(LocalWindow { provider, strategy: plan.strategy, hard_limit_factor })
         };
         let windows = plan.rates.iter().map(window).collect::<Result<_, ConfigError>>()?;

@@ -42,12 +42,6 @@ pub(super) struct Hold {
     pub cost: u64,
 }
 
-impl Hold {
-    pub fn is_in(&self, window: Window, now: Instant) -> bool {
-        now < self.since + window.length()
-    }
-}
-
 impl Clients {
     #[inline]
     pub fn apply_override(&self, key: &StoredKey, quota: &mut Quota) {
@@ -76,12 +70,12 @@ impl Clients {
         self.blocks.insert(key, block);
     }
 
-    /// The cost of the running requests that were admitted within the window.
+    /// The cost of the running requests that were admitted no further back than `reach`.
     #[inline]
-    pub fn held(&self, key: &StoredKey, window: Window) -> u64 {
+    pub fn held(&self, key: &StoredKey, reach: impl FnOnce() -> Duration) -> u64 {
         self.holds.get(key).map_or(0, |holds| {
-            let now = Instant::now();
-            holds.iter().filter(|hold| hold.is_in(window, now)).map(|hold| hold.cost).sum()
+            let (now, reach) = (Instant::now(), reach());
+            holds.iter().filter(|hold| now < hold.since + reach).map(|hold| hold.cost).sum()
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::{
     any::Any,
+    borrow::Cow,
     future::ready,
     sync::{Arc, Weak},
     time::{Duration, Instant},
@@ -13,7 +14,10 @@ use super::{
 };
 use crate::{
     key::{KeyText, StoredKey},
-    limit::{Decision, MAX_COUNT, Quota, Quotas, Refusal, Reply, Reservation, Strategy, Verdict},
+    limit::{
+        Decision, MAX_COUNT, Quota, Quotas, Refusal, Reply, Reservation, Strategy, Verdict, Window,
+        unix_time,
+    },
     store::{
         ceiling::Tracked,
         counter::{Answer, Charge, Command, Counter, Plan},
@@ -24,6 +28,7 @@ pub(super) struct LocalCounter {
     this: Weak<Self>,
     plan: Plan,
     lifetime: Duration,
+    has_calendar: bool,
     stem: KeyText,
     windows: Vec<LocalWindow>,
     namespace: Arc<Namespace>,
@@ -36,7 +41,9 @@ struct Locked<'a> {
     windows: &'a [LocalWindow],
     clients: &'a mut Clients,
     key: &'a StoredKey,
-    text: &'a str,
+    text: &'a KeyText,
+    /// The Unix time, if a window follows the calendar.
+    time: Duration,
 }
 
 impl LocalCounter {
@@ -47,6 +54,7 @@ impl LocalCounter {
         backend: Arc<dyn Any + Send + Sync>,
     ) -> Arc<Self> {
         let (stem, lifetime) = (KeyText::stem(&plan.namespace), plan.lifetime());
+        let has_calendar = plan.rates.iter().any(|rate| rate.window.is_calendar());
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             plan,
@@ -54,6 +62,7 @@ impl LocalCounter {
             windows,
             namespace,
             lifetime,
+            has_calendar,
             _backend: backend,
         })
     }
@@ -61,7 +70,8 @@ impl LocalCounter {
     #[inline]
     fn with<T>(&self, key: &StoredKey, action: impl FnOnce(Locked<'_>) -> T) -> T {
         let (text, clients) = (self.stem.with(key), &mut *self.namespace.stripes.lock(key));
-        action(Locked { windows: &self.windows, clients, key, text: text.as_str() })
+        let time = if self.has_calendar { unix_time() } else { Duration::ZERO };
+        action(Locked { windows: &self.windows, clients, key, text: &text, time })
     }
 
     fn reserve(&self, key: StoredKey, hold: Hold) -> Option<Box<Reservation>> {
@@ -96,7 +106,7 @@ impl Counter for LocalCounter {
                 }
                 for (index, quota) in decision.quotas.iter_mut().enumerate() {
                     if !charge.is_held && charged != Some(index) && cost > 0 {
-                        self.windows[index].add(client.text, quota, cost);
+                        self.windows[index].add(&client.text_in(quota.window), quota, cost);
                     }
                     quota.used += cost;
                 }
@@ -115,7 +125,9 @@ impl Counter for LocalCounter {
                 Command::Read => {}
                 Command::Reset => {
                     client.clients.reset(&key);
-                    self.windows.iter().for_each(|window| window.forget(client.text));
+                    for (window, rate) in self.windows.iter().zip(&self.plan.rates) {
+                        window.forget(&client.text_in(rate.window));
+                    }
                 }
                 Command::Override { window, limit } => {
                     client.clients.set_override(key, window, Some(limit));
@@ -142,8 +154,36 @@ impl Locked<'_> {
     fn read(&self, quotas: &mut [Quota]) {
         for (window, quota) in self.windows.iter().zip(quotas) {
             self.clients.apply_override(self.key, quota);
-            quota.used = window.used(self.text) + self.clients.held(self.key, quota.window);
+            quota.used = window.used(&self.text_in(quota.window)) + self.held(quota.window);
+            quota.frees_in = self.turns_in(quota.window);
         }
+    }
+
+    #[inline]
+    fn text_in(&self, window: Window) -> Cow<'_, KeyText> {
+        if window.is_calendar() {
+            Cow::Owned(self.text.in_period(window.period(self.time.as_secs()).start))
+        } else {
+            Cow::Borrowed(self.text)
+        }
+    }
+
+    /// How long until a calendar window starts anew.
+    #[inline]
+    fn turns_in(&self, window: Window) -> Option<Duration> {
+        let end = || Duration::from_secs(window.period(self.time.as_secs()).end);
+        window.is_calendar().then(|| end().saturating_sub(self.time))
+    }
+
+    /// How far back the window reaches.
+    fn reach(&self, window: Window) -> Duration {
+        let start = || Duration::from_secs(window.period(self.time.as_secs()).start);
+        if window.is_calendar() { self.time.saturating_sub(start()) } else { window.length() }
+    }
+
+    #[inline]
+    fn held(&self, window: Window) -> u64 {
+        self.clients.held(self.key, || self.reach(window))
     }
 
     fn is_known(&mut self, plan: &Plan) -> bool {
@@ -154,7 +194,10 @@ impl Locked<'_> {
     }
 
     fn read_resets(&self, quotas: &mut [Quota]) {
-        for (window, quota) in self.windows.iter().zip(quotas).filter(|(_, quota)| quota.used > 0) {
+        let windows = self.windows.iter().zip(quotas);
+        for (window, quota) in
+            windows.filter(|(_, quota)| quota.used > 0 && quota.frees_in.is_none())
+        {
             let oldest = window.oldest(self.text, quota).filter(|(_, cost)| *cost > 0);
             quota.frees_in = Some(oldest.map_or(quota.window.length(), |(wait, _)| wait));
         }
@@ -211,7 +254,7 @@ impl Locked<'_> {
         for (index, (window, quota)) in self.windows.iter().zip(quotas).enumerate() {
             let mut room = quota.remaining();
             if quota.used + cost > quota.capacity() {
-                let settled = quota.used.saturating_sub(self.clients.held(self.key, quota.window));
+                let settled = quota.used.saturating_sub(self.held(quota.window));
                 let is_settled = settled + cost > quota.capacity();
                 let oldest = window.oldest(self.text, quota);
                 let after_oldest = oldest.map(|(wait, freed)| {
@@ -221,7 +264,10 @@ impl Locked<'_> {
                 (wait, room) = match after_oldest.filter(|(_, room)| *room >= cost) {
                     _ if !is_settled => (Refusal::SHORT_WAIT, cost),
                     Some(enough) => enough,
-                    None => (quota.window.length(), quota.capacity()),
+                    None => (
+                        self.turns_in(quota.window).unwrap_or(quota.window.length()),
+                        quota.capacity(),
+                    ),
                 };
                 longest = longest.max(Some((is_settled, wait, index)));
             }
@@ -253,10 +299,10 @@ impl Locked<'_> {
         self.read(&mut quotas);
         let now = Instant::now();
         for (window, quota) in self.windows.iter().zip(&quotas) {
-            let paid = if hold.is_in(quota.window, now) { 0 } else { hold.cost };
+            let paid = if now < hold.since + self.reach(quota.window) { 0 } else { hold.cost };
             let due = cost.min(MAX_COUNT).saturating_sub(paid);
             if due > 0 && quota.used < 3 * MAX_COUNT {
-                window.add(self.text, quota, due);
+                window.add(&self.text_in(quota.window), quota, due);
             }
         }
     }

@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use trypema::{RateLimit, RateLimitDecision, local::LocalRateLimiterProvider};
 
-use crate::limit::{MAX_COUNT, Quota, Strategy};
+use crate::{
+    key::KeyText,
+    limit::{MAX_COUNT, Quota, Strategy},
+};
 
 pub(super) struct LocalWindow {
     pub provider: Arc<LocalRateLimiterProvider>,
@@ -15,11 +18,11 @@ pub(super) struct LocalWindow {
 impl LocalWindow {
     /// The admitted cost in the window. Reading also drops expired buckets.
     #[inline]
-    pub fn used(&self, key: &str) -> u64 {
+    pub fn used(&self, key: &KeyText) -> u64 {
         match self.strategy {
-            Strategy::Absolute => self.provider.absolute().get(key),
+            Strategy::Absolute => self.provider.absolute().get(key.as_str()),
             Strategy::Suppressed => {
-                let counts = self.provider.suppressed().get(key);
+                let counts = self.provider.suppressed().get(key.as_str());
                 counts.total.saturating_sub(counts.total_declined)
             }
         }
@@ -27,41 +30,41 @@ impl LocalWindow {
 
     /// Counts the cost, whatever the limit.
     #[inline]
-    pub fn add(&self, key: &str, quota: &Quota, cost: u64) {
+    pub fn add(&self, key: &KeyText, quota: &Quota, cost: u64) {
         let rate = rate(quota, quota.capacity());
         if self.strategy == Strategy::Suppressed {
             return self.add_suppressed(key, quota, cost);
         }
         // A key keeps the first limit that Trypema saw for it, which may be lower.
         let limiter = self.provider.absolute();
-        if limiter.inc(key, &rate, cost) != RateLimitDecision::Allowed {
-            limiter.set_rate_limit(key, &RateLimit::max());
-            limiter.inc(key, &rate, cost);
-            limiter.set_rate_limit(key, &rate);
+        if limiter.inc(key.as_str(), &rate, cost) != RateLimitDecision::Allowed {
+            limiter.set_rate_limit(key.as_str(), &RateLimit::max());
+            limiter.inc(key.as_str(), &rate, cost);
+            limiter.set_rate_limit(key.as_str(), &rate);
         }
     }
 
     #[inline(never)]
-    fn add_suppressed(&self, key: &str, quota: &Quota, cost: u64) {
+    fn add_suppressed(&self, key: &KeyText, quota: &Quota, cost: u64) {
         let limiter = self.provider.suppressed();
         let is_within = quota.used + cost < quota.capacity();
         // A read caches the suppression factor, and a 0 from below the limit would let a burst run
         // on to the hard limit. Changing the limit, as here, clears that cache.
         let rate = rate(quota, if is_within { quota.capacity() } else { 2 * MAX_COUNT });
-        limiter.set_rate_limit(key, &rate);
-        limiter.inc(key, &rate, cost);
+        limiter.set_rate_limit(key.as_str(), &rate);
+        limiter.inc(key.as_str(), &rate, cost);
     }
 
     /// Lets Trypema admit or shed a cost that is past the limit. Returns whether it was admitted,
     /// and the share being shed.
-    pub fn offer(&self, key: &str, quota: &Quota, cost: u64) -> (bool, Option<f64>) {
+    pub fn offer(&self, key: &KeyText, quota: &Quota, cost: u64) -> (bool, Option<f64>) {
         let (limiter, rate) = (self.provider.suppressed(), rate(quota, quota.capacity()));
         // Shed requests are counted too, so enough huge ones would wrap the total.
-        if cost > u64::from(u32::MAX) && limiter.get(key).total > u64::MAX / 4 {
+        if cost > u64::from(u32::MAX) && limiter.get(key.as_str()).total > u64::MAX / 4 {
             return (false, Some(1.0));
         }
-        limiter.set_rate_limit(key, &rate);
-        let (is_allowed, factor) = match limiter.inc(key, &rate, cost) {
+        limiter.set_rate_limit(key.as_str(), &rate);
+        let (is_allowed, factor) = match limiter.inc(key.as_str(), &rate, cost) {
             RateLimitDecision::Suppressed { suppression_factor, is_allowed, .. } => {
                 (is_allowed, Some(suppression_factor))
             }
@@ -69,7 +72,7 @@ impl LocalWindow {
         };
         // This cost crossed the limit, so the factor of 0 that it saw holds for no other.
         if quota.used < quota.capacity() {
-            limiter.set_rate_limit(key, &RateLimit::max());
+            limiter.set_rate_limit(key.as_str(), &RateLimit::max());
         }
         (is_allowed, factor)
     }
@@ -86,15 +89,15 @@ impl LocalWindow {
     }
 
     /// How long until the oldest bucket expires, and what is in it.
-    pub fn oldest(&self, key: &str, quota: &Quota) -> Option<(Duration, u64)> {
-        if self.strategy == Strategy::Suppressed {
+    pub fn oldest(&self, key: &KeyText, quota: &Quota) -> Option<(Duration, u64)> {
+        if self.strategy == Strategy::Suppressed || quota.window.is_calendar() {
             return None;
         }
         // Trypema tells of it only in a refusal, so bring one about.
         let limiter = self.provider.absolute();
-        let before = limiter.set_rate_limit(key, &rate(quota, 0))?;
-        let decision = limiter.is_allowed(key);
-        limiter.set_rate_limit(key, &before);
+        let before = limiter.set_rate_limit(key.as_str(), &rate(quota, 0))?;
+        let decision = limiter.is_allowed(key.as_str());
+        limiter.set_rate_limit(key.as_str(), &before);
         match decision {
             RateLimitDecision::Rejected { retry_after, remaining_after_waiting, .. } => {
                 Some((retry_after, remaining_after_waiting))
@@ -103,10 +106,10 @@ impl LocalWindow {
         }
     }
 
-    pub fn forget(&self, key: &str) {
+    pub fn forget(&self, key: &KeyText) {
         match self.strategy {
-            Strategy::Absolute => self.provider.absolute().delete(key),
-            Strategy::Suppressed => self.provider.suppressed().delete(key),
+            Strategy::Absolute => self.provider.absolute().delete(key.as_str()),
+            Strategy::Suppressed => self.provider.suppressed().delete(key.as_str()),
         };
     }
 }

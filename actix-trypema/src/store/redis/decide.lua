@@ -20,26 +20,40 @@ local function parse_policy(packed)
     hard_factor = hard_factor, factor_lifetime = factor_lifetime,
   }
   while at <= #packed do
-    local seconds, limit, width
-    seconds, limit, width, at = unpack('<ddd', packed, at)
+    local seconds, limit, width, starts, ends, next_ends
+    seconds, limit, width, starts, ends, next_ends, at = unpack('<dddddd', packed, at)
     local base = seconds * 256
-    policy[#policy + 1] = {
+    local window = {
       base = base, id = base + (policy.suppressed and SUPPRESSED or ABSOLUTE),
       length = seconds * SECOND, width = width, written = limit, limit = limit, used = 0,
     }
+    if ends > 0 then
+      -- The caller knows the calendar, and Redis's clock says which period it is.
+      local length = wall < ends and ends - starts or next_ends - ends
+      window.starts = ends + floor((wall - ends) / length) * length
+      window.id, window.ends = base + CALENDAR, window.starts + length
+    end
+    policy[#policy + 1] = window
   end
   -- The load offered matters only between the limit and a higher hard limit.
   policy.is_gradual = policy.suppressed and hard_factor > 1
   return policy
 end
 
+-- When a cost that was charged at `since` leaves the window.
+local function expiry(window, since)
+  if not window.ends then return since + window.length end
+  return (since - skew * 1000 < window.starts and window.starts or window.ends) + skew * 1000
+end
+
 -- Where a cost that is held from `since` is noted.
 local function hold_entry(window, since, cost)
-  return window.base + HELD, since + min(window.length, LONGEST_HOLD), cost, min(window.width, SECOND)
+  local expires = min(expiry(window, since), since + LONGEST_HOLD)
+  return window.base + HELD, expires, cost, min(window.width, SECOND)
 end
 
 local function charge(policy, window, cost)
-  add(window.id, now + window.length, cost, window.width)
+  add(window.id, expiry(window, now), cost, window.width)
   if policy.is_gradual then add(window.base + OFFERED, now + window.length, cost, window.width) end
 end
 
@@ -174,7 +188,8 @@ local function spend(policy, is_held, times, cost, wanted_lease, draw)
       if is_held then add(hold_entry(window, now, amount)) end
       if lease > 0 then
         -- A lease is good while its bucket is open, which keeps the bound on leaving early.
-        local closes = record[window.id][EXPIRES] - window.length + window.width
+        local expires = record[window.id][EXPIRES]
+        local closes = window.ends and expires or expires - window.length + window.width
         lease_lifetime = min(lease_lifetime, closes - now)
       end
     end
@@ -189,7 +204,7 @@ end
 -- charge has already left gets only the excess.
 local function amend(policy, is_held, refund, cost, since)
   for _, window in ipairs(policy) do
-    local expires, due = since + window.length, cost - refund
+    local expires, due = expiry(window, since), cost - refund
     if expires > now then
       due = cost
       take(window.id, expires, refund, window.width)

@@ -7,7 +7,7 @@ use redis::Script;
 use crate::{
     error::ConfigError,
     key::KeyText,
-    limit::{Quota, Quotas, Refusal, Strategy},
+    limit::{Quota, Quotas, Refusal, Strategy, unix_time},
     store::{
         counter::{Command, Plan},
         settings::Settings,
@@ -104,6 +104,11 @@ impl Policy {
         ];
         for (quota, width) in self.plan.quotas(limits).iter().zip(&self.bucket_widths) {
             numbers.extend([float(quota.window.seconds), float(quota.capacity()), micros(*width)]);
+            let turns = quota.window.is_calendar().then(|| {
+                let period = quota.window.period(unix_time().as_secs());
+                [period.start, period.end, quota.window.period(period.end).end]
+            });
+            numbers.extend(turns.unwrap_or_default().map(|seconds| float(seconds) * 1e6));
         }
         numbers.into_iter().flat_map(f64::to_le_bytes).collect()
     }
