@@ -26,6 +26,7 @@ use proc_macro::TokenStream;
 /// | `per_month` | as above | At most that many in a calendar month, in UTC. |
 /// | `align` | `utc` | The `per_*` windows are calendar ones: `per_day` starts anew at midnight UTC. |
 /// | `limit` with `window` | as above; `"90s"`, `"15m"`, `"7d"` | Any other window. |
+/// | `limit` alone | `configured` | The `Registry` gives the windows. |
 /// | `key` | `ip`, `global`, `header("name")`, `extractor(EXPR)`, `arg(..)` | Who is counted. |
 /// | `cost` | `1`, an expression, `arg(..)` | What a request spends. 0 bypasses. |
 /// | `backend` | `"default"`, a name | Looked up in the `Registry`. |

@@ -21,6 +21,8 @@ pub struct Options {
     pub namespace: Option<LitStr>,
     /// Shortest window first, once validated.
     pub rates: Vec<Rate>,
+    /// The `configured` of `limit = configured`.
+    pub configured: Option<Ident>,
     pub key: Option<(Key, String)>,
     pub cost: Option<Amount>,
     pub backend: Option<LitStr>,

@@ -106,6 +106,7 @@ fn set(
     match name.to_string().as_str() {
         "namespace" => options.namespace = Some(values::namespace(value)?),
         "window" => {}
+        "limit" if let Some(word) = values::configured(value) => options.configured = Some(word),
         "key" => options.key = Some(values::key(name, value)?),
         "cost" => options.cost = Some(values::cost(value)?),
         "backend" => options.backend = Some(values::string(value, "\"shared\"")?),

@@ -64,7 +64,8 @@ impl Site<'_> {
             Some((key, source)) => (self.key(key), source.as_str()),
             None => (quote!(Ip), "ip"),
         };
-        let backend = options.backend.as_ref().map_or(quote!("default"), ToTokens::to_token_stream);
+        let backend = options.backend.as_ref().map_or(quote!(None), |name| quote!(Some(#name)));
+        let is_configured = options.configured.is_some();
         let policy = Ident::new("__policy", Span::mixed_site());
 
         quote! {
@@ -77,7 +78,8 @@ impl Site<'_> {
                         line: #line,
                     },
                     namespace: #namespace,
-                    backend: #backend,
+                    backend: ::core::option::Option::#backend,
+                    is_configured: #is_configured,
                     key: ::#runtime::__private::KeySpec::#key,
                     key_source: #key_source,
                     configure: |#policy| {

@@ -10,7 +10,13 @@ use crate::{
 };
 
 pub fn check(options: &mut Options, mentioned: &Mentioned, errors: &mut Errors) {
-    check_presence(mentioned, errors);
+    check_presence(options, mentioned, errors);
+    if options.configured.is_some() {
+        let constants = options.rates.iter().filter(|rate| rate.limit.arg().is_none());
+        for name in constants.map(|rate| &rate.name).chain(mentioned.get("window")) {
+            errors.at(name, format!("the registry's windows would replace this; remove `{name}`, or `limit = configured` to keep it as a default"));
+        }
+    }
 
     options.rates.sort_by_key(|rate| rate.window);
     for (first, second) in options.rates.iter().zip(options.rates.iter().skip(1)) {
@@ -67,12 +73,13 @@ fn check_suppressed(options: &Options, errors: &mut Errors) {
     }
 }
 
-fn check_presence(mentioned: &Mentioned, errors: &mut Errors) {
+fn check_presence(options: &Options, mentioned: &Mentioned, errors: &mut Errors) {
     let mut missing = |message| errors.add(syn::Error::new(Span::call_site(), message));
     if !mentioned.contains_key("namespace") {
         missing("a namespace is missing; name the budget with one such as `namespace = \"login\"`");
     }
     match (mentioned.get("limit"), mentioned.get("window")) {
+        _ if options.configured.is_some() => {}
         (Some(limit), None) => {
             errors.at(limit, "`limit` needs a `window`; add one such as `window = \"15m\"`");
         }

@@ -158,11 +158,21 @@ fn header_name(value: &Expr) -> syn::Result<LitStr> {
     Ok(name)
 }
 
+pub fn configured(value: &Expr) -> Option<Ident> {
+    match value {
+        Expr::Path(path) => path.path.get_ident().filter(|word| *word == "configured").cloned(),
+        _ => None,
+    }
+}
+
 pub fn cost(value: &Expr) -> syn::Result<Amount> {
     amount(value, "a cost", "0")
 }
 
 pub fn limit(value: &Expr, window: Option<u64>) -> syn::Result<Amount> {
+    if configured(value).is_some() {
+        return fail(value, "the registry gives the windows too; write `limit = configured` alone");
+    }
     if let Some(Lit::Float(float)) = literal(value) {
         return fail(
             value,

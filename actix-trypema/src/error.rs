@@ -22,7 +22,7 @@ pub enum ConfigError {
     MissingExtractor,
 
     /// The middleware was given no rate.
-    #[error("the limiter has no rate; give one with `.rate(..)` or `.rate_fn(..)`")]
+    #[error("the limiter has no rate; give one with `.limit(..)`, `.rate(..)` or `.rate_fn(..)`")]
     MissingRate,
 
     /// The rate times the backend's window is below one.
@@ -113,6 +113,36 @@ pub enum ConfigError {
     )]
     UnknownBackend(String),
 
+    /// A limit cannot be read or enforced.
+    #[error(transparent)]
+    InvalidLimit(#[from] ParseLimitError),
+
+    /// A registry was given two limits for one namespace.
+    #[error("the namespace {0:?} is given two limits; join them with `Limit::and`")]
+    DuplicateLimit(String),
+
+    /// No attribute or configured limit has the namespace.
+    #[error(
+        "no #[rate_limit] or configured limit has the namespace {0:?}; add `.limit({0:?}, ..)` to the `Registry`"
+    )]
+    UnknownNamespace(String),
+
+    /// A namespace has no windows.
+    #[error("the namespace {0:?} has no limit; add `.limit({0:?}, ..)` to the `Registry`")]
+    MissingLimit(String),
+
+    /// A configured window is as long as one whose limit comes from `arg(..)`.
+    #[error("the configured limit and `arg(..)` both limit the window of {0}; remove one of them")]
+    WindowConflict(String),
+
+    /// An attribute and `limit_on` name different backends.
+    #[error("`limit_on` puts the namespace on the backend {0:?}; name the same here, or none")]
+    BackendConflict(String),
+
+    /// An entry of `allow` is not an address or a network.
+    #[error("{0:?} cannot be allowed; write an address, or a network such as \"10.0.0.0/8\"")]
+    InvalidAllowedAddress(String),
+
     /// Two attributes with one namespace disagree, so they cannot share a budget.
     #[error(
         "it differs in its {what} from {other}, which has the same namespace; make them agree or \
@@ -202,6 +232,26 @@ impl ConfigError {
 fn list(faults: &[Fault]) -> String {
     let lines: Vec<_> = faults.iter().map(Fault::to_string).collect();
     format!("faulty #[rate_limit] attributes:\n  {}", lines.join("\n  "))
+}
+
+/// Why a text is not a [`Limit`](crate::Limit). Its message names the part that is wrong.
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{part:?} is not a limit: {reason}")]
+pub struct ParseLimitError {
+    part: String,
+    reason: &'static str,
+}
+
+impl ParseLimitError {
+    pub(crate) fn new(part: &str, reason: &'static str) -> Self {
+        Self { part: part.chars().take(60).collect(), reason }
+    }
+}
+
+impl fmt::Debug for ParseLimitError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 /// One thing wrong with one attribute.
@@ -321,8 +371,10 @@ impl From<TrypemaError> for BackendFailure {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ClientError {
-    /// No attribute has the namespace.
-    #[error("no #[rate_limit] has the namespace {0:?}; `Registry::policies` lists them")]
+    /// No attribute or configured limit has the namespace.
+    #[error(
+        "no #[rate_limit] or configured limit has the namespace {0:?}; `Registry::policies` lists them"
+    )]
     UnknownNamespace(String),
     /// No request could have the key.
     #[error("no request could have this key; write it as the namespace's extractor would")]

@@ -25,6 +25,7 @@
 //! | `redis` | The `Redis` and `Hybrid` backends. |
 //! | `redis-tls` | `rediss://` URLs, through rustls and the system's root certificates. |
 //! | `json` | `JsonResponder` and `ProblemResponder`. |
+//! | `serde` | [`Limit`] is read and written as its text, and [`Usage`] is `Serialize`. |
 //! | `metrics` | Counters, latency and the breaker's state, through the `metrics` facade. |
 
 mod error;
@@ -44,7 +45,7 @@ pub use crate::http::responder::{JsonResponder, ProblemResponder};
 #[cfg(feature = "redis")]
 pub use crate::store::{Hybrid, Redis};
 pub use crate::{
-    error::{BackendFailure, ClientError, ConfigError, Fault, Location},
+    error::{BackendFailure, ClientError, ConfigError, Fault, Location, ParseLimitError},
     http::{
         client::Client,
         extract::{self, KeyError, KeyExtractor},
@@ -57,7 +58,7 @@ pub use crate::{
         spending::{Admitted, Refused},
     },
     key::derived_key,
-    limit::Strategy,
+    limit::{Limit, Strategy},
     limiter::{Usage, WindowUsage},
     store::{Backend, BackendBuilder, Local},
 };

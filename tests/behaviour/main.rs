@@ -3,11 +3,13 @@
 mod arguments;
 mod ceiling;
 mod clients;
+mod configured;
 mod exact;
 mod forwarding;
 mod handlers;
 mod headers;
 mod keys;
+mod limit_text;
 mod login;
 mod middleware;
 mod model;

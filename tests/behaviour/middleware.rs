@@ -30,7 +30,7 @@ fn build_says_what_is_wrong() {
         valid().rate(actix_trypema::trypema::RateLimit::per_hour_or_panic(59.0)) => ConfigError::ZeroCapacity, "longer window";
         valid().backend_timeout(Duration::ZERO) => ConfigError::InvalidDuration("backend_timeout"), "1 millisecond";
         valid().block_for(Duration::MAX) => ConfigError::InvalidDuration("block_for"), "3650 days";
-        valid().allow_keys(["192.0.2.1", "10.0.0.0/8"]) => ConfigError::InvalidAllowedKey(1), "never match";
+        valid().allow_keys(["192.0.2.1", "10.0.0.0/33"]) => ConfigError::InvalidAllowedKey(1), "never match";
         valid().count(Count::Failures).strategy(Strategy::Suppressed) => ConfigError::SuppressedCannotGiveBack, "Count::All";
         valid().on_backend_error(BackendErrorPolicy::Fallback(hourly)) => ConfigError::FallbackWindowMismatch { .. }, "is 1h and the backend's 1m";
     }

@@ -26,6 +26,7 @@ impl Server {
             cfg!(feature = "metrics").then_some("metrics"),
             cfg!(feature = "redis").then_some("redis"),
             cfg!(feature = "redis-tls").then_some("redis-tls"),
+            cfg!(feature = "serde").then_some("serde"),
         ];
         let features = features.into_iter().flatten().collect::<Vec<_>>().join(",");
         let mut cargo = Command::new(env!("CARGO"));

@@ -22,7 +22,10 @@ pub(super) fn build_charge(
     args: Option<&Args>,
     no_peer_logged: &Once,
 ) -> Result<Option<Charge>, KeyError> {
-    if policy.excludes.iter().any(|excludes| excludes(request)) {
+    if policy.is_disabled
+        || policy.excludes.iter().any(|excludes| excludes(request))
+        || policy.allowed.has_sender_of(request)
+    {
         return Ok(None);
     }
     let cost = match &policy.cost_fn {
@@ -50,7 +53,7 @@ pub(super) fn build_charge(
             }
         }
     };
-    if policy.allows(key) {
+    if policy.allowed.has_key(key) {
         return Ok(None);
     }
 
@@ -60,9 +63,7 @@ pub(super) fn build_charge(
     if let Some(limit_fn) = &policy.limit_fn {
         charge.limits.push(Some(limit_fn(request, &key.text())));
     } else if let Some(args) = args.filter(|args| !args.limits.is_empty()) {
-        let mut computed = args.limits.iter().copied();
-        let limits = policy.plan.rates.iter().map(|rate| rate.limit.or_else(|| computed.next()?));
-        charge.limits.extend(limits);
+        charge.limits.extend_from_slice(&args.limits);
     }
     Ok(Some(charge))
 }

@@ -54,12 +54,12 @@ impl Client {
     pub(crate) fn new<'a>(
         limiters: impl IntoIterator<Item = &'a Arc<HttpLimiter>>,
         key: &str,
-        is_enabled: bool,
     ) -> Result<Self, ClientError> {
-        let mut client = Self { limiters: Vec::new(), is_exempt: !is_enabled };
+        let mut client = Self { limiters: Vec::new(), is_exempt: false };
         for limiter in limiters {
             let key = limiter.policy.parse_key(key).ok_or(ClientError::InvalidKey)?;
-            client.is_exempt |= limiter.policy.allows(&key);
+            client.is_exempt |=
+                limiter.policy.is_disabled || limiter.policy.allowed.has_client(&key);
             client.limiters.push((Arc::clone(limiter), StoredKey::of(&key)));
         }
         // One in shadow mode would let `spend` past a limit that another enforces.
@@ -134,7 +134,7 @@ impl Client {
     }
 
     /// Gives the client its own limit over one of the namespace's windows, in place of the written
-    /// or computed one. Its usage is kept. A limit of 0 refuses every request.
+    /// or computed one. Its usage is kept. A calendar month is named as 30 days. A limit of 0 refuses every request.
     ///
     /// # Errors
     ///

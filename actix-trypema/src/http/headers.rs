@@ -178,7 +178,8 @@ impl HeaderWriter {
     }
 
     fn is_usual(&self, quotas: &[Quota]) -> bool {
-        quotas.iter().zip(&self.usual).all(|(quota, usual)| quota.limit == usual.limit)
+        let rate = |quota: &Quota| (quota.window, quota.limit);
+        quotas.iter().map(rate).eq(self.usual.iter().map(rate))
     }
 
     /// The namespace or, if an inner limiter is listed under it, a numbered form of it.

@@ -26,8 +26,8 @@ use super::{
 use crate::{
     error::ConfigError,
     key::{KeyText, StoredKey},
-    limit::{Decision, FailureAction, Quota, Refusal, Strategy, Verdict},
-    limiter::{FailurePolicy, Limiter},
+    limit::{Decision, FailureAction, Quota, Rate, Refusal, Strategy, Verdict},
+    limiter::{Counters, FailurePolicy, Limiter},
     store::{Answer, Charge, Pending, Store},
 };
 
@@ -58,7 +58,7 @@ pub(crate) enum Next {
 }
 
 impl HttpLimiter {
-    pub fn new(policy: Policy, store: &dyn Store) -> Result<Self, ConfigError> {
+    pub fn new(policy: Policy, store: Arc<dyn Store>) -> Result<Self, ConfigError> {
         if policy.count.gives_back() && policy.plan.strategy == Strategy::Suppressed {
             return Err(ConfigError::SuppressedCannotGiveBack);
         }
@@ -66,18 +66,23 @@ impl HttpLimiter {
             OnError::Policy(on_error) => on_error.for_limiter(),
             OnError::BackendsFallback => FailurePolicy::Fallback(store.fallback()?),
         };
+        let budget = Budget::new(&policy.plan, &*store);
         let limiter = Arc::new(Limiter::new(&policy.plan, store, on_failure, policy.permissive)?);
-        if policy.plan.rates.iter().any(|rate| rate.limit.is_some_and(|limit| policy.cost > limit))
-        {
-            return Err(ConfigError::CostAboveLimit);
-        }
+        policy.check_cost(&policy.plan)?;
         Ok(Self {
             limiter,
             headers: HeaderWriter::new(&policy),
-            budget: Budget::new(&policy.plan, store),
+            budget,
             no_peer_logged: Once::new(),
             policy,
         })
+    }
+
+    /// The counters for other constant windows, for [`Limiter::install`].
+    pub fn prepare(&self, configured: &[Rate]) -> Result<Counters, ConfigError> {
+        let plan = self.policy.plan.with_constants(configured)?;
+        self.policy.check_cost(&plan)?;
+        self.limiter.prepare(plan)
     }
 
     /// Decides as far as it can without waiting.

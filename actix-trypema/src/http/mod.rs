@@ -1,6 +1,7 @@
 //! The entry points, and everything that reads a request or writes a response.
 
 mod admission;
+mod allow;
 mod charge;
 pub mod client;
 pub mod extract;

@@ -1,17 +1,19 @@
 //! The one description of a limiter, whether an attribute or a builder wrote it.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use actix_web::dev::ServiceRequest;
 
 use super::{
-    extract::{KeyExtractor, is_private},
+    allow::AllowList,
+    extract::KeyExtractor,
     failure::BackendErrorPolicy,
     options::{Count, HeaderMode, KeyErrorPolicy},
     responder::{RejectionResponder, TextResponder},
 };
 use crate::{
-    key::{Key, Plain},
+    error::ConfigError,
+    key::Key,
     store::{Limits, Plan},
 };
 
@@ -20,7 +22,11 @@ type LimitFn = Arc<dyn Fn(&ServiceRequest, &str) -> u64 + Send + Sync>;
 
 /// Everything that an attribute or a middleware builder says.
 #[derive(Clone)]
-#[expect(missing_docs, reason = "the fields are the options of the attribute and the builder")]
+#[expect(
+    missing_docs,
+    clippy::struct_excessive_bools,
+    reason = "the fields are the options of the attribute and the builder"
+)]
 pub struct Policy {
     pub plan: Plan,
     pub limit_fn: Option<LimitFn>,
@@ -29,7 +35,8 @@ pub struct Policy {
     pub cost: u64,
     pub cost_fn: Option<RequestFn<u64>>,
     pub excludes: Vec<RequestFn<bool>>,
-    pub allowed_keys: HashSet<String>,
+    pub allowed: AllowList,
+    pub is_disabled: bool,
     pub retry_hint: Option<Duration>,
     pub headers: HeaderMode,
     pub remaining_header: bool,
@@ -69,7 +76,8 @@ impl Default for Policy {
             cost: 1,
             cost_fn: None,
             excludes: Vec::new(),
-            allowed_keys: HashSet::new(),
+            allowed: AllowList::default(),
+            is_disabled: false,
             retry_hint: None,
             headers: HeaderMode::default(),
             remaining_header: false,
@@ -95,11 +103,9 @@ impl Policy {
         }
     }
 
-    #[inline]
-    pub(crate) fn allows(&self, key: &Key<'_>) -> bool {
-        // Anyone can write a private address into one of 6to4 or Teredo.
-        let is_forged = || matches!(key.0, Plain::Embedded(host) if is_private(host.into()));
-        !self.allowed_keys.is_empty() && self.allowed_keys.contains(&*key.text()) && !is_forged()
+    pub(crate) fn check_cost(&self, plan: &Plan) -> Result<(), ConfigError> {
+        let is_too_low = plan.rates.iter().any(|rate| rate.limit.is_some_and(|it| self.cost > it));
+        if is_too_low { Err(ConfigError::CostAboveLimit) } else { Ok(()) }
     }
 
     /// Whether outcomes are recorded even if the handler does not ask for them.

@@ -20,8 +20,10 @@ pub struct Site {
     pub location: Location,
     /// Its namespace.
     pub namespace: &'static str,
-    /// Its backend's name.
-    pub backend: &'static str,
+    /// The backend that it names.
+    pub backend: Option<&'static str>,
+    /// Whether it says `limit = configured`.
+    pub is_configured: bool,
     /// Its key.
     pub key: KeySpec,
     /// The key as it was written.

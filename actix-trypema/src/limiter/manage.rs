@@ -6,7 +6,7 @@ use super::spend::Limiter;
 use crate::{
     error::BackendFailure,
     key::StoredKey,
-    limit::{MAX_COUNT, Quota},
+    limit::{MAX_COUNT, Quota, Rate},
     store::Command,
 };
 
@@ -36,7 +36,7 @@ pub struct WindowUsage {
 
 impl Limiter {
     pub async fn usage(&self, key: StoredKey) -> Result<Usage, BackendFailure> {
-        let standing = self.counter.manage(key, Command::Read).await?;
+        let standing = self.counters.get().backend.manage(key, Command::Read).await?;
         let window = |quota: &Quota| WindowUsage {
             window: quota.window.length(),
             used: quota.used,
@@ -50,7 +50,8 @@ impl Limiter {
     }
 
     pub async fn reset(&self, key: StoredKey) -> Result<(), BackendFailure> {
-        for counter in self.fallback().into_iter().chain([&self.counter]) {
+        let counters = self.counters.get();
+        for counter in counters.fallback.iter().chain([&counters.backend]) {
             counter.manage(key, Command::Reset).await?;
         }
         Ok(())
@@ -63,14 +64,17 @@ impl Limiter {
         seconds: u64,
         limit: u64,
     ) -> Result<bool, BackendFailure> {
-        let Some(&window) = self.windows.iter().find(|window| window.seconds == seconds) else {
+        let counters = self.counters.get();
+        let Some(&Rate { window, .. }) =
+            counters.plan.rates.iter().find(|it| it.window.seconds == seconds)
+        else {
             return Ok(false);
         };
         let command = Command::Override { window, limit: limit.min(MAX_COUNT) };
-        self.counter.manage(key, command).await.map(|_| true)
+        counters.backend.manage(key, command).await.map(|_| true)
     }
 
     pub async fn clear_overrides(&self, key: StoredKey) -> Result<(), BackendFailure> {
-        self.counter.manage(key, Command::ClearOverrides).await.map(drop)
+        self.counters.get().backend.manage(key, Command::ClearOverrides).await.map(drop)
     }
 }

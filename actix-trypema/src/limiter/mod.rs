@@ -1,5 +1,6 @@
 //! The one limiter behind every entry point. It knows nothing of HTTP.
 
+mod counters;
 mod manage;
 #[cfg(feature = "metrics")]
 mod meter;
@@ -10,6 +11,7 @@ mod spend;
 mod throttle;
 
 pub use self::{
+    counters::Counters,
     manage::{Usage, WindowUsage},
     spend::{FailurePolicy, Limiter},
     throttle::Throttle,

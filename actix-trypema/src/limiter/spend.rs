@@ -3,27 +3,37 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
+    counters::{Counters, Current},
     meter::{Meter, Stopwatch},
     throttle::Throttle,
 };
 use crate::{
     error::{BackendFailure, ConfigError},
-    limit::{Decision, FailureAction, Refusal, Reservation, Verdict, Window},
-    store::{Answer, Charge, Counter, Plan, Store},
+    limit::{Decision, FailureAction, Refusal, Reservation, Verdict},
+    store::{Answer, Charge, Plan, Store},
 };
 
-/// What decides a request that its store could not. `C` is where a fallback counts.
-pub enum FailurePolicy<C = Arc<dyn Store>> {
+/// What decides a request that its store could not.
+pub enum FailurePolicy {
     Choose(Arc<dyn Fn(&BackendFailure) -> FailureAction + Send + Sync>),
-    Fallback(C),
+    Fallback(Arc<dyn Store>),
+}
+
+impl FailurePolicy {
+    fn store(&self) -> Option<&dyn Store> {
+        match self {
+            Self::Fallback(store) => Some(&**store),
+            Self::Choose(_) => None,
+        }
+    }
 }
 
 /// A plan, bound to a store.
 pub struct Limiter {
     namespace: Arc<str>,
-    pub(super) windows: Vec<Window>,
-    pub(super) counter: Arc<dyn Counter>,
-    on_failure: FailurePolicy<Arc<dyn Counter>>,
+    pub(super) counters: Current,
+    store: Arc<dyn Store>,
+    on_failure: FailurePolicy,
     /// Whether what it refuses is served all the same.
     is_shadow: bool,
     meter: Meter,
@@ -33,49 +43,57 @@ pub struct Limiter {
 impl Limiter {
     pub fn new(
         plan: &Plan,
-        store: &dyn Store,
+        store: Arc<dyn Store>,
         on_failure: FailurePolicy,
         is_shadow: bool,
     ) -> Result<Self, ConfigError> {
-        plan.check()?;
-        let counter = store.open(plan)?;
+        let counters = Counters::open(plan.clone(), &*store, on_failure.store())?;
         Ok(Self {
-            meter: Meter::new(plan, is_shadow, &*counter),
             namespace: Arc::clone(&plan.namespace),
-            windows: plan.rates.iter().map(|rate| rate.window).collect(),
-            counter,
-            on_failure: match on_failure {
-                FailurePolicy::Choose(choose) => FailurePolicy::Choose(choose),
-                FailurePolicy::Fallback(store) => FailurePolicy::Fallback(store.open(plan)?),
-            },
+            meter: Meter::new(plan, is_shadow, &*counters.backend),
+            counters: Current::new(counters),
+            store,
+            on_failure,
             is_shadow,
             ceiling_log: Throttle::new(),
         })
     }
 
+    /// The first step of a change of plan, which is the one that can fail.
+    pub fn prepare(&self, plan: Plan) -> Result<Counters, ConfigError> {
+        Counters::open(plan, &*self.store, self.on_failure.store())
+    }
+
+    pub fn install(&self, counters: Counters) {
+        self.counters.set(counters);
+    }
+
     /// Decides as far as it can without waiting.
     #[inline]
     pub fn spend(self: &Arc<Self>, charge: &Charge) -> Answer {
-        let stopwatch = Stopwatch::start();
-        let mut answer = self.counter.decide(charge);
-        match answer {
-            Answer::Ready(ref mut decision) => {
-                if !matches!(decision.verdict, Verdict::Failed(_)) {
-                    self.meter.answered(stopwatch, &*self.counter);
+        self.counters.with(|counters| {
+            let stopwatch = Stopwatch::start();
+            let mut answer = counters.backend.decide(charge);
+            match answer {
+                Answer::Ready(ref mut decision) => {
+                    if !matches!(decision.verdict, Verdict::Failed(_)) {
+                        self.meter.answered(stopwatch, &*counters.backend);
+                    }
+                    self.conclude(counters, charge, decision);
+                    answer
                 }
-                self.conclude(charge, decision);
-                answer
+                Answer::Pending(pending) => {
+                    let (this, counters, charge) =
+                        (Arc::clone(self), Arc::clone(counters), charge.clone());
+                    Answer::Pending(Box::pin(async move {
+                        let mut decision = pending.await;
+                        this.meter.answered(stopwatch, &*counters.backend);
+                        this.conclude(&counters, &charge, &mut decision);
+                        decision
+                    }))
+                }
             }
-            Answer::Pending(pending) => {
-                let (this, charge) = (Arc::clone(self), charge.clone());
-                Answer::Pending(Box::pin(async move {
-                    let mut decision = pending.await;
-                    this.meter.answered(stopwatch, &*this.counter);
-                    this.conclude(&charge, &mut decision);
-                    decision
-                }))
-            }
-        }
+        })
     }
 
     /// Gives a held cost its final amount.
@@ -101,19 +119,12 @@ impl Limiter {
         self.meter.decided(false);
     }
 
-    pub(super) fn fallback(&self) -> Option<&Arc<dyn Counter>> {
-        match &self.on_failure {
-            FailurePolicy::Fallback(counter) => Some(counter),
-            FailurePolicy::Choose(_) => None,
-        }
-    }
-
     #[inline]
-    fn conclude(&self, charge: &Charge, decision: &mut Decision) {
+    fn conclude(&self, counters: &Counters, charge: &Charge, decision: &mut Decision) {
         if !matches!(decision.verdict, Verdict::Admitted) {
             // A store that timed out may yet charge the request, and is told here what it cost.
             let unanswered = decision.reservation.take();
-            self.apply_failure_policy(charge, decision);
+            self.apply_failure_policy(counters, charge, decision);
             // The store's wait makes room for this part, and a retry needs it for the whole.
             if let (Verdict::Refused(refusal), true) = (&mut decision.verdict, charge.is_partial) {
                 let window = decision.quotas[refusal.quota].window.length();
@@ -147,7 +158,7 @@ impl Limiter {
     }
 
     #[cold]
-    fn apply_failure_policy(&self, charge: &Charge, decision: &mut Decision) {
+    fn apply_failure_policy(&self, counters: &Counters, charge: &Charge, decision: &mut Decision) {
         let Verdict::Failed(failure) = &mut decision.verdict else { return };
         self.report(&failure.cause);
         if let Some(quota) = decision.quotas.iter().position(|it| charge.cost > it.capacity()) {
@@ -158,9 +169,12 @@ impl Limiter {
             // A flood must not be a way past the limit.
             _ if matches!(failure.cause, BackendFailure::Overloaded) => {}
             FailurePolicy::Choose(choose) => failure.action = choose(&failure.cause),
-            FailurePolicy::Fallback(counter) => {
+            FailurePolicy::Fallback(_) => {
                 let limits = decision.quotas.iter().map(|quota| quota.limit).collect();
-                if let Answer::Ready(own) = counter.decide(&Charge { limits, ..charge.clone() }) {
+                let charge = Charge { limits, ..charge.clone() };
+                if let Some(Answer::Ready(own)) =
+                    counters.fallback.as_ref().map(|it| it.decide(&charge))
+                {
                     *decision = own;
                 }
             }
@@ -169,7 +183,7 @@ impl Limiter {
 
     fn report(&self, failure: &BackendFailure) {
         static LOG: Throttle = Throttle::new();
-        self.meter.failed(&*self.counter);
+        self.counters.with(|counters| self.meter.failed(&*counters.backend));
         // The error's text may hold a key or an address, so it stays out.
         if LOG.allows() {
             let namespace = &*self.namespace;

@@ -67,7 +67,7 @@ pub struct Plan {
     pub timeout: Duration,
 }
 
-/// A limit for each of a plan's windows, or none where the plan's own apply.
+/// A limit for each of a plan's windows that has none of its own, in their order.
 pub type Limits = SmallVec<[Option<u64>; 2]>;
 
 /// One request's claim on its client's budget.
@@ -125,6 +125,17 @@ impl Plan {
         self.block_for.map_or(Ok(()), |length| ConfigError::check_duration("block_for", length))
     }
 
+    /// The plan with `configured` in place of its constant windows.
+    pub(crate) fn with_constants(&self, configured: &[Rate]) -> Result<Self, ConfigError> {
+        let computed = self.rates.iter().filter(|rate| rate.limit.is_none());
+        let mut rates: Vec<_> = computed.chain(configured).copied().collect();
+        rates.sort_by_key(|rate| rate.window);
+        match rates.array_windows().find(|[a, b]| a.window.seconds == b.window.seconds) {
+            Some([rate, _]) => Err(ConfigError::WindowConflict(rate.window.to_string())),
+            None => Ok(Self { rates, ..self.clone() }),
+        }
+    }
+
     /// For how long a decision can leave something in the store.
     pub(crate) fn lifetime(&self) -> Duration {
         let longest = self.rates.iter().map(|rate| rate.window.longest()).max();
@@ -135,8 +146,9 @@ impl Plan {
     #[inline]
     pub(crate) fn quotas(&self, limits: &[Option<u64>]) -> Quotas {
         let mut quotas = Quotas::new();
-        for (index, rate) in self.rates.iter().enumerate() {
-            quotas.push(Quota::new(rate.window, *limits.get(index).unwrap_or(&rate.limit)));
+        let mut limits = limits.iter();
+        for rate in &self.rates {
+            quotas.push(Quota::new(rate.window, rate.limit.or_else(|| *limits.next()?)));
         }
         quotas
     }

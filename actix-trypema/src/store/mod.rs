@@ -18,4 +18,5 @@ pub use self::{
     builder::{Backend, BackendBuilder},
     counter::{Answer, Charge, Command, Counter, Limits, Pending, Plan, Store},
     local::Local,
+    stripes::lock,
 };

@@ -10,7 +10,7 @@ mod peer_ip;
 mod proxies;
 mod real_ip;
 
-pub(crate) use self::address::is_private;
+pub(crate) use self::{address::is_private, proxies::network};
 pub use self::{
     composite::Composite,
     error::KeyError,

@@ -78,7 +78,8 @@ impl TrustedProxies {
     }
 }
 
-fn network(entry: &str) -> Option<IpNet> {
+/// Reads a network or one address.
+pub(crate) fn network(entry: &str) -> Option<IpNet> {
     let Ok(network) = entry.parse::<IpNet>() else {
         return address::parse(entry).map(IpNet::from);
     };

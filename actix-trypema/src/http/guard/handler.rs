@@ -97,7 +97,6 @@ impl<'a> HandlerGuard<'a> {
             Ok(limiter) => limiter,
             Err(fix) => return Some(misconfigured(site, fix)),
         };
-        registry.watch_for_proxy(site, request);
         self.proceed(limiter, limiter.check(self.context, args))
     }
 
@@ -174,7 +173,7 @@ impl<'a> HandlerGuard<'a> {
 }
 
 #[cold]
-fn misconfigured(site: &Site, fix: &str) -> Stopped<'static> {
+fn misconfigured(site: &Site, fix: impl std::fmt::Display) -> Stopped<'static> {
     if site.state.log.allows() {
         tracing::error!("{}: {fix}", site.location);
     }

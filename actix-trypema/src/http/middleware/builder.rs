@@ -14,7 +14,7 @@ use crate::{
         policy::{OnError, Policy},
         responder::RejectionResponder,
     },
-    limit::{Rate, Strategy, Window, limit_of},
+    limit::{Limit, Rate, Strategy, Window, limit_of},
     store::{Backend, Store},
 };
 
@@ -24,6 +24,7 @@ pub struct TrypemaLimiterBuilder<B> {
     backend: B,
     namespace: Option<String>,
     allowed_keys: Vec<String>,
+    limit: Option<Limit>,
     policy: Policy,
 }
 
@@ -31,7 +32,7 @@ impl TrypemaLimiter {
     /// Starts a limiter that counts in `backend`.
     pub fn builder<B: Backend>(backend: B) -> TrypemaLimiterBuilder<B> {
         let (allowed_keys, policy) = (Vec::new(), Policy::default());
-        TrypemaLimiterBuilder { backend, namespace: None, allowed_keys, policy }
+        TrypemaLimiterBuilder { backend, namespace: None, limit: None, allowed_keys, policy }
     }
 }
 
@@ -64,7 +65,7 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
             window: Window::sliding(window.as_seconds()),
             limit: Some(limit_of(rate, window)),
         }];
-        self.policy.limit_fn = None;
+        (self.limit, self.policy.limit_fn) = (None, None);
         self
     }
 
@@ -77,7 +78,14 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         let window = self.backend.window();
         self.policy.plan.rates =
             vec![Rate { window: Window::sliding(window.as_seconds()), limit: None }];
+        self.limit = None;
         self.policy.limit_fn = Some(Arc::new(move |req, key| limit_of(rate(req, key), window)));
+        self
+    }
+
+    /// One or more windows of any length, in place of [`rate`](Self::rate) and the backend's window.
+    pub fn limit(mut self, limit: Limit) -> Self {
+        (self.limit, self.policy.limit_fn) = (Some(limit), None);
         self
     }
 
@@ -99,7 +107,8 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         self
     }
 
-    /// Clients that are not counted, by plain key. An address may be in any spelling. Calls add up.
+    /// Clients that are not counted, by plain key. Where keys are addresses, one may be in any
+    /// spelling, or a range such as `10.0.0.0/8`. Calls add up.
     pub fn allow_keys(mut self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.allowed_keys.extend(keys.into_iter().map(|key| key.as_ref().to_owned()));
         self
@@ -185,8 +194,9 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
     pub fn build(self) -> Result<TrypemaLimiter, ConfigError> {
         let mut policy = self.policy;
         policy.plan.namespace = self.namespace.ok_or(ConfigError::MissingNamespace)?.into();
-        if policy.extractor.is_none() {
-            return Err(ConfigError::MissingExtractor);
+        let extractor = policy.extractor.clone().ok_or(ConfigError::MissingExtractor)?;
+        if let Some(limit) = &self.limit {
+            policy.plan.rates = limit.rates()?;
         }
         if policy.plan.rates.is_empty() {
             return Err(ConfigError::MissingRate);
@@ -195,6 +205,7 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
             return Err(ConfigError::ZeroCapacity);
         }
         if let OnError::Policy(BackendErrorPolicy::Fallback(local)) = &policy.on_error
+            && self.limit.is_none()
             && local.window() != self.backend.window()
         {
             return Err(ConfigError::FallbackWindowMismatch {
@@ -203,10 +214,13 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
             });
         }
         for (index, text) in self.allowed_keys.iter().enumerate() {
-            let key = policy.parse_key(text).ok_or(ConfigError::InvalidAllowedKey(index))?;
-            policy.allowed_keys.insert(key.to_string());
+            if let Some(key) = policy.parse_key(text) {
+                policy.allowed.add_key(&key);
+            } else if !policy.allowed.add_key_range(text, &*extractor) {
+                return Err(ConfigError::InvalidAllowedKey(index));
+            }
         }
-        Ok(TrypemaLimiter(Arc::new(HttpLimiter::new(policy, &self.backend)?)))
+        Ok(TrypemaLimiter(Arc::new(HttpLimiter::new(policy, Arc::new(self.backend))?)))
     }
 }
 

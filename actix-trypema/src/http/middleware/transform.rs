@@ -42,7 +42,7 @@ impl TrypemaLimiter {
     ///
     /// If no request could have the key.
     pub fn client(&self, key: &str) -> Result<Client, ClientError> {
-        Client::new([&self.0], key, true)
+        Client::new([&self.0], key)
     }
 }
 

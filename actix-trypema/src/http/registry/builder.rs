@@ -1,13 +1,23 @@
 use std::{fmt, sync::Arc};
 
-use super::{config::Config, namespaces::Registry};
+use ipnet::IpNet;
+
+use super::{
+    client_ip::DirectPeer,
+    config::{Config, Configured, intern},
+    namespaces::Registry,
+};
 use crate::{
     error::ConfigError,
     http::{
-        extract::KeyExtractor, failure::BackendErrorPolicy, options::HeaderMode, policy::OnError,
+        extract::{KeyExtractor, network},
+        failure::BackendErrorPolicy,
+        options::HeaderMode,
+        policy::OnError,
         responder::RejectionResponder,
     },
-    store::Backend,
+    limit::Limit,
+    store::{Backend, lock},
 };
 
 /// Builds a [`Registry`].
@@ -15,7 +25,10 @@ use crate::{
 #[must_use]
 pub struct RegistryBuilder {
     config: Config,
-    duplicate: Option<String>,
+    has_client_ip: bool,
+    allowed: Vec<IpNet>,
+    /// The first mistake, which `build` reports.
+    error: Option<ConfigError>,
 }
 
 impl Registry {
@@ -30,15 +43,62 @@ impl RegistryBuilder {
     /// those that name none. It serves every window they ask of it, with its settings.
     pub fn backend(mut self, name: impl Into<String>, backend: impl Backend) -> Self {
         let name = name.into();
-        if self.config.backends.insert(name.clone(), Box::new(backend)).is_some() {
-            self.duplicate = Some(name);
+        if self.config.backends.insert(name.clone(), Arc::new(backend)).is_some() {
+            self.error.get_or_insert(ConfigError::DuplicateBackend(name));
+        }
+        self
+    }
+
+    /// Gives a namespace its windows. They replace the constant ones of its attributes, and need no
+    /// attribute: [`Registry::middleware`] and [`Registry::client`] use them too.
+    #[track_caller]
+    pub fn limit(self, namespace: impl AsRef<str>, limit: Limit) -> Self {
+        self.configure(None, namespace.as_ref(), limit)
+    }
+
+    /// As [`limit`](Self::limit), and has the namespace count on a named backend.
+    #[track_caller]
+    pub fn limit_on(
+        self,
+        backend: impl AsRef<str>,
+        namespace: impl AsRef<str>,
+        limit: Limit,
+    ) -> Self {
+        self.configure(Some(backend.as_ref()), namespace.as_ref(), limit)
+    }
+
+    #[track_caller]
+    #[expect(clippy::needless_pass_by_value, reason = "its callers own it")]
+    fn configure(mut self, backend: Option<&str>, namespace: &str, limit: Limit) -> Self {
+        let error = match limit.rates() {
+            Ok(rates) => {
+                let earlier = lock(&self.config.limits)
+                    .insert(intern(namespace), Configured::new(rates, backend));
+                earlier.map(|_| ConfigError::DuplicateLimit(namespace.into()))
+            }
+            Err(error) => Some(error),
+        };
+        self.error = self.error.or(error);
+        self
+    }
+
+    /// Client addresses and networks that bypass this registry's limits, whatever their key. Calls
+    /// add up. Without [`client_ip`](Self::client_ip), a forwarded request is never allowed.
+    pub fn allow(mut self, entries: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        for entry in entries {
+            let entry = entry.as_ref().trim();
+            if let Some(range) = network(entry) {
+                self.allowed.push(range);
+            } else if !entry.is_empty() {
+                self.error.get_or_insert(ConfigError::InvalidAllowedAddress(entry.into()));
+            }
         }
         self
     }
 
     /// What `key = ip` means. The default is [`PeerIp`](crate::extract::PeerIp).
     pub fn client_ip(mut self, extractor: impl KeyExtractor) -> Self {
-        self.config.client_ip = Some(Arc::new(extractor));
+        (self.config.client_ip, self.has_client_ip) = (Arc::new(extractor), true);
         self
     }
 
@@ -60,9 +120,9 @@ impl RegistryBuilder {
         self
     }
 
-    /// With `false`, every attribute under this registry admits without counting.
+    /// With `false`, every attribute, middleware and client of this registry admits without counting.
     pub fn enabled(mut self, enabled: bool) -> Self {
-        self.config.disabled = !enabled;
+        self.config.defaults.is_disabled = !enabled;
         self
     }
 
@@ -70,12 +130,21 @@ impl RegistryBuilder {
     ///
     /// # Errors
     ///
-    /// If two backends have one name.
-    pub fn build(self) -> Result<Registry, ConfigError> {
-        match self.duplicate {
-            Some(name) => Err(ConfigError::DuplicateBackend(name)),
-            None => Ok(Registry::new(self.config)),
+    /// If a name is given twice, or a limit or an allowed address cannot be used.
+    pub fn build(mut self) -> Result<Registry, ConfigError> {
+        if let Some(error) = self.error {
+            return Err(error);
         }
+        let client_ip = if self.has_client_ip {
+            Arc::clone(&self.config.client_ip)
+        } else {
+            Arc::new(DirectPeer)
+        };
+        self.config.defaults.allowed.set_addresses(self.allowed, client_ip);
+        let namespaces: Vec<_> = lock(&self.config.limits).keys().copied().collect();
+        let registry = Registry::new(self.config);
+        namespaces.into_iter().try_for_each(|namespace| registry.check_limit(namespace))?;
+        Ok(registry)
     }
 }
 

@@ -1,62 +1,174 @@
-//! What a registry was told, and how an attribute becomes a limiter under it.
+//! What a registry was told, and how an attribute or a namespace becomes a limiter under it.
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, Mutex},
 };
 
+use actix_web::dev::ServiceRequest;
+
+use super::client_ip::WatchedPeer;
 use crate::{
-    error::ConfigError,
+    error::{ConfigError, Location},
     http::{
-        extract::{KeyExtractor, PeerIp},
+        extract::{KeyError, KeyExtractor},
         limiter::HttpLimiter,
         policy::Policy,
         site::{KeySpec, Site},
     },
-    store::{Local, Store},
+    key::Key,
+    limit::Rate,
+    store::{Local, Store, lock},
 };
 
 const DEFAULT_BACKEND: &str = "default";
 
-#[derive(Default)]
 pub(super) struct Config {
-    pub backends: BTreeMap<String, Box<dyn Store>>,
-    pub client_ip: Option<Arc<dyn KeyExtractor>>,
+    pub backends: BTreeMap<String, Arc<dyn Store>>,
+    pub client_ip: Arc<dyn KeyExtractor>,
     /// What every attribute's options are set over.
     pub defaults: Policy,
-    pub disabled: bool,
+    /// By namespace.
+    pub limits: Mutex<BTreeMap<&'static str, Configured>>,
+}
+
+/// A limit that the registry gives a namespace.
+#[derive(Clone)]
+pub(super) struct Configured {
+    pub rates: Vec<Rate>,
+    pub backend: Option<&'static str>,
+    pub location: Location,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let (backends, defaults, limits) = Default::default();
+        Self { backends, client_ip: Arc::new(WatchedPeer::default()), defaults, limits }
+    }
 }
 
 impl Config {
-    pub fn backend(&self, name: &str) -> Result<&dyn Store, ConfigError> {
+    pub fn configured(&self, namespace: &str) -> Option<Configured> {
+        lock(&self.limits).get(namespace).cloned()
+    }
+
+    /// The backend that `site` names, or else the one that its namespace was put on.
+    pub fn backend_name(&self, namespace: &str, site: Option<&Site>) -> &'static str {
+        let configured = || self.configured(namespace)?.backend;
+        site.and_then(|site| site.backend).or_else(configured).unwrap_or(DEFAULT_BACKEND)
+    }
+
+    pub fn backend(
+        &self,
+        namespace: &str,
+        site: Option<&Site>,
+    ) -> Result<Arc<dyn Store>, ConfigError> {
         // One for the process, so that workers never multiply a limit.
-        static IMPLICIT: LazyLock<Local> = LazyLock::new(Local::default);
+        static IMPLICIT: LazyLock<Arc<dyn Store>> = LazyLock::new(|| Arc::new(Local::default()));
+        let name = self.backend_name(namespace, site);
+        if let Some(other) =
+            self.configured(namespace).and_then(|it| it.backend).filter(|it| *it != name)
+        {
+            return Err(ConfigError::BackendConflict(other.into()));
+        }
         match self.backends.get(name) {
-            Some(backend) => Ok(&**backend),
-            None if name == DEFAULT_BACKEND => Ok(&*IMPLICIT),
+            Some(backend) => Ok(Arc::clone(backend)),
+            None if name == DEFAULT_BACKEND => Ok(Arc::clone(&IMPLICIT)),
             None => Err(ConfigError::UnknownBackend(name.to_owned())),
         }
     }
 
     pub fn extractor(&self, key: &KeySpec) -> Result<Option<Arc<dyn KeyExtractor>>, ConfigError> {
         Ok(match key {
-            KeySpec::Ip => self.client_ip.clone().or_else(|| Some(Arc::new(PeerIp::default()))),
+            KeySpec::Ip => Some(Arc::clone(&self.client_ip)),
             KeySpec::Extractor(build) => Some(build()?),
             KeySpec::Arg => None,
         })
     }
 
-    /// The attribute's policy but for its extractor, which may fail to build.
-    pub fn policy(&self, site: &Site) -> Policy {
+    /// The attribute's policy as it was written, without its extractor, which may fail to build.
+    pub fn written(&self, site: &Site) -> Policy {
         let mut policy = self.defaults.clone();
         policy.plan.namespace = site.namespace.into();
         (site.configure)(&mut policy);
         policy
     }
 
+    /// The same, with the windows in force.
+    pub fn policy(&self, site: &Site) -> Result<Policy, ConfigError> {
+        let mut policy = self.written(site);
+        match self.configured(site.namespace) {
+            Some(configured) => policy.plan = policy.plan.with_constants(&configured.rates)?,
+            None if site.is_configured => {
+                return Err(ConfigError::MissingLimit(site.namespace.into()));
+            }
+            None => {}
+        }
+        Ok(policy)
+    }
+
     pub fn resolve(&self, site: &Site) -> Result<HttpLimiter, ConfigError> {
-        let backend = self.backend(site.backend)?;
-        let policy = Policy { extractor: self.extractor(&site.key)?, ..self.policy(site) };
-        HttpLimiter::new(policy, backend)
+        let backend = self.backend(site.namespace, Some(site))?;
+        HttpLimiter::new(
+            Policy { extractor: self.extractor(&site.key)?, ..self.policy(site)? },
+            backend,
+        )
+    }
+
+    /// The namespace's limiter by address, under the registry's defaults alone. Without a configured
+    /// limit, it has the constant windows of the namespace's attribute.
+    pub fn resolve_namespace(&self, namespace: &str) -> Result<HttpLimiter, ConfigError> {
+        let site = Site::of_namespace(namespace).first().copied();
+        let mut policy = self.defaults.clone();
+        policy.plan.namespace = namespace.into();
+        policy.extractor = Some(Arc::new(AddressOrText(Arc::clone(&self.client_ip))));
+        if let Some(site) = site {
+            let written = self.written(site).plan;
+            (policy.plan.rates, policy.plan.strategy) = (written.rates, written.strategy);
+            policy.plan.rates.retain(|rate| rate.limit.is_some());
+        }
+        if let Some(configured) = self.configured(namespace) {
+            policy.plan.rates = configured.rates;
+        }
+        if policy.plan.rates.is_empty() {
+            return Err(ConfigError::MissingLimit(namespace.into()));
+        }
+        HttpLimiter::new(policy, self.backend(namespace, site)?)
+    }
+}
+
+/// Counts requests by address, and lets code name any other client too.
+struct AddressOrText(Arc<dyn KeyExtractor>);
+
+impl KeyExtractor for AddressOrText {
+    fn extract<'r>(&self, request: &'r ServiceRequest) -> Result<Key<'r>, KeyError> {
+        self.0.extract(request)
+    }
+
+    fn parse<'t>(&self, text: &'t str) -> Option<Key<'t>> {
+        self.0.parse(text).or_else(|| Some(text.into()))
+    }
+
+    fn describe(&self) -> String {
+        format!("an argument, or {}", self.0.describe())
+    }
+}
+
+/// `PolicyInfo` names namespaces and backends as `&'static str`. Each name is leaked once.
+pub(super) fn intern(name: &str) -> &'static str {
+    static NAMES: Mutex<std::collections::BTreeSet<&str>> =
+        Mutex::new(std::collections::BTreeSet::new());
+    let mut names = lock(&NAMES);
+    let name = names.get(name).copied().unwrap_or_else(|| String::leak(name.into()));
+    names.insert(name);
+    name
+}
+
+impl Configured {
+    #[track_caller]
+    pub fn new(rates: Vec<Rate>, backend: Option<&str>) -> Self {
+        let caller = std::panic::Location::caller();
+        let location = Location { handler: "(registry)", file: caller.file(), line: caller.line() };
+        Self { rates, backend: backend.map(intern), location }
     }
 }

@@ -2,10 +2,10 @@
 
 mod app_data;
 mod builder;
+mod client_ip;
 mod config;
 mod namespaces;
 mod policies;
-mod proxy_warning;
 mod slots;
 mod verify;
 

@@ -1,20 +1,23 @@
-use std::{fmt, sync::Arc};
-
-use actix_web::dev::ServiceRequest;
+use std::{
+    collections::HashMap,
+    fmt,
+    sync::{Arc, Mutex},
+};
 
 use super::{
-    config::Config, policies::Policies, proxy_warning::ProxyWarning, slots::Slots, verify,
+    config::{Config, Configured, intern},
+    policies::Policies,
+    slots::Slots,
+    verify,
 };
 use crate::{
     error::{ClientError, ConfigError},
-    http::{
-        client::Client,
-        limiter::HttpLimiter,
-        site::{KeySpec, Site},
-    },
+    http::{client::Client, limiter::HttpLimiter, middleware::TrypemaLimiter, site::Site},
+    limit::Limit,
+    store::lock,
 };
 
-/// The backends and defaults of `#[rate_limit]` attributes.
+/// The backends, configured limits and defaults of `#[rate_limit]` attributes.
 ///
 /// Give it to `app_data` on the app, a scope or a resource, as it is or in `web::Data`,
 /// `web::ThinData`, `Arc` or the like. Clones are cheap and share everything. Without one, attributes count in one [`Local`](crate::Local) for the
@@ -38,8 +41,11 @@ pub struct Registry(Arc<Inner>);
 struct Inner {
     config: Config,
     /// Each attribute's limiter, built when it is first needed.
-    limiters: Slots<Result<Arc<HttpLimiter>, String>>,
-    proxy_warning: ProxyWarning,
+    limiters: Slots<Arc<HttpLimiter>>,
+    /// The limiters of namespaces, for middleware and for clients that no attribute has.
+    by_namespace: Mutex<HashMap<String, Arc<HttpLimiter>>>,
+    /// Held across a change of limits.
+    changing: Mutex<()>,
 }
 
 impl Registry {
@@ -48,39 +54,120 @@ impl Registry {
     /// # Errors
     ///
     /// [`ConfigError::Faults`], with every fault: a backend that is not registered, an extractor
-    /// that fails to build, or a namespace whose attributes disagree.
+    /// that fails to build, a `limit = configured` without one, or a namespace whose attributes disagree.
     pub fn verify(&self) -> Result<(), ConfigError> {
         let faults = verify::faults(&self.0.config);
         if faults.is_empty() { Ok(()) } else { Err(ConfigError::Faults(faults)) }
     }
 
-    /// Every attribute linked into the binary, as this registry would run it.
+    /// Every attribute linked into the binary and every configured limit, as now in force.
     #[must_use]
     pub fn policies(&self) -> Policies {
         Policies::list(&self.0.config)
     }
 
-    /// One client of the attributes with this namespace, by its plain key. An address may be in any
-    /// spelling.
+    /// One client of a namespace, by its plain key. An address may be in any spelling.
     ///
     /// # Errors
     ///
-    /// If no attribute has the namespace, one of them is faulty, or no request could have the key.
+    /// If no attribute or configured limit has the namespace, an attribute with it is faulty, or no
+    /// request could have the key.
     pub fn client(&self, namespace: &str, key: &str) -> Result<Client, ClientError> {
-        let sites = Site::of_namespace(namespace);
-        let limiters = sites
-            .iter()
-            .map(|site| self.limiter(site).map_err(|fix| ClientError::Misconfigured(fix.clone())))
-            .collect::<Result<Vec<_>, _>>()?;
-        if limiters.is_empty() {
-            return Err(ClientError::UnknownNamespace(namespace.to_owned()));
+        let limiters = match Site::of_namespace(namespace) {
+            [] => self.namespace_limiter(namespace).map(|limiter| vec![limiter]),
+            sites => sites.iter().map(|site| self.limiter(site).cloned()).collect(),
+        };
+        match limiters {
+            Ok(limiters) => Client::new(&limiters, key),
+            Err(ConfigError::UnknownNamespace(name)) => Err(ClientError::UnknownNamespace(name)),
+            Err(fault) => Err(ClientError::Misconfigured(fault.to_string())),
         }
-        Client::new(limiters, key, self.is_enabled())
+    }
+
+    /// A middleware for the namespace that counts by address, with this registry's `client_ip`,
+    /// defaults, allow list and `enabled`. It follows [`set_limit`](Self::set_limit).
+    ///
+    /// ```
+    /// use actix_trypema::{Limit, Registry};
+    ///
+    /// let registry = Registry::builder().limit("site", Limit::per_minute(600)).build()?;
+    /// let app = actix_web::App::new().wrap(registry.middleware("site")?);
+    /// # Ok::<_, actix_trypema::ConfigError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the namespace has no limit, or its backend is not registered.
+    pub fn middleware(&self, namespace: &str) -> Result<TrypemaLimiter, ConfigError> {
+        self.namespace_limiter(namespace).map(TrypemaLimiter)
+    }
+
+    /// Changes a namespace's limit in this process, from the next request on. A window that stays
+    /// keeps its usage.
+    ///
+    /// # Errors
+    ///
+    /// If the namespace is unknown, or one of its limiters cannot enforce the limit. Nothing changes.
+    #[track_caller]
+    #[expect(clippy::needless_pass_by_value, reason = "as `RegistryBuilder::limit` takes it")]
+    pub fn set_limit(&self, namespace: &str, limit: Limit) -> Result<(), ConfigError> {
+        let Inner { config, by_namespace, changing, .. } = &*self.0;
+        let (rates, _changing) = (limit.rates()?, lock(changing));
+        self.check_is_known(namespace)?;
+        let before = config.configured(namespace);
+
+        // An attribute that had no limit yet has no limiter, and is built with this one.
+        let sites = Site::of_namespace(namespace).iter();
+        let (unbuilt, built): (Vec<&Site>, Vec<&Site>) =
+            sites.partition(|site| site.is_configured && before.is_none());
+        let mut limiters = built
+            .into_iter()
+            .map(|site| self.limiter(site).cloned())
+            .collect::<Result<Vec<_>, _>>()?;
+        for site in unbuilt {
+            let policy = config.written(site);
+            let plan = policy.plan.with_constants(&rates)?;
+            plan.check().and(policy.check_cost(&plan))?;
+        }
+        let by_namespace = lock(by_namespace);
+        limiters.extend(by_namespace.get(namespace).cloned());
+        let counters =
+            limiters.iter().map(|http| http.prepare(&rates)).collect::<Result<Vec<_>, _>>()?;
+
+        limiters.iter().zip(counters).for_each(|(http, counters)| http.limiter.install(counters));
+        let after = Configured::new(rates, before.and_then(|before| before.backend));
+        lock(&config.limits).insert(intern(namespace), after);
+        Ok(())
     }
 
     pub(super) fn new(config: Config) -> Self {
-        let proxy_warning = ProxyWarning::new(config.client_ip.is_none());
-        Self(Arc::new(Inner { config, limiters: Slots::default(), proxy_warning }))
+        let (limiters, by_namespace, changing) = Default::default();
+        Self(Arc::new(Inner { config, limiters, by_namespace, changing }))
+    }
+
+    /// Checks a configured limit, as far as it can be without the namespace's attributes.
+    pub(super) fn check_limit(&self, namespace: &str) -> Result<(), ConfigError> {
+        match Site::of_namespace(namespace) {
+            [] => self.namespace_limiter(namespace).map(drop),
+            _ => self.0.config.backend(namespace, None).map(drop),
+        }
+    }
+
+    fn check_is_known(&self, namespace: &str) -> Result<(), ConfigError> {
+        let is_known = !Site::of_namespace(namespace).is_empty()
+            || self.0.config.configured(namespace).is_some();
+        is_known.then_some(()).ok_or_else(|| ConfigError::UnknownNamespace(namespace.into()))
+    }
+
+    fn namespace_limiter(&self, namespace: &str) -> Result<Arc<HttpLimiter>, ConfigError> {
+        let mut limiters = lock(&self.0.by_namespace);
+        if let Some(limiter) = limiters.get(namespace) {
+            return Ok(Arc::clone(limiter));
+        }
+        self.check_is_known(namespace)?;
+        let limiter = Arc::new(self.0.config.resolve_namespace(namespace)?);
+        limiters.insert(namespace.into(), Arc::clone(&limiter));
+        Ok(limiter)
     }
 
     #[inline]
@@ -89,19 +176,16 @@ impl Registry {
     }
 
     pub(crate) fn is_enabled(&self) -> bool {
-        !self.0.config.disabled
+        !self.0.config.defaults.is_disabled
     }
 
+    /// A fault is not kept, as `set_limit` may mend it.
     #[inline]
-    pub(crate) fn limiter(&self, site: &Site) -> Result<&Arc<HttpLimiter>, &String> {
-        let build = || self.0.config.resolve(site).map(Arc::new).map_err(|fix| fix.to_string());
-        self.0.limiters.get_or_init(site.index(), build).as_ref()
-    }
-
-    #[inline]
-    pub(crate) fn watch_for_proxy(&self, site: &Site, request: &ServiceRequest) {
-        if matches!(site.key, KeySpec::Ip) {
-            self.0.proxy_warning.watch(request);
+    pub(crate) fn limiter(&self, site: &Site) -> Result<&Arc<HttpLimiter>, ConfigError> {
+        let slot = self.0.limiters.slot(site.index());
+        match slot.get() {
+            Some(limiter) => Ok(limiter),
+            None => self.0.config.resolve(site).map(|limiter| slot.get_or_init(|| limiter.into())),
         }
     }
 }

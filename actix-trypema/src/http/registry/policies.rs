@@ -2,10 +2,15 @@
 
 use std::{fmt, ops::Deref, time::Duration};
 
-use super::config::Config;
-use crate::{error::Location, http::site::Site, limit::Rate};
+use super::config::{Config, Configured};
+use crate::{
+    error::Location,
+    http::site::Site,
+    limit::{Rate, Window},
+    store::lock,
+};
 
-/// One attribute.
+/// One attribute, or a configured limit that no attribute has.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PolicyInfo {
@@ -29,14 +34,23 @@ pub struct PolicyInfo {
 pub struct WindowLimit {
     /// The limit, or `None` for `arg(..)`.
     pub limit: Option<u64>,
-    /// Its window.
+    /// Its window. A calendar month is given as 30 days.
     pub window: Duration,
+    /// Whether the window follows the calendar in UTC.
+    pub calendar: bool,
+    exact: Window,
+}
+
+impl WindowLimit {
+    pub(crate) fn of(&Rate { window, limit }: &Rate) -> Self {
+        Self { limit, window: window.length(), calendar: window.is_calendar(), exact: window }
+    }
 }
 
 impl fmt::Display for WindowLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let limit = self.limit.map_or("arg".to_owned(), |limit| limit.to_string());
-        write!(f, "{limit}/{}", humantime::format_duration(self.window))
+        write!(f, "{limit}/{}", self.exact)
     }
 }
 
@@ -47,19 +61,34 @@ pub struct Policies(Vec<PolicyInfo>);
 
 impl Policies {
     pub(super) fn list(config: &Config) -> Self {
-        let limit = |rate: &Rate| WindowLimit { limit: rate.limit, window: rate.window.length() };
-        let info = |site: &&Site| {
-            let policy = config.policy(site);
+        let of_site = |&site: &&'static Site| {
+            let policy = config.policy(site).unwrap_or_else(|_| config.written(site));
             PolicyInfo {
                 location: site.location,
                 namespace: site.namespace,
-                limits: policy.plan.rates.iter().map(limit).collect(),
+                limits: policy.plan.rates.iter().map(WindowLimit::of).collect(),
                 key: site.key_source,
-                backend: site.backend,
+                backend: config.backend_name(site.namespace, Some(site)),
                 on_error: policy.on_error.name(),
             }
         };
-        Self(Site::all().iter().map(info).collect())
+        let of_namespace = |(namespace, configured): (&'static str, Configured)| PolicyInfo {
+            location: configured.location,
+            namespace,
+            limits: configured.rates.iter().map(WindowLimit::of).collect(),
+            key: "ip",
+            backend: config.backend_name(namespace, None),
+            on_error: config.defaults.on_error.name(),
+        };
+        let mut without_site = lock(&config.limits).clone();
+        without_site.retain(|namespace, _| Site::of_namespace(namespace).is_empty());
+        Self(
+            Site::all()
+                .iter()
+                .map(of_site)
+                .chain(without_site.into_iter().map(of_namespace))
+                .collect(),
+        )
     }
 }
 
@@ -87,7 +116,8 @@ impl fmt::Display for Policies {
         for policy in &self.0 {
             let PolicyInfo { location, namespace, key, backend, on_error, .. } = *policy;
             let limits: Vec<_> = policy.limits.iter().map(WindowLimit::to_string).collect();
-            let cells = [location.handler, namespace, &limits.join(", "), key, backend, on_error];
+            let limits = if limits.is_empty() { "missing".into() } else { limits.join(", ") };
+            let cells = [location.handler, namespace, &limits, key, backend, on_error];
             rows.push(cells.map(String::from));
         }
         let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();

@@ -14,10 +14,10 @@ impl<T> Default for Slots<T> {
 
 impl<T> Slots<T> {
     #[inline]
-    pub fn get_or_init(&self, index: usize, init: impl FnOnce() -> T) -> &T {
+    pub fn slot(&self, index: usize) -> &OnceLock<T> {
         let segment = (index + 1).ilog2() as usize;
         let len = 1 << segment;
         let slots = self.0[segment].get_or_init(|| (0..len).map(|_| OnceLock::new()).collect());
-        slots[index + 1 - len].get_or_init(init)
+        &slots[index + 1 - len]
     }
 }

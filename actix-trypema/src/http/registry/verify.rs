@@ -15,7 +15,7 @@ pub(super) fn faults(config: &Config) -> Vec<Fault> {
         let mut report = |error| {
             faults.push(Fault { location: site.location, namespace: site.namespace, error });
         };
-        match (config.backend(site.backend), config.extractor(&site.key)) {
+        match (config.backend(site.namespace, Some(site)), config.extractor(&site.key)) {
             (Ok(_), Ok(_)) => config.resolve(site).err().into_iter().for_each(&mut report),
             (backend, key) => backend.err().into_iter().chain(key.err()).for_each(&mut report),
         }
@@ -33,11 +33,13 @@ pub(super) fn faults(config: &Config) -> Vec<Fault> {
 /// taken to agree.
 fn differences(config: &Config, first: &Site, second: &Site) -> Vec<&'static str> {
     let key = |site: &Site| config.extractor(&site.key).ok().map(|key| key.map(|k| k.describe()));
-    let [ours, theirs] = [first, second].map(|site| config.policy(site).plan);
+    let [ours, theirs] = [first, second]
+        .map(|site| config.policy(site).unwrap_or_else(|_| config.written(site)).plan);
+    let backend = |site: &Site| config.backend_name(site.namespace, Some(site));
     let aspects = [
         ("limits", ours.rates != theirs.rates),
         ("key", key(first).zip(key(second)).is_some_and(|(first, second)| first != second)),
-        ("backend", first.backend != second.backend),
+        ("backend", backend(first) != backend(second)),
         ("strategy", ours.strategy != theirs.strategy),
     ];
     aspects.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()

@@ -1,0 +1,100 @@
+//! A `Limit` as text.
+
+use actix_trypema::{Limit, trypema::WindowSize};
+use proptest::prelude::*;
+
+fn per(limit: u64, seconds: u64) -> Limit {
+    Limit::per(limit, WindowSize::seconds_or_panic(seconds))
+}
+
+#[test]
+fn it_takes_what_people_type() {
+    let minute = Limit::per_minute(100);
+    for (texts, limit) in [
+        (
+            &[
+                "100/1m",
+                "100/minute",
+                "100 / MIN",
+                "100 per minute",
+                "100r/m",
+                "100 requests per 60 seconds",
+            ][..],
+            minute.clone(),
+        ),
+        (
+            &["\u{feff}100/m\r\n", " 100/m ;", "\"100/m\"", "100\u{a0}/\tm,\n", "100PER1MINUTE"],
+            minute,
+        ),
+        (&["5 per 15m", "5/15 Minutes", "5/900s"], per(5, 900)),
+        (&["7/1h 30m", "7/90min", "7/1.5h"], per(7, 5400)),
+        (
+            &["10/s, 1_000/hour", "1 000/H\n10/sec"],
+            Limit::per_second(10).and(Limit::per_hour(1000)),
+        ),
+        (&["10 per Second; 50/day"], Limit::per_day(50).and(Limit::per_second(10))),
+        (&["1000/month", "1000 per 1 Month", "1000/mo", "1000/month utc"], Limit::per_month(1000)),
+        (&["1000/day utc", "1000/24h UTC"], Limit::per_day(1000).utc()),
+        (&["3/week", "3/7 days"], per(3, 604_800)),
+    ] {
+        for text in texts {
+            assert_eq!(text.parse(), Ok(limit.clone()), "{text:?}");
+        }
+    }
+}
+
+#[test]
+fn an_error_names_the_part_that_is_wrong() {
+    for (text, part, reason) in [
+        ("10/s, 100/1M", "100/1M", "minutes, months"),
+        ("1M/day", "1M/day", "millions"),
+        ("10/s, 1,000/hour", "1", "without a comma"),
+        ("1.000/hour", "1.000/hour", "whole number"),
+        ("1 0/hour", "1 0/hour", "whole number"),
+        ("-1/hour", "-1/hour", "whole number"),
+        ("0/hour", "0/hour", "at least 1"),
+        ("99999999999999999999/s", "99999999999999999999/s", "too large"),
+        ("5/s; 9/fortnight", "9/fortnight", "not known"),
+        ("5/60", "5/60", "not known"),
+        ("5/500ms", "5/500ms", "whole number of seconds"),
+        ("5/3 months", "5/3 months", "differ in length"),
+        ("5/9999d", "5/9999d", "3650 days"),
+        ("5/week utc", "5/week utc", "evenly"),
+        ("5/m, 6/60s", "6/60s", "already limited"),
+        ("5/s 9/m", "5/s 9/m", "not known"),
+        (" ;", " ;", "write a number"),
+        ("1/1s,1/2s,1/3s,1/4s,1/5s,1/6s,1/7s,1/8s,1/9s", "1/9s", "at most 8"),
+    ] {
+        let message = text.parse::<Limit>().unwrap_err().to_string();
+        assert!(
+            message.starts_with(&format!("{part:?} is")) && message.contains(reason),
+            "{message}"
+        );
+    }
+}
+
+#[cfg(feature = "serde")]
+#[test]
+fn serde_reads_and_writes_the_text() {
+    let limit: Limit = serde_json::from_str(r#""10 per second; 50/month""#).unwrap();
+    assert_eq!(serde_json::to_string(&limit).unwrap(), r#""10/1s, 50/month""#);
+    let error = serde_json::from_str::<Limit>(r#""10/x""#).unwrap_err();
+    assert!(error.to_string().contains(r#""10/x" is not a limit"#));
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(2000))]
+
+    #[test]
+    fn it_reads_back(limits in proptest::array::uniform3(1..u64::MAX), short in 2..2_000_000_u64, long in 3_000_000..315_360_000_u64) {
+        let limit = per(limits[0], short).and(per(limits[1], long)).and(Limit::per_second(limits[2]).utc());
+        prop_assert_eq!(limit.to_string().parse(), Ok(limit));
+    }
+
+    #[test]
+    fn any_text_gives_a_limit_that_reads_back_or_an_error(text in "([0-9]{1,21}|[ /,._é]|per|utc|[smhdM]|month){0,9}") {
+        if let Ok(limit) = text.parse::<Limit>() {
+            prop_assert_eq!(limit.to_string().parse(), Ok(limit));
+        }
+    }
+}
