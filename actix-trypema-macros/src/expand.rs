@@ -110,6 +110,8 @@ fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
     let (late, early): (Vec<_>, Vec<_>) = sites.iter().partition(|site| site.options.uses_args());
     let record = late.iter().any(|site| site.options.records());
     let record = record.then(|| quote_spanned!(local=> __guard.record();));
+    let reserves = sites.iter().any(|site| site.options.reserve.is_some());
+    let reserves = reserves.then(|| quote_spanned!(local=> __guard.expect_actual_cost();));
     let (early, late) = (early.into_iter().map(check), late.into_iter().map(check));
 
     let recordings = parameters.iter().map(Parameter::recording);
@@ -124,6 +126,7 @@ fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
         let mut __guard = __request.guard();
         #(#recordings)*
         #record
+        #reserves
         let mut __guarded = 'guard: {
             #(#early)*
             let (#(#values,)*) = match __guard.extract::<(#(#types,)*)>().await {

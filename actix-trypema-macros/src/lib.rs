@@ -28,7 +28,7 @@ use proc_macro::TokenStream;
 /// | `limit` with `window` | as above; `"90s"`, `"15m"`, `"7d"` | Any other window. |
 /// | `limit` alone | `configured` | The `Registry` gives the windows. |
 /// | `key` | `ip`, `global`, `header("name")`, `extractor(EXPR)`, `arg(..)` | Who is counted. |
-/// | `cost` | `1`, an expression, `arg(..)` | What a request spends. 0 bypasses. |
+/// | `cost` | `1`, an expression, `arg(..)`, `reserve(..)` | What a request spends. 0 bypasses. A reserved estimate is settled through `ActualCost`. |
 /// | `backend` | `"default"`, a name | Looked up in the `Registry`. |
 /// | `strategy` | `absolute`, `suppressed` | A hard stop, or gradual shedding. |
 /// | `headers` | `legacy`, `ietf`, `github`, `off` | How the limit is advertised. |

@@ -25,6 +25,8 @@ pub struct Options {
     pub configured: Option<Ident>,
     pub key: Option<(Key, String)>,
     pub cost: Option<Amount>,
+    /// The `reserve` of `cost = reserve(..)`.
+    pub reserve: Option<Ident>,
     pub backend: Option<LitStr>,
     pub strategy: Option<Choice>,
     pub align: Option<Choice>,

@@ -106,9 +106,14 @@ fn set(
     match name.to_string().as_str() {
         "namespace" => options.namespace = Some(values::namespace(value)?),
         "window" => {}
-        "limit" if let Some(word) = values::configured(value) => options.configured = Some(word),
+        "limit" if let Some(word) = values::word(value, "configured") => {
+            options.configured = Some(word);
+        }
         "key" => options.key = Some(values::key(name, value)?),
-        "cost" => options.cost = Some(values::cost(value)?),
+        "cost" => {
+            (options.cost, options.reserve) =
+                values::cost(value).map(|(cost, word)| (Some(cost), word))?;
+        }
         "backend" => options.backend = Some(values::string(value, "\"shared\"")?),
         "strategy" => options.strategy = choice(&["absolute", "suppressed"])?,
         "align" => options.align = choice(&["utc"])?,

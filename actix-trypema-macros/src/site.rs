@@ -136,6 +136,7 @@ impl Site<'_> {
     fn settings(&self) -> Vec<TokenStream> {
         let Self { runtime, options, .. } = self;
         let mut settings = Vec::new();
+        settings.extend(options.reserve.iter().map(|_| quote!(reserves = true)));
         settings.extend(options.exclude.iter().map(|path| {
             let exclude = self.call("exclude", path, quote!(#path));
             quote!(excludes = ::std::vec![#exclude])

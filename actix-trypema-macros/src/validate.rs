@@ -64,6 +64,9 @@ fn check_suppressed(options: &Options, errors: &mut Errors) {
     if let Some(count) = options.count.as_ref().filter(|count| count.word != "all") {
         refuse(&count.word, "give a request's cost back", "count");
     }
+    if let Some(reserve) = &options.reserve {
+        refuse(reserve, "change a request's cost", "reserve");
+    }
     if let Some(rate) = options.rates.iter().find(|rate| options.is_calendar(rate)) {
         refuse(
             &rate.name,

@@ -158,19 +158,36 @@ fn header_name(value: &Expr) -> syn::Result<LitStr> {
     Ok(name)
 }
 
-pub fn configured(value: &Expr) -> Option<Ident> {
+/// The value, if it is just this word.
+pub fn word(value: &Expr, word: &str) -> Option<Ident> {
     match value {
-        Expr::Path(path) => path.path.get_ident().filter(|word| *word == "configured").cloned(),
+        Expr::Path(path) => path.path.get_ident().filter(|found| *found == word).cloned(),
         _ => None,
     }
 }
 
-pub fn cost(value: &Expr) -> syn::Result<Amount> {
-    amount(value, "a cost", "0")
+/// The cost, and the word `reserve` if that is around it.
+pub fn cost(value: &Expr) -> syn::Result<(Amount, Option<Ident>)> {
+    let Some(word) = reserve(value) else { return Ok((amount(value, "a cost", "0")?, None)) };
+    match value {
+        Expr::Call(call) if call.args.len() == 1 => {
+            Ok((amount(&ungroup(call.args[0].clone()), "a cost", "0")?, Some(word)))
+        }
+        _ => {
+            fail(value, "`reserve` takes one estimate, as in `reserve(2000)` or `reserve(arg(..))`")
+        }
+    }
+}
+
+fn reserve(value: &Expr) -> Option<Ident> {
+    match value {
+        Expr::Call(call) => word(&call.func, "reserve"),
+        _ => word(value, "reserve"),
+    }
 }
 
 pub fn limit(value: &Expr, window: Option<u64>) -> syn::Result<Amount> {
-    if configured(value).is_some() {
+    if word(value, "configured").is_some() {
         return fail(value, "the registry gives the windows too; write `limit = configured` alone");
     }
     if let Some(Lit::Float(float)) = literal(value) {
@@ -202,9 +219,14 @@ fn whole(rate: f64, window: Option<u64>) -> String {
 }
 
 fn amount(value: &Expr, what: &str, least: &str) -> syn::Result<Amount> {
+    let misplaced = "`reserve` goes around a whole cost, as in `cost = reserve(arg(..))`";
     match value {
-        Expr::Call(call) if call.func.to_token_stream().to_string() == "arg" => {
+        _ if reserve(value).is_some() => fail(value, misplaced),
+        Expr::Call(call) if word(&call.func, "arg").is_some() => {
             match (call.args.first(), call.args.len()) {
+                (Some(expr @ Expr::Call(_)), 1) if reserve(expr).is_some() => {
+                    fail(value, misplaced)
+                }
                 (Some(expr), 1) => Ok(Amount::Arg(expr.clone())),
                 _ => fail(value, "`arg` takes one expression, as in `arg(items.len())`"),
             }

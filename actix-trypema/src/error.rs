@@ -62,10 +62,10 @@ pub enum ConfigError {
         fallback: Duration,
     },
 
-    /// Counting only some responses was combined with the suppressed strategy.
+    /// Counting only some responses, or reserving, was combined with the suppressed strategy.
     #[error(
         "`Strategy::Suppressed` sheds by the load offered, so it cannot give a request's cost \
-         back; use `Count::All` or `Strategy::Absolute`"
+         back; use `Count::All` and a plain cost, or `Strategy::Absolute`"
     )]
     SuppressedCannotGiveBack,
 

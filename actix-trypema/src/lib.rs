@@ -34,6 +34,7 @@ mod key;
 mod limit;
 mod limiter;
 mod store;
+mod throttle;
 
 pub use actix_trypema_macros::rate_limit;
 #[cfg(feature = "redis")]
@@ -47,6 +48,7 @@ pub use crate::store::{Hybrid, Redis};
 pub use crate::{
     error::{BackendFailure, ClientError, ConfigError, Fault, Location, ParseLimitError},
     http::{
+        actual_cost::ActualCost,
         client::Client,
         extract::{self, KeyError, KeyExtractor},
         failure::{BackendErrorPolicy, ErrorAction},

@@ -16,6 +16,7 @@ mod model;
 mod neighbours;
 mod outcomes;
 mod registry;
+mod reserving;
 mod settling;
 mod setup;
 mod spending;

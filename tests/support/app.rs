@@ -13,7 +13,7 @@ use actix_web::{
 use futures_util::future::{LocalBoxFuture, join_all};
 
 /// A real actix app, called without a socket.
-pub struct TestApp(Box<dyn Fn(Request) -> LocalBoxFuture<'static, Reply>>);
+pub struct TestApp(Box<dyn Fn(Request) -> LocalBoxFuture<'static, HttpResponse>>);
 
 #[derive(Debug)]
 pub struct Reply {
@@ -40,11 +40,10 @@ impl TestApp {
         Self(Box::new(move |request| {
             let service = Rc::clone(&service);
             Box::pin(async move {
-                Reply::read(match service.call(request).await {
+                match service.call(request).await {
                     Ok(response) => response.into_parts().1.map_into_boxed_body(),
                     Err(error) => error.error_response(),
-                })
-                .await
+                }
             })
         }))
     }
@@ -66,11 +65,16 @@ impl TestApp {
     }
 
     pub async fn send(&self, request: TestRequest) -> Reply {
+        Reply::read(self.open(request).await).await
+    }
+
+    /// The response, with its body still to be read or dropped.
+    pub async fn open(&self, request: TestRequest) -> HttpResponse {
         self.0(request.to_request()).await
     }
 
     pub async fn send_raw(&self, request: Request) -> Reply {
-        self.0(request).await
+        Reply::read(self.0(request).await).await
     }
 
     pub async fn get(&self, path: &str) -> Reply {

@@ -3,6 +3,7 @@
 use actix_web::{HttpMessage, HttpResponse, dev::ServiceRequest};
 
 use super::{
+    actual_cost::ActualCost,
     headers::{HeaderWriter, PendingHeaders, Written},
     responder::RejectionInfo,
 };
@@ -14,20 +15,44 @@ use crate::{
 pub(crate) enum Admission {
     /// Its cost is final.
     Settled(PendingHeaders),
-    /// Its cost is held, and its headers wait for the final one. If this is dropped, as after a
-    /// panic, the cost stays counted.
-    Held(Box<Decision>),
+    /// Its cost is held, and its headers wait for the final one.
+    Held(Box<Held>),
+}
+
+/// If this is dropped, as after a panic, the cost stays counted.
+pub(crate) struct Held {
+    decision: Decision,
+    actual_cost: Option<ActualCost>,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if let Some((actual_cost, reservation)) =
+            self.actual_cost.take().zip(self.decision.reservation.take())
+        {
+            actual_cost.adopt(*reservation);
+        }
+    }
 }
 
 impl Admission {
     /// `None` if there is nothing left to do.
     #[inline]
-    pub fn new(headers: &HeaderWriter, decision: &mut Decision) -> Option<Self> {
+    pub fn new(
+        headers: &HeaderWriter,
+        decision: &mut Decision,
+        actual_cost: impl FnOnce() -> Option<ActualCost>,
+    ) -> Option<Self> {
         if decision.reservation.is_some() {
             let decision = std::mem::replace(decision, Decision::admitted(Quotas::new()));
-            return Some(Self::Held(Box::new(decision)));
+            return Some(Self::Held(Box::new(Held { decision, actual_cost: actual_cost() })));
         }
-        // Nothing is known of a request that a failure policy let through.
+        Self::settled(headers, decision)
+    }
+
+    /// Nothing is known of a request that a failure policy let through.
+    #[inline]
+    fn settled(headers: &HeaderWriter, decision: &Decision) -> Option<Self> {
         matches!(decision.verdict, Verdict::Admitted)
             .then(|| headers.prepare(decision))?
             .map(Self::Settled)
@@ -38,20 +63,32 @@ impl Admission {
         matches!(self, Self::Held(_))
     }
 
-    /// Keeps a held cost, or gives it back.
+    /// Gives a held cost back if the response does not count. Else it stands, or is left to the
+    /// request's `ActualCost`.
     pub async fn settle(
         self,
         limiter: &Limiter,
         headers: &HeaderWriter,
         counts: bool,
     ) -> Option<Self> {
-        let Self::Held(mut decision) = self else { return Some(self) };
-        let reservation = decision.reservation.take()?;
-        let returned = if counts { 0 } else { reservation.cost };
-        decision.quotas.iter_mut().for_each(|it| it.used = it.used.saturating_sub(returned));
-        let cost = reservation.cost - returned;
-        limiter.amend(*reservation, cost).await;
-        Self::new(headers, &mut decision)
+        let Self::Held(mut held) = self else { return Some(self) };
+        let Held { decision, actual_cost } = &mut *held;
+        if let Some(reserved) = decision.reservation.as_ref().map(|reservation| reservation.cost) {
+            let cost = if counts {
+                actual_cost.as_ref().and_then(ActualCost::get).unwrap_or(reserved)
+            } else {
+                0
+            };
+            for quota in &mut decision.quotas {
+                quota.used = quota.used.saturating_sub(reserved).saturating_add(cost);
+            }
+            if let Some(reservation) =
+                decision.reservation.take_if(|_| !counts || actual_cost.is_none())
+            {
+                limiter.amend(*reservation, cost).await;
+            }
+        }
+        Self::settled(headers, decision)
     }
 
     #[inline]

@@ -32,7 +32,7 @@ pub(super) fn build_charge(
         Some(cost_fn) => cost_fn(request),
         None => args.and_then(|args| args.cost).unwrap_or(policy.cost),
     };
-    if cost == 0 {
+    if cost == 0 && !policy.reserves {
         return Ok(None);
     }
 
@@ -58,7 +58,7 @@ pub(super) fn build_charge(
     }
 
     let mut charge = Charge::new(StoredKey::of(key), cost);
-    charge.is_held = policy.count.gives_back();
+    charge.is_held = policy.holds_cost();
     charge.wants_reset = policy.headers == HeaderMode::GitHub;
     if let Some(limit_fn) = &policy.limit_fn {
         charge.limits.push(Some(limit_fn(request, &key.text())));

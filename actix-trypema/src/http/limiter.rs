@@ -15,6 +15,7 @@ use actix_web::{
 };
 
 use super::{
+    actual_cost::ActualCost,
     admission::Admission,
     charge::build_charge,
     headers::HeaderWriter,
@@ -59,7 +60,7 @@ pub(crate) enum Next {
 
 impl HttpLimiter {
     pub fn new(policy: Policy, store: Arc<dyn Store>) -> Result<Self, ConfigError> {
-        if policy.count.gives_back() && policy.plan.strategy == Strategy::Suppressed {
+        if policy.holds_cost() && policy.plan.strategy == Strategy::Suppressed {
             return Err(ConfigError::SuppressedCannotGiveBack);
         }
         let on_failure = match &policy.on_error {
@@ -127,7 +128,9 @@ impl HttpLimiter {
         }
         self.record(context, || LimitOutcome::of(decision));
         if self.limiter.serves(decision) {
-            Next::Serve(Admission::new(&self.headers, decision))
+            Next::Serve(Admission::new(&self.headers, decision, || {
+                self.policy.reserves.then(|| ActualCost::of(context.request))
+            }))
         } else {
             Next::Respond(Box::new(self.refusal(&charge.key, decision)))
         }

@@ -1,5 +1,6 @@
 //! The entry points, and everything that reads a request or writes a response.
 
+pub mod actual_cost;
 mod admission;
 mod allow;
 mod charge;

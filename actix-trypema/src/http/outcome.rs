@@ -12,7 +12,7 @@ use actix_web::{FromRequest, HttpMessage, HttpRequest, dev::Payload, error};
 
 use crate::{
     limit::{Decision, Quota, Verdict, tightest},
-    limiter::Throttle,
+    throttle::Throttle,
 };
 
 /// What one limiter decided about a request.

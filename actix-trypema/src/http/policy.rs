@@ -33,6 +33,8 @@ pub struct Policy {
     /// `None` where the key is one of the handler's arguments.
     pub extractor: Option<Arc<dyn KeyExtractor>>,
     pub cost: u64,
+    /// Whether the cost is an estimate, which an `ActualCost` replaces.
+    pub reserves: bool,
     pub cost_fn: Option<RequestFn<u64>>,
     pub excludes: Vec<RequestFn<bool>>,
     pub allowed: AllowList,
@@ -74,6 +76,7 @@ impl Default for Policy {
             limit_fn: None,
             extractor: None,
             cost: 1,
+            reserves: false,
             cost_fn: None,
             excludes: Vec::new(),
             allowed: AllowList::default(),
@@ -106,6 +109,11 @@ impl Policy {
     pub(crate) fn check_cost(&self, plan: &Plan) -> Result<(), ConfigError> {
         let is_too_low = plan.rates.iter().any(|rate| rate.limit.is_some_and(|it| self.cost > it));
         if is_too_low { Err(ConfigError::CostAboveLimit) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub(crate) fn holds_cost(&self) -> bool {
+        self.reserves || self.count.gives_back()
     }
 
     /// Whether outcomes are recorded even if the handler does not ask for them.

@@ -11,7 +11,7 @@ use std::{
 use super::{extract::KeyExtractor, policy::Policy};
 use crate::{
     error::{ConfigError, Location},
-    limiter::Throttle,
+    throttle::Throttle,
 };
 
 /// An attribute.

@@ -8,11 +8,9 @@ mod meter;
 #[path = "no_meter.rs"]
 mod meter;
 mod spend;
-mod throttle;
 
 pub use self::{
     counters::Counters,
     manage::{Usage, WindowUsage},
     spend::{FailurePolicy, Limiter},
-    throttle::Throttle,
 };

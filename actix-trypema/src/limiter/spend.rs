@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use super::{
     counters::{Counters, Current},
     meter::{Meter, Stopwatch},
-    throttle::Throttle,
 };
 use crate::{
     error::{BackendFailure, ConfigError},
     limit::{Decision, FailureAction, Refusal, Reservation, Verdict},
     store::{Answer, Charge, Plan, Store},
+    throttle::Throttle,
 };
 
 /// What decides a request that its store could not.
@@ -182,17 +182,7 @@ impl Limiter {
     }
 
     fn report(&self, failure: &BackendFailure) {
-        static LOG: Throttle = Throttle::new();
         self.counters.with(|counters| self.meter.failed(&*counters.backend));
-        // The error's text may hold a key or an address, so it stays out.
-        if LOG.allows() {
-            let namespace = &*self.namespace;
-            tracing::warn!(
-                namespace,
-                kind = failure.kind(),
-                code = failure.code(),
-                "the rate limit backend failed"
-            );
-        }
+        failure.log(&self.namespace);
     }
 }

@@ -17,6 +17,7 @@ use actix_web::{
 use smallvec::SmallVec;
 
 use crate::http::{
+    actual_cost::ActualCost,
     admission::{Admission, Nesting},
     limiter::{HttpLimiter, Next, RequestContext},
     outcome::{LimitOutcome, RateLimitInfo},
@@ -80,6 +81,11 @@ impl<'a> HandlerGuard<'a> {
     pub fn record(&mut self) {
         self.context.wants_outcome = true;
         RateLimitInfo::of(self.context.request);
+    }
+
+    /// Lets the handler extract an `ActualCost`, even if its request is not counted.
+    pub fn expect_actual_cost(&self) {
+        ActualCost::of(self.context.request);
     }
 
     /// Decides one attribute, or returns what is left to decide in [`wait`](Self::wait).

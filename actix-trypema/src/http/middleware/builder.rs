@@ -95,6 +95,18 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         cost: impl Fn(&ServiceRequest) -> u64 + Send + Sync + 'static,
     ) -> Self {
         self.policy.cost_fn = Some(Arc::new(cost));
+        self.policy.reserves = false;
+        self
+    }
+
+    /// An estimate that must fit and is held, in place of [`cost_fn`](Self::cost_fn). The handler
+    /// gives the true cost to its [`ActualCost`](crate::ActualCost).
+    pub fn reserve_fn(
+        mut self,
+        estimate: impl Fn(&ServiceRequest) -> u64 + Send + Sync + 'static,
+    ) -> Self {
+        self.policy.cost_fn = Some(Arc::new(estimate));
+        self.policy.reserves = true;
         self
     }
 

@@ -13,6 +13,7 @@ use actix_web::{
 use pin_project_lite::pin_project;
 
 use crate::http::{
+    actual_cost::ActualCost,
     admission::{Admission, Nesting},
     limiter::{HttpLimiter, Next, RequestContext},
     overlap::Wraps,
@@ -97,6 +98,9 @@ where
     forward_ready!(service);
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
+        if self.limiter.http.policy.reserves {
+            ActualCost::of(&request);
+        }
         let next = self.limiter.http.check(self.limiter.context(&request), None);
         self.proceed(request, next)
     }

@@ -120,8 +120,10 @@ impl RedisCounter {
             if refund > cost {
                 this.namespace.refusals.invalidate(&key);
             }
-            let sent =
-                this.submit(key, Limits::new(), Operation::Amend { since, was_held, refund, cost });
+            let amend = Operation::Amend { since, was_held, refund, cost };
+            let sent = this
+                .submit(key, Limits::new(), amend)
+                .inspect_err(|it| it.log(&this.policy.plan.namespace));
             Box::pin(async move { Outcome::of(&mut sent?).await.into_result().map(drop) })
         })
     }

@@ -40,13 +40,14 @@ impl Dispatcher {
     /// Queues the job, unless it is turned away at once.
     pub fn submit(&self, mut job: Job) -> Result<(), BackendFailure> {
         let mut state = self.state();
-        if !state.queue.has_room_for(&job) {
-            return Err(BackendFailure::Overloaded);
-        }
+        // The breaker comes first: amendments that pile up in an outage are not an overload.
         if job.is_decision() {
             state.breakers.pass(job.timeout, job.queued)?;
         } else if job.is_amendment() && state.breakers.is_open(job.timeout) {
             job.report_late(BackendFailure::Timeout(Duration::ZERO));
+        }
+        if !state.queue.has_room_for(&job) {
+            return Err(BackendFailure::Overloaded);
         }
         let was_empty = state.queue.is_empty();
         state.queue.push(job);

@@ -91,7 +91,11 @@ impl Job {
     }
 
     pub fn finish(self, outcome: Outcome) {
-        let _ = self.sender.send(outcome);
+        // A cost that is settled when its stream ends has no caller to report that it was lost.
+        let is_amendment = self.is_amendment();
+        if let (Err(Outcome::Failed(failure)), true) = (self.sender.send(outcome), is_amendment) {
+            failure.log(&self.policy.plan.namespace);
+        }
     }
 }
 

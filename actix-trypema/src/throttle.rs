@@ -6,6 +6,23 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::error::BackendFailure;
+
+impl BackendFailure {
+    /// At most once a second. The error's text may hold a key or an address, so it stays out.
+    pub(crate) fn log(&self, namespace: &str) {
+        static LOG: Throttle = Throttle::new();
+        if LOG.allows() {
+            tracing::warn!(
+                namespace,
+                kind = self.kind(),
+                code = self.code(),
+                "the rate limit backend failed"
+            );
+        }
+    }
+}
+
 /// Keeps a flood of requests from becoming a flood of log lines.
 #[derive(Debug, Default)]
 pub struct Throttle {
