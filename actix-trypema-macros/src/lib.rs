@@ -27,6 +27,7 @@ use proc_macro::TokenStream;
 /// | `align` | `utc` | The `per_*` windows are calendar ones: `per_day` starts anew at midnight UTC. |
 /// | `limit` with `window` | as above; `"90s"`, `"15m"`, `"7d"` | Any other window. |
 /// | `limit` alone | `configured` | The `Registry` gives the windows. |
+/// | `concurrent` | an expression, `arg(..)` | At most that many at once, each until its response's body ends. |
 /// | `key` | `ip`, `global`, `header("name")`, `extractor(EXPR)`, `arg(..)` | Who is counted. |
 /// | `cost` | `1`, an expression, `arg(..)`, `reserve(..)` | What a request spends. 0 bypasses. A reserved estimate is settled through `ActualCost`. |
 /// | `backend` | `"default"`, a name | Looked up in the `Registry`. |

@@ -45,7 +45,7 @@ pub struct Options {
 pub struct Rate {
     /// The option that set the window.
     pub name: Ident,
-    /// In seconds.
+    /// In seconds, or `u64::MAX` for `concurrent`, which comes last.
     pub window: u64,
     pub limit: Amount,
 }
@@ -72,6 +72,12 @@ pub struct Choice {
     pub argument: Option<Expr>,
 }
 
+impl Rate {
+    pub fn is_timed(&self) -> bool {
+        self.name != "concurrent"
+    }
+}
+
 impl Amount {
     pub fn arg(&self) -> Option<&Expr> {
         match self {
@@ -83,7 +89,8 @@ impl Amount {
 
 impl Options {
     pub fn is_calendar(&self, rate: &Rate) -> bool {
-        rate.name == "per_month" || (self.align.is_some() && rate.name != "window")
+        rate.name == "per_month"
+            || (self.align.is_some() && rate.name != "window" && rate.is_timed())
     }
 
     pub fn key_arg(&self) -> Option<&Expr> {

@@ -21,6 +21,7 @@ const NAMES: &[&str] = &[
     "per_day",
     "per_month",
     "align",
+    "concurrent",
     "limit",
     "window",
     "key",
@@ -108,6 +109,10 @@ fn set(
         "window" => {}
         "limit" if let Some(word) = values::word(value, "configured") => {
             options.configured = Some(word);
+        }
+        "concurrent" => {
+            let limit = values::concurrent(value)?;
+            options.rates.push(Rate { name: name.clone(), window: u64::MAX, limit });
         }
         "key" => options.key = Some(values::key(name, value)?),
         "cost" => {

@@ -29,6 +29,7 @@ impl Site<'_> {
             let seconds = rate.window;
             let window = match options.is_calendar(rate) {
                 _ if rate.name == "per_month" => quote!(MONTH),
+                _ if !rate.is_timed() => quote!(CONCURRENT),
                 true => quote!(calendar(#seconds)),
                 false => quote!(sliding(#seconds)),
             };
@@ -38,7 +39,7 @@ impl Site<'_> {
                 let checked = self.call("check_limit", expr, quote!(#expr));
                 constants.push(quote!(const #constant: ::core::primitive::u64 = #checked;));
                 limit = quote!(Some(#constant));
-                limits.push(constant);
+                limits.extend(rate.is_timed().then_some(constant));
             } else if let Amount::Computed(expr) = &rate.limit {
                 let value = self.once(expr);
                 limit = quote!(Some(#value));

@@ -12,7 +12,8 @@ use crate::{
 pub fn check(options: &mut Options, mentioned: &Mentioned, errors: &mut Errors) {
     check_presence(options, mentioned, errors);
     if options.configured.is_some() {
-        let constants = options.rates.iter().filter(|rate| rate.limit.arg().is_none());
+        let constants =
+            options.rates.iter().filter(|rate| rate.is_timed() && rate.limit.arg().is_none());
         for name in constants.map(|rate| &rate.name).chain(mentioned.get("window")) {
             errors.at(name, format!("the registry's windows would replace this; remove `{name}`, or `limit = configured` to keep it as a default"));
         }
@@ -31,7 +32,12 @@ pub fn check(options: &mut Options, mentioned: &Mentioned, errors: &mut Errors) 
         Amount::Constant(_, value) => *value,
         Amount::Computed(_) | Amount::Arg(_) => None,
     };
-    let lowest = options.rates.iter().filter_map(|rate| literal(&rate.limit)).min();
+    let lowest = options
+        .rates
+        .iter()
+        .filter(|rate| rate.is_timed())
+        .filter_map(|rate| literal(&rate.limit))
+        .min();
     if let (Some(Amount::Constant(tokens, Some(cost))), Some(limit)) = (&options.cost, lowest)
         && *cost > limit
     {
@@ -81,6 +87,7 @@ fn check_presence(options: &Options, mentioned: &Mentioned, errors: &mut Errors)
     if !mentioned.contains_key("namespace") {
         missing("a namespace is missing; name the budget with one such as `namespace = \"login\"`");
     }
+    let has_unit = UNITS.iter().any(|(unit, _)| mentioned.contains_key(unit));
     match (mentioned.get("limit"), mentioned.get("window")) {
         _ if options.configured.is_some() => {}
         (Some(limit), None) => {
@@ -89,7 +96,16 @@ fn check_presence(options: &Options, mentioned: &Mentioned, errors: &mut Errors)
         (None, Some(window)) => {
             errors.at(window, "`window` needs a `limit`; add one such as `limit = 100`");
         }
-        (None, None) if !UNITS.iter().any(|(unit, _)| mentioned.contains_key(unit)) => missing(
+        (None, None) if !has_unit && mentioned.contains_key("concurrent") => {
+            // They would be accepted, and do nothing.
+            for name in ["cost", "count", "block_for", "strategy", "remaining_header"]
+                .iter()
+                .filter_map(|it| mentioned.get(it))
+            {
+                errors.at(name, format!("`{name}` is about rates, and `concurrent` is not one; add a rate, or remove `{name}`"));
+            }
+        }
+        (None, None) if !has_unit => missing(
             "a rate is missing; add `per_second`, `per_minute`, `per_hour`, `per_day` or `per_month`, as \
              in `per_minute = 60`, or `limit` with `window`",
         ),

@@ -204,6 +204,13 @@ pub fn limit(value: &Expr, window: Option<u64>) -> syn::Result<Amount> {
     }
 }
 
+pub fn concurrent(value: &Expr) -> syn::Result<Amount> {
+    match amount(value, "`concurrent`", "1")? {
+        Amount::Constant(_, Some(0 | 50_001..)) => fail(value, "`concurrent` is from 1 to 50,000"),
+        limit => Ok(limit),
+    }
+}
+
 /// The same rate as a whole number, over the shortest window that allows it.
 fn whole(rate: f64, window: Option<u64>) -> String {
     let is_whole = |number: f64| number > 0.5 && (number - number.round()).abs() < 1e-9;

@@ -33,6 +33,10 @@ pub enum ConfigError {
     #[error("a limit of 0 would refuse every request; make it at least 1")]
     ZeroLimit,
 
+    /// A limit on concurrency is above 50,000.
+    #[error("`concurrent` is at most 50,000; lower it")]
+    TooManyConcurrent,
+
     /// A fixed cost is above a limit.
     #[error(
         "the cost is above a limit, so every request would be refused; lower it or raise the limit"

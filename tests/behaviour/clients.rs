@@ -16,6 +16,7 @@ on_every_backend!(
     a_reset_ends_usage_block_and_remembered_refusal,
     an_override_is_enforced_and_advertised,
     the_middleware_has_the_same_api,
+    usage_says_when_each_window_next_frees_something,
 );
 
 #[rate_limit(namespace = "managed", per_minute = 2, per_day = 100)]
@@ -121,4 +122,25 @@ async fn mistakes_are_named() {
     let client = registry.client("managed", "192.0.2.1").unwrap();
     let error = client.set_limit(WindowSize::hours_or_panic(1), 5).await.unwrap_err();
     assert_eq!(error.to_string(), "the namespace has no window of 1h; name one of its own");
+}
+
+async fn usage_says_when_each_window_next_frees_something(fixture: impl Fixture) {
+    let limiter = fixture.limiter(60).await.limit("5/s, 9/m, 50/month".parse().unwrap());
+    let client = limiter.build().unwrap().client("192.0.2.1").unwrap();
+    client.spend(1).await.unwrap();
+    actix_trypema_suite::sleep_ms(1100).await;
+    let usage = client.usage().await.unwrap();
+    let [second, minute, month] = [0, 1, 2].map(|index| usage.windows[index].frees_in);
+    assert!(second.is_none() && (55..=58).contains(&minute.unwrap().as_secs()), "{usage:?}");
+    let turn = (std::time::UNIX_EPOCH.elapsed().unwrap() + month.unwrap()).as_secs_f64();
+    assert!((turn + 1.0) % 86_400.0 < 3.0, "{turn}");
+
+    #[cfg(feature = "serde")]
+    assert_eq!(
+        serde_json::to_value(&usage).unwrap()["windows"][1],
+        serde_json::json!({
+            "window_seconds": 60, "calendar": false, "used": 1, "limit": 9, "overridden": false,
+            "frees_in_seconds": minute.unwrap().as_secs_f64().ceil() as u64,
+        })
+    );
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod ceiling;
 mod clients;
+mod concurrency;
 mod configured;
 mod exact;
 mod forwarding;

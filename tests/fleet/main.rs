@@ -12,6 +12,7 @@ mod outages;
 mod overload;
 mod sentinel;
 mod setup;
+mod slots;
 mod soak;
 mod stored;
 mod upgrade;

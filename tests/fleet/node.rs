@@ -68,6 +68,16 @@ async fn flood(path: web::Path<(String, u32)>, request: actix_web::HttpRequest) 
     flood.await.unwrap().to_string()
 }
 
+/// Streams for as long as its caller stays.
+#[rate_limit(namespace = "exports", concurrent = 2, key = global, backend_timeout = "5s")]
+#[get("/export")]
+async fn export() -> actix_web::HttpResponse {
+    actix_web::HttpResponse::Ok().streaming(futures_util::stream::unfold((), async |()| {
+        actix_web::rt::time::sleep(std::time::Duration::from_millis(100)).await;
+        Some((Ok::<_, std::convert::Infallible>(web::Bytes::from_static(b"row")), ()))
+    }))
+}
+
 #[get("/stop")]
 async fn stop() -> &'static str {
     actix_web::rt::spawn(SERVER.get().unwrap().stop(true));
@@ -94,7 +104,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     std::mem::forget(registry.clone());
 
     let app = move || {
-        App::new().app_data(registry.clone()).configure(routes).service((heap, flood, stop))
+        App::new().app_data(registry.clone()).configure(routes).service((heap, flood, export, stop))
     };
     let server = HttpServer::new(app).workers(2).bind("127.0.0.1:0")?;
     println!("http://{}/", server.addrs()[0]);

@@ -86,6 +86,19 @@ impl Server {
         response.map(|mut body| body.read_to_string().unwrap())
     }
 
+    /// The status, and the connection with the body still coming.
+    pub fn open(&self, path: &str) -> (u16, std::net::TcpStream) {
+        let mut stream = std::net::TcpStream::connect(&self.origin["http://".len()..]).unwrap();
+        std::io::Write::write_all(
+            &mut stream,
+            format!("GET {path} HTTP/1.1\r\nhost: test\r\n\r\n").as_bytes(),
+        )
+        .unwrap();
+        let mut start = [0; 12];
+        stream.read_exact(&mut start).unwrap();
+        (String::from_utf8_lossy(&start[9..]).parse().unwrap(), stream)
+    }
+
     pub fn stderr(&self) -> String {
         let (mut file, mut text) = (&self.stderr, String::new());
         file.rewind().unwrap();

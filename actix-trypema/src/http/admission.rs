@@ -1,6 +1,16 @@
 //! What is left to do once an admitted request has its response.
 
-use actix_web::{HttpMessage, HttpResponse, dev::ServiceRequest};
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use actix_web::{
+    HttpMessage, HttpResponse,
+    body::{BodySize, BoxBody, MessageBody},
+    dev::ServiceRequest,
+    web::Bytes,
+};
 
 use super::{
     actual_cost::ActualCost,
@@ -8,14 +18,14 @@ use super::{
     responder::RejectionInfo,
 };
 use crate::{
-    limit::{Decision, Quotas, Verdict},
+    limit::{Decision, Quotas, Reservation, Verdict},
     limiter::Limiter,
 };
 
 pub(crate) enum Admission {
     /// Its cost is final.
     Settled(PendingHeaders),
-    /// Its cost is held, and its headers wait for the final one.
+    /// It holds a slot, or a cost whose final amount its headers wait for.
     Held(Box<Held>),
 }
 
@@ -43,7 +53,7 @@ impl Admission {
         decision: &mut Decision,
         actual_cost: impl FnOnce() -> Option<ActualCost>,
     ) -> Option<Self> {
-        if decision.reservation.is_some() {
+        if decision.reservation.is_some() || decision.slot.is_some() {
             let decision = std::mem::replace(decision, Decision::admitted(Quotas::new()));
             return Some(Self::Held(Box::new(Held { decision, actual_cost: actual_cost() })));
         }
@@ -63,6 +73,13 @@ impl Admission {
         matches!(self, Self::Held(_))
     }
 
+    /// Has the response's body hold the request's slot, if it has one.
+    pub fn pass_slot_to(&mut self, response: HttpResponse) -> HttpResponse {
+        let Self::Held(held) = self else { return response };
+        let Some(slot) = held.decision.slot.take() else { return response };
+        response.map_body(|_, body| BoxBody::new(BodyWithSlot { body, slot: Some(slot) }))
+    }
+
     /// Gives a held cost back if the response does not count. Else it stands, or is left to the
     /// request's `ActualCost`.
     pub async fn settle(
@@ -79,7 +96,7 @@ impl Admission {
             } else {
                 0
             };
-            for quota in &mut decision.quotas {
+            for quota in decision.quotas.iter_mut().filter(|quota| quota.is_rate()) {
                 quota.used = quota.used.saturating_sub(reserved).saturating_add(cost);
             }
             if let Some(reservation) =
@@ -109,6 +126,30 @@ impl Admission {
         if nesting == Nesting::Inner {
             response.extensions_mut().insert(written);
         }
+    }
+}
+
+struct BodyWithSlot {
+    body: BoxBody,
+    slot: Option<Box<Reservation>>,
+}
+
+impl MessageBody for BodyWithSlot {
+    type Error = <BoxBody as MessageBody>::Error;
+
+    fn size(&self) -> BodySize {
+        self.body.size()
+    }
+
+    fn poll_next(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Bytes, Self::Error>>> {
+        let next = ready!(Pin::new(&mut self.body).poll_next(cx));
+        if !matches!(next, Some(Ok(_))) {
+            self.slot = None;
+        }
+        Poll::Ready(next)
     }
 }
 

@@ -69,7 +69,7 @@ impl Client {
 
     /// Spends `cost` if all of it fits, as a request would: the timeout, the failure policy, blocks,
     /// overrides and metrics all apply. A window whose limit comes from `arg(..)` or `rate_fn` is
-    /// counted, and limited only by the client's own limit.
+    /// counted, and limited only by the client's own limit. It takes no slot of `concurrent`.
     ///
     /// # Errors
     ///
@@ -109,10 +109,11 @@ impl Client {
     ///
     /// If the backend fails.
     pub async fn usage(&self) -> Result<Usage, ClientError> {
-        let mut usage = Usage { windows: Vec::new(), blocked_for: None };
+        let mut usage = Usage::default();
         for (http, key) in &self.limiters {
-            let Usage { windows, blocked_for } = http.limiter.usage(*key).await?;
+            let Usage { windows, running, blocked_for } = http.limiter.usage(*key).await?;
             usage.windows.extend(windows);
+            usage.running = usage.running.max(running);
             usage.blocked_for = usage.blocked_for.max(blocked_for);
         }
         // Handlers that share the budget each report it.

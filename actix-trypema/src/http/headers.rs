@@ -10,9 +10,9 @@ use actix_web::{
 use super::{
     options::HeaderMode,
     policy::Policy,
-    responder::{RejectionInfo, policy_name, whole_seconds},
+    responder::{RejectionInfo, policy_name, window_to_name},
 };
-use crate::limit::{Decision, Quota, Quotas, Strategy, tightest, unix_time};
+use crate::limit::{Decision, Quota, Quotas, Strategy, tightest, unix_time, whole_seconds};
 
 static LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 static REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
@@ -139,6 +139,8 @@ impl HeaderWriter {
             set(&RETRY_AFTER, HeaderValue::from(seconds));
         }
         match self.mode {
+            // These headers are about rates, and none of those refused.
+            _ if quotas[refusal.quota].window.is_concurrent() => {}
             HeaderMode::Legacy | HeaderMode::GitHub => {
                 set(&LIMIT, self.limit(info.limit));
                 if let Some(factor) = info.suppression_factor {
@@ -214,10 +216,10 @@ fn policies(name: &str, quotas: &[Quota]) -> String {
 /// A Structured Field list.
 fn list(name: &str, quotas: &[Quota], parameters: impl Fn(&Quota) -> Option<String>) -> String {
     let mut items = String::new();
-    for quota in quotas.iter().filter(|quota| quota.limit.is_some()) {
+    for quota in quotas.iter().filter(|quota| quota.is_rate()) {
         let Some(parameters) = parameters(quota) else { continue };
         let comma = if items.is_empty() { "" } else { ", " };
-        let name = policy_name(name, (quotas.len() > 1).then_some(quota.window.seconds));
+        let name = policy_name(name, window_to_name(quotas, quota));
         let _ = write!(items, "{comma}\"{name}\";{parameters}");
     }
     items

@@ -22,7 +22,7 @@ use super::{
     outcome::{LimitOutcome, RateLimitInfo},
     overlap::Budget,
     policy::{Args, OnError, Policy},
-    responder::RejectionInfo,
+    responder::{RejectionInfo, window_to_name},
 };
 use crate::{
     error::ConfigError,
@@ -172,12 +172,11 @@ impl HttpLimiter {
 
     fn too_many(&self, key: &StoredKey, decision: &Decision, refusal: &Refusal) -> HttpResponse {
         let (plan, quota) = (&self.policy.plan, &decision.quotas[refusal.quota]);
-        let is_several = decision.quotas.len() > 1;
         let is_violated =
             |it: &&Quota| it.window == quota.window || (it.limit.is_some() && it.remaining() == 0);
         let violated = decision.quotas.iter().filter(is_violated);
         let info = RejectionInfo {
-            violated: violated.map(|it| is_several.then_some(it.window.seconds)).collect(),
+            violated: violated.map(|it| window_to_name(&decision.quotas, it)).collect(),
             namespace: Arc::clone(&plan.namespace),
             key: KeyText::stem(&plan.namespace).with(key).as_str().into(),
             strategy: plan.strategy,

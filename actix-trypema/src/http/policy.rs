@@ -107,7 +107,7 @@ impl Policy {
     }
 
     pub(crate) fn check_cost(&self, plan: &Plan) -> Result<(), ConfigError> {
-        let is_too_low = plan.rates.iter().any(|rate| rate.limit.is_some_and(|it| self.cost > it));
+        let is_too_low = plan.timed_rates().any(|rate| rate.limit.is_some_and(|it| self.cost > it));
         if is_too_low { Err(ConfigError::CostAboveLimit) } else { Ok(()) }
     }
 

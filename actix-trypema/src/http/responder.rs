@@ -6,7 +6,7 @@ use actix_web::{
 };
 use smallvec::SmallVec;
 
-use crate::limit::Strategy;
+use crate::limit::{Quota, Strategy, Window, whole_seconds};
 
 /// Why a request was refused. It is also in the refusal's response extensions.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,7 +28,7 @@ pub struct RejectionInfo {
     /// Under the suppressed strategy, the share of requests being shed.
     pub suppression_factor: Option<f64>,
     /// For [`policy_name`].
-    pub(super) violated: SmallVec<[Option<u64>; 2]>,
+    pub(super) violated: SmallVec<[Option<Window>; 2]>,
 }
 
 impl RejectionInfo {
@@ -41,21 +41,22 @@ impl RejectionInfo {
     /// The names that the IETF headers give the windows that refused.
     #[must_use]
     pub fn violated_policies(&self) -> Vec<String> {
-        let name = |window: &Option<u64>| policy_name(&self.namespace, *window).to_string();
+        let name = |window: &Option<Window>| policy_name(&self.namespace, *window).to_string();
         self.violated.iter().map(name).collect()
     }
 }
 
-/// Rounded up.
-pub(super) fn whole_seconds(length: Duration) -> u64 {
-    length.as_secs().saturating_add(u64::from(length.subsec_nanos() > 0))
+/// The window, where a limiter has others to tell it from.
+pub(super) fn window_to_name(quotas: &[Quota], quota: &Quota) -> Option<Window> {
+    let is_alone = quotas.iter().all(|it| it.window == quota.window || it.window.is_concurrent());
+    (!is_alone).then_some(quota.window)
 }
 
-/// `seconds` tells a limiter's windows apart, if it has several. No namespace holds a `.`, so the
-/// names made with one are new.
-pub(super) fn policy_name(limiter: &str, seconds: Option<u64>) -> impl fmt::Display {
-    fmt::from_fn(move |f| match seconds {
-        Some(seconds) => write!(f, "{limiter}.{seconds}s"),
+/// No namespace holds a `.`, so the names made with one are new.
+pub(super) fn policy_name(limiter: &str, window: Option<Window>) -> impl fmt::Display {
+    fmt::from_fn(move |f| match window {
+        Some(Window::CONCURRENT) => write!(f, "{limiter}.concurrent"),
+        Some(window) => write!(f, "{limiter}.{}s", window.seconds),
         None => f.write_str(limiter),
     })
 }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{
     reservation::{Lease, Reservation},
-    window::{MAX_COUNT, Window},
+    window::{MAX_CONCURRENT, MAX_COUNT, Window},
 };
 use crate::error::BackendFailure;
 
@@ -22,6 +22,8 @@ pub struct Decision {
     pub is_shared: bool,
     /// The cost, while it can still change.
     pub reservation: Option<Box<Reservation>>,
+    /// Its place among the client's running requests. Dropping it frees that.
+    pub slot: Option<Box<Reservation>>,
     pub lease: Option<Box<Lease>>,
 }
 
@@ -79,6 +81,7 @@ impl Decision {
             factor: None,
             is_shared: false,
             reservation: None,
+            slot: None,
             lease: None,
         }
     }
@@ -114,6 +117,11 @@ impl Decision {
 impl Refusal {
     /// The wait of a provisional refusal.
     pub const SHORT_WAIT: Duration = Duration::from_secs(1);
+
+    /// For a client that has as many requests running as it may.
+    pub fn for_want_of_a_slot(quota: usize) -> Self {
+        Self { quota, wait: Some(Self::SHORT_WAIT), is_provisional: true, ..Self::default() }
+    }
 }
 
 impl Quota {
@@ -125,7 +133,30 @@ impl Quota {
     /// The limit, as stores and Structured Field integers hold it.
     #[inline]
     pub fn capacity(&self) -> u64 {
-        self.limit.unwrap_or(MAX_COUNT).min(MAX_COUNT)
+        let most = if self.window.is_concurrent() { MAX_CONCURRENT } else { MAX_COUNT };
+        self.limit.map_or(MAX_COUNT, |limit| limit.min(most))
+    }
+
+    /// Whether it is a limit over time, which is what headers advertise.
+    #[inline]
+    pub fn is_rate(&self) -> bool {
+        self.limit.is_some() && !self.window.is_concurrent()
+    }
+
+    /// What a request of this cost takes from it.
+    #[inline]
+    pub fn demand(&self, cost: u64) -> u64 {
+        if self.window.is_concurrent() { 1 } else { cost }
+    }
+
+    #[inline]
+    pub fn has_room_for(&self, cost: u64) -> bool {
+        self.used + self.demand(cost) <= self.capacity()
+    }
+
+    /// Whether no wait would make room.
+    pub fn is_too_low_for(&self, cost: u64) -> bool {
+        self.demand(cost) > self.capacity()
     }
 
     #[inline]
@@ -137,6 +168,6 @@ impl Quota {
 /// The limited window with the least left. Of equals it is the longest, which frees last.
 #[inline]
 pub fn tightest(quotas: &[Quota]) -> Option<&Quota> {
-    let limited = quotas.iter().filter(|quota| quota.limit.is_some());
+    let limited = quotas.iter().filter(|quota| quota.is_rate());
     limited.min_by_key(|quota| (quota.remaining(), Reverse(quota.window)))
 }

@@ -12,5 +12,5 @@ pub use self::{
     rates::Limit,
     reservation::{Lease, Reply, Reservation},
     strategy::Strategy,
-    window::{MAX_COUNT, Rate, Window, limit_of, unix_time},
+    window::{MAX_CONCURRENT, MAX_COUNT, Rate, Window, limit_of, unix_time, whole_seconds},
 };

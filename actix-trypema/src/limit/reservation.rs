@@ -29,12 +29,15 @@ impl Reservation {
         }
     }
 
-    /// One reservation that settles both.
-    pub fn and(self, other: Self) -> Self {
-        Self::new(self.cost, |cost| {
-            drop(other.settle(cost));
-            self.settle(cost)
-        })
+    /// One reservation that settles both, at the first one's cost.
+    pub fn both(first: Option<Box<Self>>, second: Option<Box<Self>>) -> Option<Box<Self>> {
+        match (first, second) {
+            (Some(first), Some(second)) => Some(Box::new(Self::new(first.cost, |cost| {
+                drop(second.settle(cost));
+                first.settle(cost)
+            }))),
+            (first, second) => first.or(second),
+        }
     }
 }
 

@@ -12,6 +12,8 @@ use trypema::{RateLimit, WindowSize};
 /// counters. Up to here both are exact, so limits and costs saturate here.
 pub const MAX_COUNT: u64 = 999_999_999_999_999;
 
+/// Each slot is an entry of its client's record in Redis, which counts entries in 16 bits.
+pub const MAX_CONCURRENT: u64 = 50_000;
 const DAY: u64 = 86_400;
 
 /// The time over which a limit counts.
@@ -27,11 +29,16 @@ enum Kind {
     Sliding,
     Calendar,
     Month,
+    /// Not a time at all: the requests that are running.
+    Concurrent,
 }
 
 impl Window {
     /// A calendar month in UTC.
     pub const MONTH: Self = Self { seconds: 30 * DAY, kind: Kind::Month };
+
+    /// What a limit on concurrency counts over. It sorts after every other window.
+    pub const CONCURRENT: Self = Self { seconds: u64::MAX, kind: Kind::Concurrent };
 
     /// Any stretch of this many seconds.
     #[must_use]
@@ -46,7 +53,12 @@ impl Window {
     }
 
     pub(crate) fn length(self) -> Duration {
-        Duration::from_secs(self.seconds)
+        Duration::from_secs(if self.is_concurrent() { 0 } else { self.seconds })
+    }
+
+    #[inline]
+    pub(crate) fn is_concurrent(self) -> bool {
+        self.kind == Kind::Concurrent
     }
 
     /// The most that it ever spans.
@@ -96,6 +108,11 @@ impl fmt::Display for Window {
         }
         f.write_str(if self.is_calendar() { " utc" } else { "" })
     }
+}
+
+/// Rounded up.
+pub fn whole_seconds(length: Duration) -> u64 {
+    length.as_secs().saturating_add(u64::from(length.subsec_nanos() > 0))
 }
 
 /// The time since 1970.

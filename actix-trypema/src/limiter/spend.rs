@@ -123,20 +123,20 @@ impl Limiter {
     fn conclude(&self, counters: &Counters, charge: &Charge, decision: &mut Decision) {
         if !matches!(decision.verdict, Verdict::Admitted) {
             // A store that timed out may yet charge the request, and is told here what it cost.
-            let unanswered = decision.reservation.take();
+            let (mut unanswered, slot) = (decision.reservation.take(), decision.slot.take());
             self.apply_failure_policy(counters, charge, decision);
             // The store's wait makes room for this part, and a retry needs it for the whole.
             if let (Verdict::Refused(refusal), true) = (&mut decision.verdict, charge.is_partial) {
                 let window = decision.quotas[refusal.quota].window.length();
                 refusal.wait = refusal.wait.map(|wait| wait.max(window));
             }
-            if let Some(mut unanswered) = unanswered.filter(|_| self.serves(decision)) {
-                unanswered.cost = charge.cost;
-                if charge.is_held {
-                    let both =
-                        decision.reservation.take().into_iter().fold(*unanswered, |a, b| a.and(*b));
-                    decision.reservation = Some(Box::new(both));
+            if self.serves(decision) {
+                if let Some(unanswered) = &mut unanswered {
+                    unanswered.cost = charge.cost;
                 }
+                let held = unanswered.filter(|_| charge.is_held);
+                decision.reservation = Reservation::both(held, decision.reservation.take());
+                decision.slot = Reservation::both(slot, decision.slot.take());
             }
         }
         if decision.is_shared {
@@ -161,7 +161,7 @@ impl Limiter {
     fn apply_failure_policy(&self, counters: &Counters, charge: &Charge, decision: &mut Decision) {
         let Verdict::Failed(failure) = &mut decision.verdict else { return };
         self.report(&failure.cause);
-        if let Some(quota) = decision.quotas.iter().position(|it| charge.cost > it.capacity()) {
+        if let Some(quota) = decision.quotas.iter().position(|it| it.is_too_low_for(charge.cost)) {
             decision.verdict = Verdict::Refused(Box::new(Refusal { quota, ..Refusal::default() }));
             return;
         }

@@ -8,7 +8,7 @@ use trypema::WindowSize;
 use crate::{
     error::ConfigError,
     key::StoredKey,
-    limit::{Decision, Quota, Quotas, Rate, Reply, Strategy, Window},
+    limit::{Decision, MAX_CONCURRENT, MAX_COUNT, Quota, Quotas, Rate, Reply, Strategy, Window},
 };
 
 /// What a limiter asks of a backend, once, when it is built.
@@ -72,6 +72,7 @@ pub type Limits = SmallVec<[Option<u64>; 2]>;
 
 /// One request's claim on its client's budget.
 #[derive(Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Charge {
     pub key: StoredKey,
     /// At most `MAX_COUNT`.
@@ -79,6 +80,8 @@ pub struct Charge {
     pub limits: Limits,
     /// Whether the cost is only held, until the decision's reservation is settled.
     pub is_held: bool,
+    /// Whether a limit on concurrency applies, as it does to requests alone.
+    pub takes_slot: bool,
     /// Whether the rest of the request's cost has already been charged, by another limiter.
     pub is_partial: bool,
     /// Whether the decision must say when each window frees something, which can cost a read.
@@ -116,6 +119,9 @@ impl Plan {
         if self.rates.iter().any(|rate| rate.limit == Some(0)) {
             return Err(ConfigError::ZeroLimit);
         }
+        if self.concurrency().is_some_and(|rate| rate.limit > Some(MAX_CONCURRENT)) {
+            return Err(ConfigError::TooManyConcurrent);
+        }
         if self.strategy == Strategy::Suppressed
             && self.rates.iter().any(|it| it.window.is_calendar())
         {
@@ -127,13 +133,24 @@ impl Plan {
 
     /// The plan with `configured` in place of its constant windows.
     pub(crate) fn with_constants(&self, configured: &[Rate]) -> Result<Self, ConfigError> {
-        let computed = self.rates.iter().filter(|rate| rate.limit.is_none());
-        let mut rates: Vec<_> = computed.chain(configured).copied().collect();
+        let kept =
+            self.rates.iter().filter(|rate| rate.limit.is_none() || rate.window.is_concurrent());
+        let mut rates: Vec<_> = kept.chain(configured).copied().collect();
         rates.sort_by_key(|rate| rate.window);
         match rates.array_windows().find(|[a, b]| a.window.seconds == b.window.seconds) {
             Some([rate, _]) => Err(ConfigError::WindowConflict(rate.window.to_string())),
             None => Ok(Self { rates, ..self.clone() }),
         }
+    }
+
+    /// The rates over time, which come before any limit on concurrency.
+    pub(crate) fn timed_rates(&self) -> impl Iterator<Item = &Rate> {
+        self.rates.iter().filter(|rate| !rate.window.is_concurrent())
+    }
+
+    /// The limit on concurrency, if there is one.
+    pub(crate) fn concurrency(&self) -> Option<&Rate> {
+        self.rates.last().filter(|rate| rate.window.is_concurrent())
     }
 
     /// For how long a decision can leave something in the store.
@@ -152,17 +169,30 @@ impl Plan {
         }
         quotas
     }
+
+    /// The same, under the limits that apply to `charge`.
+    #[inline]
+    pub(crate) fn quotas_for(&self, charge: &Charge) -> Quotas {
+        let mut quotas = self.quotas(&charge.limits);
+        if let Some(slots) =
+            quotas.last_mut().filter(|it| it.window.is_concurrent() && !charge.takes_slot)
+        {
+            slots.limit = None;
+        }
+        quotas
+    }
 }
 
 impl Charge {
     #[inline]
     pub fn new(key: StoredKey, cost: u64) -> Self {
-        let cost = cost.min(crate::limit::MAX_COUNT);
+        let cost = cost.min(MAX_COUNT);
         Self {
             key,
             cost,
             limits: Limits::new(),
             is_held: false,
+            takes_slot: false,
             is_partial: false,
             wants_reset: false,
             lease: 0,

@@ -98,8 +98,8 @@ impl LeasedCounter {
         backend: Arc<dyn Any + Send + Sync>,
     ) -> Arc<Self> {
         let shape = Arc::new(Shape { rates: plan.rates.clone(), strategy: plan.strategy });
-        // A block protects a login, and must hold on every instance at once.
-        let may_lease = may_lease && plan.block_for.is_none();
+        // Blocks and slots must hold on every instance at once.
+        let may_lease = may_lease && plan.block_for.is_none() && plan.concurrency().is_none();
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             inner,

@@ -13,6 +13,7 @@ use actix_web::{
     body::BoxBody,
     dev::{Payload, ServiceRequest},
     error::ErrorInternalServerError,
+    http::StatusCode,
 };
 use smallvec::SmallVec;
 
@@ -151,7 +152,7 @@ impl<'a> HandlerGuard<'a> {
         Guarded::new(output.respond_to(self.context.request.request()).map_into_boxed_body())
     }
 
-    /// Adds the attributes' headers. If a cost is held, it leaves that to [`settle`](Self::settle),
+    /// Adds the attributes' headers. If a cost or a slot is held, it leaves that to [`settle`](Self::settle),
     /// and returns `true`.
     #[inline]
     pub fn finish<R>(&self, guarded: &mut Guarded<R>) -> bool {
@@ -168,7 +169,10 @@ impl<'a> HandlerGuard<'a> {
 
     /// Keeps or gives back the held costs, by the response, and then adds the headers.
     pub async fn settle<R>(&mut self, guarded: &mut Guarded<R>) {
-        for (limiter, admission) in std::mem::take(&mut self.admissions) {
+        for (limiter, mut admission) in std::mem::take(&mut self.admissions) {
+            let response =
+                std::mem::replace(&mut guarded.response, HttpResponse::new(StatusCode::OK));
+            guarded.response = admission.pass_slot_to(response);
             let counts = limiter.policy.count.keeps(&guarded.response);
             let settled =
                 Box::pin(admission.settle(&limiter.limiter, &limiter.headers, counts)).await;

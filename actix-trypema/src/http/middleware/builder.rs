@@ -25,6 +25,7 @@ pub struct TrypemaLimiterBuilder<B> {
     namespace: Option<String>,
     allowed_keys: Vec<String>,
     limit: Option<Limit>,
+    concurrent: Option<u64>,
     policy: Policy,
 }
 
@@ -32,7 +33,14 @@ impl TrypemaLimiter {
     /// Starts a limiter that counts in `backend`.
     pub fn builder<B: Backend>(backend: B) -> TrypemaLimiterBuilder<B> {
         let (allowed_keys, policy) = (Vec::new(), Policy::default());
-        TrypemaLimiterBuilder { backend, namespace: None, limit: None, allowed_keys, policy }
+        TrypemaLimiterBuilder {
+            backend,
+            namespace: None,
+            limit: None,
+            concurrent: None,
+            allowed_keys,
+            policy,
+        }
     }
 }
 
@@ -86,6 +94,13 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
     /// One or more windows of any length, in place of [`rate`](Self::rate) and the backend's window.
     pub fn limit(mut self, limit: Limit) -> Self {
         (self.limit, self.policy.limit_fn) = (Some(limit), None);
+        self
+    }
+
+    /// At most this many requests of a client at once, alone or beside a rate. Each counts until its
+    /// response's body ends or is dropped.
+    pub fn concurrent(mut self, limit: u64) -> Self {
+        self.concurrent = Some(limit);
         self
     }
 
@@ -210,12 +225,15 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         if let Some(limit) = &self.limit {
             policy.plan.rates = limit.rates()?;
         }
-        if policy.plan.rates.is_empty() {
+        if policy.plan.rates.is_empty() && self.concurrent.is_none() {
             return Err(ConfigError::MissingRate);
         }
         if policy.plan.rates.iter().any(|rate| rate.limit == Some(0)) {
             return Err(ConfigError::ZeroCapacity);
         }
+        let slots =
+            self.concurrent.map(|limit| Rate { window: Window::CONCURRENT, limit: Some(limit) });
+        policy.plan.rates.extend(slots);
         if let OnError::Policy(BackendErrorPolicy::Fallback(local)) = &policy.on_error
             && self.limit.is_none()
             && local.window() != self.backend.window()

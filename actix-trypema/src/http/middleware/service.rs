@@ -132,8 +132,11 @@ impl Finish {
     where
         B: MessageBody + 'static,
     {
-        let Self { limiter, admission, nesting } = self;
-        let mut result = result.map(ServiceResponse::map_into_boxed_body);
+        let Self { limiter, mut admission, nesting } = self;
+        let mut result = result.map(|response| {
+            let (request, response) = response.map_into_boxed_body().into_parts();
+            ServiceResponse::new(request, admission.pass_slot_to(response))
+        });
         let count = limiter.http.policy.count;
         let counts = match &result {
             Ok(response) => count.keeps(response.response()),

@@ -125,7 +125,7 @@ impl Config {
         if let Some(site) = site {
             let written = self.written(site).plan;
             (policy.plan.rates, policy.plan.strategy) = (written.rates, written.strategy);
-            policy.plan.rates.retain(|rate| rate.limit.is_some());
+            policy.plan.rates.retain(|rate| rate.limit.is_some() && !rate.window.is_concurrent());
         }
         if let Some(configured) = self.configured(namespace) {
             policy.plan.rates = configured.rates;

@@ -34,7 +34,7 @@ pub struct PolicyInfo {
 pub struct WindowLimit {
     /// The limit, or `None` for `arg(..)`.
     pub limit: Option<u64>,
-    /// Its window. A calendar month is given as 30 days.
+    /// Its window. A calendar month is given as 30 days, and a limit on concurrency as zero.
     pub window: Duration,
     /// Whether the window follows the calendar in UTC.
     pub calendar: bool,
@@ -50,7 +50,11 @@ impl WindowLimit {
 impl fmt::Display for WindowLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let limit = self.limit.map_or("arg".to_owned(), |limit| limit.to_string());
-        write!(f, "{limit}/{}", self.exact)
+        if self.exact.is_concurrent() {
+            write!(f, "{limit} at once")
+        } else {
+            write!(f, "{limit}/{}", self.exact)
+        }
     }
 }
 

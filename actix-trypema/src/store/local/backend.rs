@@ -135,7 +135,7 @@ impl Store for Local {
             let provider = state.provider(seconds)?;
             Ok(LocalWindow { provider, strategy: plan.strategy, hard_limit_factor })
         };
-        let windows = plan.rates.iter().map(window).collect::<Result<_, ConfigError>>()?;
+        let windows = plan.timed_rates().map(window).collect::<Result<_, ConfigError>>()?;
         let namespace = state.namespaces.get_or(Arc::clone(&plan.namespace), || Namespace {
             stripes: Stripes::default(),
             ceiling: Ceiling::new(state.settings.max_clients),

@@ -1,4 +1,4 @@
-//! What Trypema does not keep for a client: overrides, blocks and held costs.
+//! What Trypema does not keep for a client: overrides, blocks, held costs and slots.
 
 use std::time::{Duration, Instant};
 
@@ -25,6 +25,8 @@ pub(super) struct Clients {
     /// Trypema can only take from its newest or oldest bucket, which may be another request's. So a
     /// cost stays here until it is final.
     holds: HashMap<StoredKey, Vec<Hold>>,
+    /// How many requests each client has running under a limit on concurrency.
+    slots: HashMap<StoredKey, u64>,
     swept: Option<Instant>,
 }
 
@@ -90,6 +92,21 @@ impl Clients {
         }
         if holds.is_empty() {
             self.holds.remove(key);
+        }
+    }
+
+    pub fn slots(&self, key: &StoredKey) -> u64 {
+        self.slots.get(key).copied().unwrap_or(0)
+    }
+
+    pub fn take_slot(&mut self, key: StoredKey) {
+        *self.slots.entry(key).or_default() += 1;
+    }
+
+    pub fn free_slot(&mut self, key: &StoredKey) {
+        match self.slots.get_mut(key) {
+            Some(taken @ 2..) => *taken -= 1,
+            _ => drop(self.slots.remove(key)),
         }
     }
 

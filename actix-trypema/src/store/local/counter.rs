@@ -81,19 +81,27 @@ impl LocalCounter {
             Box::pin(ready(Ok(())))
         })))
     }
+
+    fn slot(&self, key: StoredKey) -> Reservation {
+        let namespace = Arc::clone(&self.namespace);
+        Reservation::new(1, move |_| {
+            namespace.stripes.lock(&key).free_slot(&key);
+            Box::pin(ready(Ok(())))
+        })
+    }
 }
 
 impl Counter for LocalCounter {
     fn decide(&self, charge: &Charge) -> Answer {
         let (plan, cost) = (&self.plan, charge.cost);
-        let mut decision = Decision::admitted(plan.quotas(&charge.limits));
+        let mut decision = Decision::admitted(plan.quotas_for(charge));
         decision.is_shared = self.namespace.ceiling.track(&charge.key, self.lifetime)
             == Tracked::No
             && !self.with(&charge.key, |mut client| client.is_known(plan));
         let key = if decision.is_shared { charge.key.shared() } else { charge.key };
         self.with(&key, |mut client| {
             client.read(&mut decision.quotas);
-            let fits = decision.quotas.iter().all(|quota| quota.used + cost <= quota.capacity());
+            let fits = decision.quotas.iter().all(|quota| quota.has_room_for(cost));
             let mut charged = None;
             if !fits || plan.block_for.is_some() {
                 charged = client.examine(plan, &mut decision, cost);
@@ -105,10 +113,16 @@ impl Counter for LocalCounter {
                     decision.reservation = self.reserve(key, hold);
                 }
                 for (index, quota) in decision.quotas.iter_mut().enumerate() {
-                    if !charge.is_held && charged != Some(index) && cost > 0 {
-                        self.windows[index].add(&client.text_in(quota.window), quota, cost);
+                    match self.windows.get(index) {
+                        Some(_) if charge.is_held || charged == Some(index) || cost == 0 => {}
+                        Some(window) => window.add(&client.text_in(quota.window), quota, cost),
+                        None if quota.limit.is_none() => continue,
+                        None => {
+                            client.clients.take_slot(key);
+                            decision.slot = Some(self.slot(key).into());
+                        }
                     }
-                    quota.used += cost;
+                    quota.used += quota.demand(cost);
                 }
             }
             if charge.wants_reset {
@@ -152,6 +166,9 @@ impl Counter for LocalCounter {
 impl Locked<'_> {
     #[inline]
     fn read(&self, quotas: &mut [Quota]) {
+        if let Some(slots) = quotas.get_mut(self.windows.len()) {
+            slots.used = self.clients.slots(self.key);
+        }
         for (window, quota) in self.windows.iter().zip(quotas) {
             self.clients.apply_override(self.key, quota);
             quota.used = window.used(&self.text_in(quota.window)) + self.held(quota.window);
@@ -210,15 +227,20 @@ impl Locked<'_> {
         let now = Instant::now();
         let block = plan.block_for.and_then(|_| self.clients.block(self.key, now));
         let quotas = &decision.quotas;
-        if let Some(quota) = quotas.iter().position(|quota| cost > quota.capacity()) {
+        if let Some(quota) = quotas.iter().position(|quota| quota.is_too_low_for(cost)) {
             decision.verdict = Verdict::Refused(Box::new(Refusal { quota, ..Refusal::default() }));
             return None;
         }
 
         let is_blocked = block.is_some_and(|block| now < block.ends);
+        let (quotas, slots) = quotas.split_at(self.windows.len());
+        let no_slot = slots
+            .iter()
+            .any(|it| !it.has_room_for(cost))
+            .then(|| Refusal::for_want_of_a_slot(quotas.len()));
         let refusal = match plan.strategy {
-            Strategy::Absolute => self.wait(quotas, cost),
-            Strategy::Suppressed if is_blocked => None,
+            Strategy::Absolute => self.wait(quotas, cost).or(no_slot),
+            Strategy::Suppressed if is_blocked || no_slot.is_some() => no_slot,
             Strategy::Suppressed => {
                 let quota = self.shedding_window(quotas, cost)?;
                 let is_admitted;

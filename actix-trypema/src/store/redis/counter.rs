@@ -12,6 +12,7 @@ use super::{
     job::{Job, Outcome},
     refusals::Lookup,
     script::{self, Operation, Policy},
+    slots::Slot,
     store::{Namespace, RedisStore},
 };
 use crate::{
@@ -40,6 +41,7 @@ struct Sent {
     charge: Charge,
     asked: Instant,
     tracked: Tracked,
+    slot: Option<Slot>,
     receiver: Option<Receiver<Outcome>>,
 }
 
@@ -77,18 +79,23 @@ impl RedisCounter {
         }
         let (&Charge { cost, is_held, lease, .. }, asked, tracked) =
             (charge, Instant::now(), track());
-        let operation = Operation::Spend { cost, is_held, lease, if_known: tracked == Tracked::No };
+        let limits_slots =
+            |_| self.policy.plan.quotas_for(charge).last().is_some_and(|it| it.limit.is_some());
+        let takes_slot = self.policy.plan.concurrency().is_some_and(limits_slots);
+        let slot = takes_slot.then(|| self.namespace.slots.add(&self.policy, charge.key));
+        let (slot_id, if_known) = (slot.as_ref().map(|slot| slot.id), tracked == Tracked::No);
+        let operation = Operation::Spend { cost, is_held, lease, slot: slot_id, if_known };
         match self.submit(charge.key, charge.limits.clone(), operation) {
             Ok(receiver) => {
                 let (counter, charge) = (self.this(), charge.clone());
-                let sent = Sent { counter, charge, asked, tracked, receiver: Some(receiver) };
+                let sent = Sent { counter, charge, asked, tracked, slot, receiver: Some(receiver) };
                 Answer::Pending(Box::pin(sent.decision()))
             }
             Err(failure) => {
                 if tracked == Tracked::Newly {
                     self.namespace.ceiling.forget(&charge.key);
                 }
-                Answer::Ready(self.failed(charge, failure))
+                Answer::Ready(self.failed(charge, failure, slot.map(Slot::not_stored)))
             }
         }
     }
@@ -101,10 +108,20 @@ impl RedisCounter {
     }
 
     /// What is known without Redis still holds.
-    fn failed(&self, charge: &Charge, failure: BackendFailure) -> Decision {
-        let mut quotas = self.policy.plan.quotas(&charge.limits);
+    fn failed(&self, charge: &Charge, failure: BackendFailure, slot: Option<Slot>) -> Decision {
+        let mut quotas = self.policy.plan.quotas_for(charge);
         let known = self.namespace.refusals.recall(&self.policy, charge, &mut quotas);
-        known.unwrap_or_else(|| Decision::failed(quotas, failure))
+        let decision = known.unwrap_or_else(|| Decision::failed(quotas, failure));
+        Decision { slot: slot.map(|slot| self.keep_open_for(slot).into()), ..decision }
+    }
+
+    /// A slot is renewed only while its backend lives.
+    fn keep_open_for(&self, slot: Slot) -> Reservation {
+        let this = self.this();
+        Reservation::new(1, move |_| {
+            drop((slot, this));
+            Box::pin(ready(Ok(())))
+        })
     }
 
     /// A reservation of `amount`, which was charged at the time `since`.
@@ -159,6 +176,13 @@ impl Sent {
             None => Outcome::Failed(BackendFailure::other("the call was lost")),
         };
         self.receiver = None;
+        let slot = match (&outcome, self.slot.take()) {
+            (Outcome::Answered(answer), slot) if answer.is_unknown || answer.refusal.is_some() => {
+                drop(slot.map(Slot::not_stored));
+                None
+            }
+            (_, slot) => slot,
+        };
         let Self { counter, charge, asked, .. } = &self;
         let (failure, receiver) = match outcome {
             Outcome::Answered(answer) if answer.is_unknown => {
@@ -166,14 +190,17 @@ impl Sent {
             }
             Outcome::Answered(answer) => {
                 counter.namespace.refusals.learn(&counter.policy, charge, &answer, *asked);
-                return self.accept(answer);
+                return Decision {
+                    slot: slot.map(|it| counter.keep_open_for(it).into()),
+                    ..self.accept(answer)
+                };
             }
-            Outcome::Failed(failure) => return counter.failed(charge, failure),
+            Outcome::Failed(failure) => return counter.failed(charge, failure, slot),
             Outcome::Unsent(failure) => (failure, None),
             Outcome::Late(failure, receiver) => (failure, Some(receiver)),
         };
         // The failure policy has yet to say whether the request is served, and so what it costs.
-        let mut decision = counter.failed(charge, failure);
+        let mut decision = counter.failed(charge, failure, slot);
         decision.reservation = Some(Box::new(Reservation::new(0, move |cost| {
             self.reconcile(receiver, cost);
             Box::pin(ready(Ok(())))

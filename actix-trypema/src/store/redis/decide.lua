@@ -2,21 +2,23 @@
 -- arguments and reads its answer, and `local/counter.rs` makes the same decisions in process.
 --
 -- KEYS are the clients. ARGV[1] is the operations, and the other arguments are their policies.
-local SPEND, HOLD, REFUND, SETTLE, SHED, READ, RESET, SET_OVERRIDE, CLEAR_OVERRIDES, TOUCH =
-  0, 1, 2, 3, 4, 5, 6, 7, 8, 9
+local SPEND, HOLD, REFUND, SETTLE, SHED, READ, RESET = 0, 1, 2, 3, 4, 5, 6
+local SET_OVERRIDE, CLEAR_OVERRIDES, TOUCH, RENEW_SLOT, FREE_SLOT = 7, 8, 9, 10, 11
 -- Added to an operation that must not start a record.
 local IF_KNOWN = 128
 local ADMITTED, REFUSED, PROVISIONAL, NOT_SAVED, UNKNOWN = 0, 1, 2, 3, 4
 local NONE, SECOND = -1, 1e6
 -- A hold that is never settled, as when its instance was killed, becomes a plain count after this.
 local LONGEST_HOLD = 300 * SECOND
+-- The slots of an instance that no longer renews them are free after this.
+local SLOT_LIFETIME = 20 * SECOND
 -- A lease is at most this fraction of what is left, so that 8 instances leave under 5% unspent.
 local LEASE_SHARE = 128
 
 local function parse_policy(packed)
-  local suppressed, block_for, hard_factor, factor_lifetime, at = unpack('<dddd', packed)
+  local suppressed, block_for, hard_factor, factor_lifetime, slots, at = unpack('<ddddd', packed)
   local policy = {
-    suppressed = suppressed == 1, block_for = block_for,
+    suppressed = suppressed == 1, block_for = block_for, slots = slots ~= NONE and slots,
     hard_factor = hard_factor, factor_lifetime = factor_lifetime,
   }
   while at <= #packed do
@@ -55,6 +57,21 @@ end
 local function charge(policy, window, cost)
   add(window.id, expiry(window, now), cost, window.width)
   if policy.is_gradual then add(window.base + OFFERED, now + window.length, cost, window.width) end
+end
+
+-- A slot is an entry whose amount is its id, so to free or renew it twice does no harm.
+local function slots_taken()
+  return record[SLOTS] and #record[SLOTS][OLDER] / ENTRY_SIZE + 1 or 0
+end
+
+local function free_slot(id)
+  local packed, wanted, at = entries(SLOTS), pack('<I7', id), 0
+  repeat at = string.find(packed, wanted, at + 1, true) until not at or at % ENTRY_SIZE == 8
+  if at then set_entries(SLOTS, sub(packed, 1, at - 8) .. sub(packed, at + 7), total(SLOTS) - id) end
+end
+
+local function take_slot(id)
+  if slots_taken() < 65535 then add(SLOTS, now + SLOT_LIFETIME, id, 0) end
 end
 
 -- The refusal of the absolute strategy: its state, window, wait, and the room after that wait.
@@ -135,12 +152,16 @@ local function blocked_for()
   return left and left > 0 and left or nil
 end
 
-local function refuse(policy, cost, shed_by)
+local function refuse(policy, cost, shed_by, lacks_slot)
   for index, window in ipairs(policy) do
     if cost > window.limit then return REFUSED, pack('<dddd', index, NONE, NONE, NONE) end
   end
+  if lacks_slot and policy.slots == 0 then
+    return REFUSED, pack('<dddd', #policy + 1, NONE, NONE, NONE)
+  end
   local state, refusing, wait, room
   if not policy.suppressed then state, refusing, wait, room = absolute_refusal(policy, cost) end
+  if lacks_slot and not state then state, refusing, wait = PROVISIONAL, #policy + 1, SECOND end
   state, refusing = state or REFUSED, refusing or shed_by or 1
   local left
   if policy.block_for > 0 then
@@ -156,7 +177,10 @@ local function refuse(policy, cost, shed_by)
 end
 
 -- Admits as many of `times` equal requests as fit. Returns the operation's answer.
-local function spend(policy, is_held, times, cost, wanted_lease, draw)
+-- `extra` is the id of the slot to take where the policy has slots, and else the lease wanted.
+local function spend(policy, is_held, times, cost, extra, draw)
+  local slot, wanted_lease = policy.slots and extra > 0 and extra, policy.slots and 0 or extra
+  local lacks_slot = slot and slots_taken() >= policy.slots
   local room, is_possible = MAX_COUNT, true
   for index = 1, #policy do
     local window = policy[index]
@@ -168,7 +192,7 @@ local function spend(policy, is_held, times, cost, wanted_lease, draw)
   end
 
   local admitted, share, shed_by = 0, NONE, nil
-  if policy.block_for > 0 and blocked_for() then
+  if lacks_slot or (policy.block_for > 0 and blocked_for()) then
   elseif room >= cost then
     admitted = cost * times <= room and times or floor(room / cost)
   elseif policy.suppressed and is_possible then
@@ -195,8 +219,10 @@ local function spend(policy, is_held, times, cost, wanted_lease, draw)
     end
   end
 
+  if slot and admitted > 0 then take_slot(slot) end
+
   local state, refusal = ADMITTED, nil
-  if admitted < times then state, refusal = refuse(policy, cost, shed_by) end
+  if admitted < times then state, refusal = refuse(policy, cost, shed_by, lacks_slot) end
   return state, admitted, share, lease, lease_lifetime, refusal
 end
 
@@ -221,6 +247,9 @@ local function manage(policy, kind, amount, index)
     add(window.base + OFFERED, now + window.length, amount, window.width)
   elseif kind == SET_OVERRIDE then
     put(policy[index].base + OVERRIDE, FOREVER, amount)
+  elseif kind >= RENEW_SLOT then
+    free_slot(amount)
+    if kind == RENEW_SLOT then take_slot(amount) end
   elseif kind == TOUCH then
     changed = true
   elseif kind ~= READ then
@@ -279,6 +308,10 @@ while at <= #operations do
     count = count + 1
     answers[count] = pack('<ddd', override and override[AMOUNT] or NONE,
       series and series[TOTAL] or 0, series and oldest_expiry(series) - now or NONE)
+  end
+  if policy.slots then
+    count = count + 1
+    answers[count] = pack('<ddd', NONE, slots_taken(), NONE)
   end
   if refusal then
     count = count + 1

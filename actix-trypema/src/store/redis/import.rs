@@ -117,7 +117,7 @@ impl Import {
         }
         for Job { policy, key, .. } in jobs {
             let (client, strategy) = (policy.stem.with(key), policy.plan.strategy.as_str());
-            for rate in &policy.plan.rates {
+            for rate in policy.plan.timed_rates() {
                 self.add_call(commands, client.as_str(), rate.window.seconds, strategy);
             }
         }

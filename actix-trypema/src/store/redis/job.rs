@@ -75,7 +75,7 @@ impl Job {
 
     /// An amendment is of a request that is over, so it waits for Redis however long that takes.
     pub fn is_amendment(&self) -> bool {
-        matches!(self.operation, Operation::Amend { .. })
+        matches!(self.operation, Operation::Amend { .. } | Operation::FreeSlot(_))
     }
 
     /// Time in our own queue does not count while Redis is answering others.

@@ -17,6 +17,7 @@ mod refusals;
 mod router;
 mod script;
 mod sentinel;
+mod slots;
 mod store;
 mod url;
 

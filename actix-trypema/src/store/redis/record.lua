@@ -7,7 +7,8 @@ local min, max, floor, ceil = math.min, math.max, math.floor, math.ceil
 
 local HEADER, SERIES, ENTRY, ENTRY_SIZE = '<I7I5', '<I5I2I7I7', '<I7I7', 14
 -- A series' id is 256 times its window in seconds, plus one of these.
-local ABSOLUTE, SUPPRESSED, OFFERED, FACTOR, HELD, OVERRIDE, BLOCK, CALENDAR = 0, 1, 2, 3, 4, 5, 6, 7
+local ABSOLUTE, SUPPRESSED, OFFERED, FACTOR, HELD, OVERRIDE, BLOCK, CALENDAR, SLOTS =
+  0, 1, 2, 3, 4, 5, 6, 7, 8
 local FOREVER = 2 ^ 53
 local MAX_COUNT = 999999999999999
 -- A series in memory: its newest entry, its total, and its older entries still packed.

@@ -96,7 +96,8 @@ impl Refusals {
         let (now, refusal) = (Instant::now(), known.answer.refusal?);
         let is_blocked = policy.plan.block_for.is_some()
             && refusal.blocked_for.is_some_and(|left| now < known.asked + left);
-        let is_over = standing.iter().any(|quota| quota.used + charge.cost > quota.capacity());
+        let is_over =
+            standing.iter().any(|quota| quota.is_rate() && !quota.has_room_for(charge.cost));
         (is_blocked || (is_over && known.is_refused(now)))
             .then(|| known.repeat(standing, refusal, now))
     }

@@ -41,6 +41,7 @@ pub(super) enum Operation {
         cost: u64,
         is_held: bool,
         lease: u64,
+        slot: Option<u64>,
         if_known: bool,
     },
     /// Takes back `refund` of what was charged at the time `since`, and charges `cost` whatever the
@@ -56,6 +57,8 @@ pub(super) enum Operation {
         quota: usize,
         cost: u64,
     },
+    RenewSlot(u64),
+    FreeSlot(u64),
     Manage(Command),
     /// Saves the record as it is, which needs every right that a decision does.
     Touch,
@@ -79,7 +82,7 @@ pub(super) struct Answer {
 impl Policy {
     pub fn new(plan: &Plan, namespace_id: usize, settings: &Settings) -> Result<Self, ConfigError> {
         let mut bucket_widths = Vec::new();
-        for rate in &plan.rates {
+        for rate in plan.timed_rates() {
             // Trypema keeps a bucket open for a millisecond longer than its size.
             let size = settings.for_window(rate.window.seconds)?.bucket().as_milliseconds();
             let width = Duration::from_millis(size + 1);
@@ -96,13 +99,15 @@ impl Policy {
     }
 
     pub fn pack(&self, limits: &[Option<u64>]) -> Vec<u8> {
+        let quotas = self.plan.quotas(limits);
         let mut numbers = vec![
             f64::from(u8::from(self.plan.strategy == Strategy::Suppressed)),
             micros(self.plan.block_for.unwrap_or_default()),
             self.hard_limit_factor,
             micros(self.factor_lifetime),
+            quotas.get(self.bucket_widths.len()).map_or(-1.0, |slots| float(slots.capacity())),
         ];
-        for (quota, width) in self.plan.quotas(limits).iter().zip(&self.bucket_widths) {
+        for (quota, width) in quotas.iter().zip(&self.bucket_widths) {
             numbers.extend([float(quota.window.seconds), float(quota.capacity()), micros(*width)]);
             let turns = quota.window.is_calendar().then(|| {
                 let period = quota.window.period(unix_time().as_secs());
@@ -118,9 +123,12 @@ impl Operation {
     /// `key` and `argument` are the places of the client and the policy, from 1.
     pub fn pack(self, policy: &Policy, [key, argument, times]: [u16; 3], out: &mut Vec<u8>) {
         let (kind, cost, extra, detail) = match self {
-            Self::Spend { cost, is_held, lease, if_known } => {
-                (u8::from(is_held) + 128 * u8::from(if_known), cost, lease, fastrand::f64())
-            }
+            Self::Spend { cost, is_held, lease, slot, if_known } => (
+                u8::from(is_held) + 128 * u8::from(if_known),
+                cost,
+                slot.unwrap_or(lease),
+                fastrand::f64(),
+            ),
             Self::Amend { since, was_held, refund, cost } => {
                 (2 + u8::from(was_held), refund, cost, float(since))
             }
@@ -133,6 +141,8 @@ impl Operation {
             }
             Self::Manage(Command::ClearOverrides) => (8, 0, 0, 0.0),
             Self::Touch => (9, 0, 0, 0.0),
+            Self::RenewSlot(id) => (10, id, 0, 0.0),
+            Self::FreeSlot(id) => (11, id, 0, 0.0),
         };
         out.push(kind);
         for place in [key, argument, times] {

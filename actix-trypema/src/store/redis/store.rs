@@ -10,13 +10,15 @@ use std::{
 
 use tokio::{runtime::Handle, task::AbortHandle};
 
-use super::{background, import::Import, refusals::Refusals, router::Router, url::Seeds};
+use super::{
+    background, import::Import, refusals::Refusals, router::Router, slots::Slots, url::Seeds,
+};
 use crate::{
     error::ConfigError,
     store::{ceiling::Ceiling, local::Local, once_map::OnceMap, settings::Settings},
 };
 
-const SWEEP_PAUSE: Duration = Duration::from_secs(1);
+const UPKEEP_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PREFIX: usize = 200;
 
 pub(super) struct RedisStore {
@@ -35,6 +37,7 @@ pub(super) struct Namespace {
     pub refusals: Refusals,
     /// The clients that this instance has counted in Redis.
     pub ceiling: Ceiling,
+    pub slots: Arc<Slots>,
 }
 
 impl RedisStore {
@@ -73,8 +76,12 @@ impl RedisStore {
                 id,
                 refusals: Refusals::default(),
                 ceiling: Ceiling::new(self.settings.max_clients),
+                slots: Arc::new(Slots::new(Arc::clone(&self.router))),
             });
-            background::repeat(self.runtime, &namespace, SWEEP_PAUSE, |it| it.refusals.sweep());
+            background::repeat(self.runtime, &namespace, UPKEEP_PAUSE, |namespace| {
+                namespace.refusals.sweep();
+                namespace.slots.renew();
+            });
             Ok::<_, std::convert::Infallible>(namespace)
         };
         let Ok(namespace) = self.namespaces.get_or_try(Arc::clone(name), make);
