@@ -5,13 +5,13 @@ use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{
-    Attribute, FnArg, Ident, ItemFn, PatType, ReturnType, Type, parse_quote,
+    FnArg, Ident, ItemFn, PatType, ReturnType, Type, parse_quote,
     visit_mut::{self, VisitMut},
 };
 
 use crate::{
     errors::Errors,
-    handler, parse,
+    handler, module, parse,
     site::{Site, at},
     validate,
 };
@@ -20,7 +20,14 @@ const SECOND_STAGE: &str = "__rate_limit_expand";
 
 pub fn defer(options: &TokenStream, item: TokenStream) -> TokenStream {
     let mut errors = Errors::default();
-    let parsed = errors.keep(parse::options(options.clone()));
+    let parsed = if module::is_skip(options) {
+        errors.at(options, "`skip` exempts a function of a module that has `#[rate_limit(..)]`, and this is not one; remove the attribute");
+        None
+    } else if let Ok(module) = syn::parse2(item.clone()) {
+        return module::expand(options, module, &runtime());
+    } else {
+        errors.keep(parse::options(options.clone()))
+    };
     let function = handler::parse(item.clone(), &mut errors);
     if let (Some(parsed), Some(function)) = (&parsed, &function) {
         validate::check_static(parsed, &function.sig, &mut errors);
@@ -41,7 +48,9 @@ pub fn defer(options: &TokenStream, item: TokenStream) -> TokenStream {
 pub fn guard(options: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
     let mut function: ItemFn = syn::parse2(item)?;
     let mut attributes = vec![(Span::call_site(), options)];
-    for stacked in function.attrs.extract_if(.., |attribute| is_second_stage(attribute)) {
+    for stacked in
+        function.attrs.extract_if(.., |attribute| module::is_named(attribute, SECOND_STAGE))
+    {
         attributes.push((stacked.pound_token.span, stacked.meta.require_list()?.tokens.clone()));
     }
     let runtime = runtime();
@@ -52,10 +61,6 @@ pub fn guard(options: TokenStream, item: TokenStream) -> syn::Result<TokenStream
     }
     put_guard_in(&mut function, &runtime, &sites);
     Ok(function.into_token_stream())
-}
-
-fn is_second_stage(attribute: &Attribute) -> bool {
-    attribute.path().segments.last().is_some_and(|segment| segment.ident == SECOND_STAGE)
 }
 
 /// The name under which the calling crate depends on the runtime.

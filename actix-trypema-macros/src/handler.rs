@@ -9,8 +9,8 @@ const MAX_EXTRACTORS: usize = 16;
 
 pub fn parse(item: TokenStream, errors: &mut Errors) -> Option<ItemFn> {
     let Ok(function) = syn::parse2::<ItemFn>(item.clone()) else {
-        let message = "`#[rate_limit]` goes on an `async fn` handler; for a whole scope or app, \
-                       wrap it in `TrypemaLimiter`";
+        let message = "`#[rate_limit]` goes on an `async fn` handler or an inline module; for a \
+                       whole scope or app, wrap it in `TrypemaLimiter`";
         errors.at(item, message);
         return None;
     };

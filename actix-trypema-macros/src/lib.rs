@@ -3,6 +3,7 @@
 mod errors;
 mod expand;
 mod handler;
+mod module;
 mod options;
 mod parse;
 mod site;
@@ -17,7 +18,8 @@ use proc_macro::TokenStream;
 /// `#[rate_limit(namespace = "login", per_minute = 5, headers = off, on_error = fail_closed)]`
 ///
 /// It goes on an `async fn`, above or below the route attribute. Several are checked top to bottom,
-/// those without `arg` first.
+/// those without `arg` first. On an inline module, it applies to each function that has a route
+/// attribute and no `#[rate_limit]` of its own; `#[rate_limit(skip)]` exempts one.
 ///
 /// | Option | Values (default first) | Meaning |
 /// |---|---|---|
@@ -28,7 +30,7 @@ use proc_macro::TokenStream;
 /// | `limit` with `window` | as above; `"90s"`, `"15m"`, `"7d"` | Any other window. |
 /// | `limit` alone | `configured` | The `Registry` gives the windows. |
 /// | `concurrent` | an expression, `arg(..)` | At most that many at once, each until its response's body ends. |
-/// | `key` | `ip`, `global`, `header("name")`, `extractor(EXPR)`, `arg(..)` | Who is counted. |
+/// | `key` | `ip`, `global`, `header("name")`, `extractor(EXPR)`, `arg(..)`, `arg_or_ip(..)` | Who is counted. `arg_or_ip` takes an `Option`, and counts `None` by address. |
 /// | `cost` | `1`, an expression, `arg(..)`, `reserve(..)` | What a request spends. 0 bypasses. A reserved estimate is settled through `ActualCost`. |
 /// | `backend` | `"default"`, a name | Looked up in the `Registry`. |
 /// | `strategy` | `absolute`, `suppressed` | A hard stop, or gradual shedding. |

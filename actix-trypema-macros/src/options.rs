@@ -64,6 +64,7 @@ pub enum Key {
     Header(LitStr),
     Extractor(Expr),
     Arg(Expr),
+    ArgOrIp(Expr),
 }
 
 /// One of an option's fixed values, such as `off` or `custom(PATH)`.
@@ -95,7 +96,7 @@ impl Options {
 
     pub fn key_arg(&self) -> Option<&Expr> {
         match &self.key {
-            Some((Key::Arg(expr), _)) => Some(expr),
+            Some((Key::Arg(expr) | Key::ArgOrIp(expr), _)) => Some(expr),
             _ => None,
         }
     }

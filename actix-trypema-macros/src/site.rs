@@ -101,7 +101,10 @@ impl Site<'_> {
             let variant = value.map_or(quote!(None), |value| quote!(Some(#value)));
             quote!(::core::option::Option::#variant)
         };
-        let key = option(options.key_arg().map(|expr| self.call("key_of", expr, borrow(expr))));
+        let key = match &options.key {
+            Some((Key::ArgOrIp(expr), _)) => self.call("optional_key_of", expr, borrow(expr)),
+            _ => option(options.key_arg().map(|expr| self.call("key_of", expr, borrow(expr)))),
+        };
         let cost =
             option(options.cost.as_ref().and_then(Amount::arg).map(|it| self.read(it, "amount")));
         let limits = options.rates.iter().filter_map(|rate| rate.limit.arg());
@@ -184,6 +187,7 @@ impl Site<'_> {
         let extractor = match key {
             Key::Ip => return quote!(Ip),
             Key::Arg(_) => return quote!(Arg),
+            Key::ArgOrIp(_) => return quote!(ArgOrIp),
             Key::Global => quote!(::#runtime::extract::Global),
             Key::Header(name) => quote!(::#runtime::extract::Header::new(#name)?),
             Key::Extractor(expr) => quote!(#expr),

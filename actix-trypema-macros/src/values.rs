@@ -129,13 +129,15 @@ pub fn choice(option: &Ident, value: &Expr, valid: &[&str]) -> syn::Result<Choic
 
 /// The key, and how it was written.
 pub fn key(option: &Ident, value: &Expr) -> syn::Result<(Key, String)> {
-    let valid = ["ip", "global", "header(\"name\")", "extractor(EXPR)", "arg(EXPR)"];
+    let valid =
+        ["ip", "global", "header(\"name\")", "extractor(EXPR)", "arg(EXPR)", "arg_or_ip(EXPR)"];
     let Choice { word, argument } = choice(option, value, &valid)?;
     let key = match argument {
         None if word == "ip" => Key::Ip,
         None => Key::Global,
         Some(name) if word == "header" => Key::Header(header_name(&name)?),
         Some(expr) if word == "extractor" => Key::Extractor(expr),
+        Some(expr) if word == "arg_or_ip" => Key::ArgOrIp(expr),
         Some(expr) => Key::Arg(expr),
     };
     let source = match value {

@@ -75,7 +75,9 @@ pub mod __private {
     pub use crate::{
         http::{
             guard::{
-                args::{Amount, AnyAmount, MaybeUnsigned, Unsigned, key_of},
+                args::{
+                    Amount, AnyAmount, KeyValue, MaybeUnsigned, Unsigned, key_of, optional_key_of,
+                },
                 handler::{Guarded, HandlerGuard, RawRequest},
                 values::{check_cost, check_limit, custom_on_error, exclude, extractor, responder},
             },

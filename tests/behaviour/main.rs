@@ -14,6 +14,7 @@ mod limit_text;
 mod login;
 mod middleware;
 mod model;
+mod modules;
 mod neighbours;
 mod outcomes;
 mod registry;
@@ -22,6 +23,7 @@ mod settling;
 mod setup;
 mod spending;
 mod truthful;
+mod users;
 mod waits;
 
 /// Every run tries the same cases.

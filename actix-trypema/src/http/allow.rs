@@ -48,7 +48,7 @@ impl AllowList {
 
     /// For a client that has no request, and so no address but its key.
     pub(crate) fn has_client(&self, key: &Key<'_>) -> bool {
-        let is_address = !matches!(key.0, Plain::Text(_));
+        let is_address = matches!(key.0, Plain::Address(_) | Plain::Embedded(_));
         self.has_key(key)
             || self
                 .addresses
@@ -66,6 +66,7 @@ fn is_within(key: &Key<'_>, ranges: &[IpNet]) -> bool {
     let client = match &key.0 {
         Plain::Address(client) => Some(*client),
         Plain::Embedded(host) => Some(IpNet::V4((*host).into())).filter(|_| !is_forged(key)),
+        Plain::Name(_) => None,
         // A `client_ip` of the user's own may give its addresses as text.
         Plain::Text(text) => {
             text.parse::<std::net::IpAddr>().ok().map(|it| it.to_canonical().into())

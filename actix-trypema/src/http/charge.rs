@@ -36,9 +36,10 @@ pub(super) fn build_charge(
         return Ok(None);
     }
 
-    let extracted = match &policy.extractor {
-        Some(extractor) => extractor.extract(request),
-        None => Ok(args.and_then(|args| args.key.as_deref()).unwrap_or_default().into()),
+    let extracted = match (args.and_then(|args| args.key.as_deref()), &policy.extractor) {
+        (None, Some(extractor)) => extractor.extract(request),
+        (Some(user), Some(_)) => Ok(Key::from(user).into_name()),
+        (text, None) => Ok(text.unwrap_or_default().into()),
     };
     let key = match &extracted {
         Ok(key) => key,

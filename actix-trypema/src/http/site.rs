@@ -42,6 +42,8 @@ pub enum KeySpec {
     Extractor(fn() -> Result<Arc<dyn KeyExtractor>, ConfigError>),
     /// One of the handler's arguments.
     Arg,
+    /// One of the handler's arguments where it has a value, and else the registry's `client_ip`.
+    ArgOrIp,
 }
 
 /// What the process knows of an attribute.

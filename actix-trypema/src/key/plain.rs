@@ -14,15 +14,25 @@ pub enum Plain<'a> {
     /// An IPv4 host that an IPv6 address claims to stand for.
     Embedded(Ipv4Addr),
     Text(Cow<'a, str>),
+    /// Text that is never taken for an address, because other clients of its namespace are addresses.
+    Name(Cow<'a, str>),
 }
 
 impl Key<'_> {
     pub(crate) const GLOBAL: Self = Self(Plain::Text(Cow::Borrowed("")));
 
+    /// Keeps a user who is named like an address from spending that address's budget.
+    pub(crate) fn into_name(self) -> Self {
+        match self.0 {
+            Plain::Text(text) => Self(Plain::Name(text)),
+            _ => self,
+        }
+    }
+
     pub(crate) fn text(&self) -> Cow<'_, str> {
         match &self.0 {
             Plain::Address(_) | Plain::Embedded(_) => self.to_string().into(),
-            Plain::Text(text) => Cow::Borrowed(text),
+            Plain::Text(text) | Plain::Name(text) => Cow::Borrowed(text),
         }
     }
 }
@@ -47,7 +57,7 @@ impl fmt::Display for Key<'_> {
             }
             Plain::Address(network) => network.fmt(f),
             Plain::Embedded(host) => host.fmt(f),
-            Plain::Text(text) => text.fmt(f),
+            Plain::Text(text) | Plain::Name(text) => text.fmt(f),
         }
     }
 }
@@ -57,7 +67,7 @@ impl fmt::Debug for Key<'_> {
         match &self.0 {
             Plain::Address(_) | Plain::Embedded(_) => write!(f, "Key({self})"),
             // It may be a token.
-            Plain::Text(_) => f.write_str("Key(..)"),
+            Plain::Text(_) | Plain::Name(_) => f.write_str("Key(..)"),
         }
     }
 }

@@ -36,6 +36,8 @@ impl StoredKey {
             Plain::Address(network) => Self::of_network(network),
             Plain::Embedded(host) => Self::new(Kind::Ipv4, host.to_bits().into()),
             Plain::Text(text) => Self::of_text(text),
+            Plain::Name(name) if name.is_empty() => Self::new(Kind::Global, 0),
+            Plain::Name(name) => Self::digest(name),
         }
     }
 
@@ -53,9 +55,10 @@ impl StoredKey {
         if text.is_empty() {
             return Self::new(Kind::Global, 0);
         }
-        if let Some(network) = as_network(text) {
-            return Self::of_network(&network);
-        }
+        as_network(text).map_or_else(|| Self::digest(text), |network| Self::of_network(&network))
+    }
+
+    fn digest(text: &str) -> Self {
         let digest = Sha256::digest(text);
         Self::new(Kind::Digest, digest.first_chunk().copied().map_or(0, u128::from_be_bytes))
     }

@@ -6,6 +6,7 @@ mod error;
 mod extractor;
 mod header;
 mod hops;
+mod or;
 mod peer_ip;
 mod proxies;
 mod real_ip;
@@ -16,6 +17,7 @@ pub use self::{
     error::KeyError,
     extractor::{Global, KeyExtractor},
     header::Header,
+    or::Or,
     peer_ip::PeerIp,
     proxies::TrustedProxies,
     real_ip::RealIp,

@@ -2,9 +2,32 @@
 
 use std::{fmt::Display, num::NonZero};
 
+/// A type that `key = arg(..)` may have.
+#[diagnostic::on_unimplemented(
+    message = "a key must be `Display`, and `{Self}` is not",
+    label = "not `Display`",
+    note = "for an `Option`, write `key = arg_or_ip(..)`, which counts `None` by address"
+)]
+pub trait KeyValue {
+    /// The plain key.
+    fn text(&self) -> String;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Display + ?Sized> KeyValue for T {
+    fn text(&self) -> String {
+        self.to_string()
+    }
+}
+
 /// The plain key for `key = arg(..)`.
-pub fn key_of(value: &(impl Display + ?Sized)) -> String {
-    value.to_string()
+pub fn key_of(value: &(impl KeyValue + ?Sized)) -> String {
+    value.text()
+}
+
+/// The plain key for `key = arg_or_ip(..)`.
+pub fn optional_key_of(value: &Option<impl Display>) -> Option<String> {
+    value.as_ref().map(ToString::to_string)
 }
 
 /// The value of a cost or of a rate.

@@ -11,7 +11,7 @@ use super::client_ip::WatchedPeer;
 use crate::{
     error::{ConfigError, Location},
     http::{
-        extract::{KeyError, KeyExtractor},
+        extract::{KeyError, KeyExtractor, Or},
         limiter::HttpLimiter,
         policy::Policy,
         site::{KeySpec, Site},
@@ -83,6 +83,7 @@ impl Config {
             KeySpec::Ip => Some(Arc::clone(&self.client_ip)),
             KeySpec::Extractor(build) => Some(build()?),
             KeySpec::Arg => None,
+            KeySpec::ArgOrIp => Some(address_or_text(&self.client_ip)),
         })
     }
 
@@ -121,7 +122,7 @@ impl Config {
         let site = Site::of_namespace(namespace).first().copied();
         let mut policy = self.defaults.clone();
         policy.plan.namespace = namespace.into();
-        policy.extractor = Some(Arc::new(AddressOrText(Arc::clone(&self.client_ip))));
+        policy.extractor = Some(address_or_text(&self.client_ip));
         if let Some(site) = site {
             let written = self.written(site).plan;
             (policy.plan.rates, policy.plan.strategy) = (written.rates, written.strategy);
@@ -138,19 +139,24 @@ impl Config {
 }
 
 /// Counts requests by address, and lets code name any other client too.
-struct AddressOrText(Arc<dyn KeyExtractor>);
+fn address_or_text(client_ip: &Arc<dyn KeyExtractor>) -> Arc<dyn KeyExtractor> {
+    let only_from_code = |_: &ServiceRequest| Err(KeyError::Custom("no user"));
+    Arc::new(Or::new(only_from_code, SharedExtractor(Arc::clone(client_ip))))
+}
 
-impl KeyExtractor for AddressOrText {
+pub(super) struct SharedExtractor(pub Arc<dyn KeyExtractor>);
+
+impl KeyExtractor for SharedExtractor {
     fn extract<'r>(&self, request: &'r ServiceRequest) -> Result<Key<'r>, KeyError> {
         self.0.extract(request)
     }
 
     fn parse<'t>(&self, text: &'t str) -> Option<Key<'t>> {
-        self.0.parse(text).or_else(|| Some(text.into()))
+        self.0.parse(text)
     }
 
     fn describe(&self) -> String {
-        format!("an argument, or {}", self.0.describe())
+        self.0.describe()
     }
 }
 

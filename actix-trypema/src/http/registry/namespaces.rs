@@ -5,14 +5,17 @@ use std::{
 };
 
 use super::{
-    config::{Config, Configured, intern},
+    config::{Config, Configured, SharedExtractor, intern},
     policies::Policies,
     slots::Slots,
     verify,
 };
 use crate::{
     error::{ClientError, ConfigError},
-    http::{client::Client, limiter::HttpLimiter, middleware::TrypemaLimiter, site::Site},
+    http::{
+        client::Client, extract::KeyExtractor, limiter::HttpLimiter, middleware::TrypemaLimiter,
+        site::Site,
+    },
     limit::Limit,
     store::lock,
 };
@@ -100,6 +103,12 @@ impl Registry {
     /// If the namespace has no limit, or its backend is not registered.
     pub fn middleware(&self, namespace: &str) -> Result<TrypemaLimiter, ConfigError> {
         self.namespace_limiter(namespace).map(TrypemaLimiter)
+    }
+
+    /// What `key = ip` means here, as an extractor for a middleware of your own.
+    #[must_use]
+    pub fn client_ip(&self) -> impl KeyExtractor + use<> {
+        SharedExtractor(Arc::clone(&self.0.config.client_ip))
     }
 
     /// Changes a namespace's limit in this process, from the next request on. A window that stays
