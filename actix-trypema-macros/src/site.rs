@@ -2,7 +2,7 @@
 
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
-use syn::{Expr, Ident, spanned::Spanned};
+use syn::{Expr, Ident, ext::IdentExt, spanned::Spanned};
 
 use crate::options::{Amount, Choice, Key, Options};
 
@@ -17,6 +17,7 @@ pub struct Site<'a> {
 impl Site<'_> {
     pub fn declaration(&self, handler: &Ident) -> TokenStream {
         let Self { runtime, name, options, .. } = self;
+        let operation = cfg!(feature = "utoipa").then(|| self.operation(handler));
         let handler = handler.to_string();
         let line = quote_spanned!(self.span=> ::core::line!());
         let namespace = &options.namespace;
@@ -87,10 +88,32 @@ impl Site<'_> {
                         #policy.plan.rates = ::std::vec![#(#rates),*];
                         #(#policy.#settings;)*
                     },
+                    #operation
                     state: ::#runtime::__private::SiteState::new(),
                 }
             };
             ::#runtime::__private::inventory::submit!(::#runtime::__private::Linked(&#name));
+        }
+    }
+
+    /// The field that names the handler's operation, by the type that `#[utoipa::path]` puts beside
+    /// it. That attribute may have run already, or not be there, so the compiler looks: the inner
+    /// import brings in the module's type of that name, if it has one, over the outer one's stand-in.
+    fn operation(&self, handler: &Ident) -> TokenStream {
+        let (runtime, path) =
+            (self.runtime, format_ident!("__path_{}", handler.unraw(), span = Span::call_site()));
+        quote! {
+            operation: || {
+                mod __rate_limit_stand_in {
+                    pub type #path = ();
+                }
+                use __rate_limit_stand_in::*;
+                {
+                    use self::*;
+                    use ::#runtime::__private::Undocumented as _;
+                    ::#runtime::__private::Probe::<#path>(::core::marker::PhantomData).name(|| ())
+                }
+            },
         }
     }
 

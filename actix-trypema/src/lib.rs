@@ -26,6 +26,7 @@
 //! | `redis-tls` | `rediss://` URLs, through rustls and the system's root certificates. |
 //! | `json` | `JsonResponder` and `ProblemResponder`. |
 //! | `serde` | [`Limit`] is read and written as its text, and [`Usage`] is `Serialize`. |
+//! | `utoipa` | `openapi::RateLimits`, which adds the limits to an API's description. |
 //! | `metrics` | Counters, latency and the breaker's state, through the `metrics` facade. |
 
 mod error;
@@ -41,6 +42,8 @@ pub use actix_trypema_macros::rate_limit;
 pub use redis;
 pub use trypema;
 
+#[cfg(feature = "utoipa")]
+pub use crate::http::openapi;
 #[cfg(feature = "json")]
 pub use crate::http::responder::{JsonResponder, ProblemResponder};
 #[cfg(feature = "redis")]
@@ -72,6 +75,8 @@ pub mod __private {
     pub use actix_web::Error;
     pub use inventory;
 
+    #[cfg(feature = "utoipa")]
+    pub use crate::http::operation::{Probe, Undocumented};
     pub use crate::{
         http::{
             guard::{

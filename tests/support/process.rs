@@ -1,5 +1,6 @@
 use std::{
-    io::{BufRead, BufReader, Read, Seek},
+    io::{BufRead, BufReader, Read, Seek, Write},
+    net::TcpStream,
     process::{Child, ChildStdout, Command, Stdio},
     time::Duration,
 };
@@ -27,6 +28,7 @@ impl Server {
             cfg!(feature = "redis").then_some("redis"),
             cfg!(feature = "redis-tls").then_some("redis-tls"),
             cfg!(feature = "serde").then_some("serde"),
+            cfg!(feature = "utoipa").then_some("utoipa"),
         ];
         let features = features.into_iter().flatten().collect::<Vec<_>>().join(",");
         let mut cargo = Command::new(env!("CARGO"));
@@ -87,16 +89,17 @@ impl Server {
     }
 
     /// The status, and the connection with the body still coming.
-    pub fn open(&self, path: &str) -> (u16, std::net::TcpStream) {
-        let mut stream = std::net::TcpStream::connect(&self.origin["http://".len()..]).unwrap();
-        std::io::Write::write_all(
-            &mut stream,
-            format!("GET {path} HTTP/1.1\r\nhost: test\r\n\r\n").as_bytes(),
-        )
-        .unwrap();
-        let mut start = [0; 12];
-        stream.read_exact(&mut start).unwrap();
-        (String::from_utf8_lossy(&start[9..]).parse().unwrap(), stream)
+    pub fn open(&self, path: &str, headers: &[(&str, &str)]) -> (u16, TcpStream) {
+        let mut stream = TcpStream::connect(&self.origin["http://".len()..]).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+        let headers: Vec<_> =
+            headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+        write!(stream, "GET {path} HTTP/1.1\r\nhost: test\r\n{}\r\n", headers.concat()).unwrap();
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            assert_eq!((&stream).take(1).read_to_string(&mut head).unwrap(), 1);
+        }
+        (head[9..12].parse().unwrap(), stream)
     }
 
     pub fn stderr(&self) -> String {

@@ -86,6 +86,11 @@ impl HttpLimiter {
         self.limiter.prepare(plan)
     }
 
+    #[cfg(feature = "utoipa")]
+    pub fn policy_in_force(&self) -> Policy {
+        Policy { plan: self.limiter.plan(), ..self.policy.clone() }
+    }
+
     /// Decides as far as it can without waiting.
     #[inline]
     pub fn check(&self, context: RequestContext<'_>, args: Option<&Args>) -> Next {

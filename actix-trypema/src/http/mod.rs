@@ -11,6 +11,10 @@ pub mod guard;
 mod headers;
 mod limiter;
 pub mod middleware;
+#[cfg(feature = "utoipa")]
+pub mod openapi;
+#[cfg(feature = "utoipa")]
+pub mod operation;
 pub mod options;
 pub mod outcome;
 mod overlap;

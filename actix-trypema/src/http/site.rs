@@ -30,6 +30,9 @@ pub struct Site {
     pub key_source: &'static str,
     /// Sets its other options, over a registry's defaults.
     pub configure: fn(&mut Policy),
+    /// What `#[utoipa::path]` says of its handler.
+    #[cfg(feature = "utoipa")]
+    pub operation: fn() -> super::operation::OperationName,
     /// What the process knows of it.
     pub state: SiteState,
 }

@@ -59,6 +59,11 @@ impl Limiter {
         })
     }
 
+    #[cfg(feature = "utoipa")]
+    pub fn plan(&self) -> Plan {
+        self.counters.get().plan.clone()
+    }
+
     /// The first step of a change of plan, which is the one that can fail.
     pub fn prepare(&self, plan: Plan) -> Result<Counters, ConfigError> {
         Counters::open(plan, &*self.store, self.on_failure.store())

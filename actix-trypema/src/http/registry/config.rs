@@ -108,6 +108,11 @@ impl Config {
         Ok(policy)
     }
 
+    /// The policy in force or, if that is faulty, as it was written.
+    pub fn policy_to_show(&self, site: &Site) -> Policy {
+        self.policy(site).unwrap_or_else(|_| self.written(site))
+    }
+
     pub fn resolve(&self, site: &Site) -> Result<HttpLimiter, ConfigError> {
         let backend = self.backend(site.namespace, Some(site))?;
         HttpLimiter::new(

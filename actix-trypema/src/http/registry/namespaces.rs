@@ -184,6 +184,11 @@ impl Registry {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    #[cfg(feature = "utoipa")]
+    pub(crate) fn policy(&self, site: &Site) -> crate::http::policy::Policy {
+        self.0.config.policy_to_show(site)
+    }
+
     pub(crate) fn is_enabled(&self) -> bool {
         !self.0.config.defaults.is_disabled
     }

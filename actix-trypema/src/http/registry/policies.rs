@@ -66,7 +66,7 @@ pub struct Policies(Vec<PolicyInfo>);
 impl Policies {
     pub(super) fn list(config: &Config) -> Self {
         let of_site = |&site: &&'static Site| {
-            let policy = config.policy(site).unwrap_or_else(|_| config.written(site));
+            let policy = config.policy_to_show(site);
             PolicyInfo {
                 location: site.location,
                 namespace: site.namespace,
