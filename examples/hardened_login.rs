@@ -1,7 +1,9 @@
 //! A login limited by address and by account: `cargo run --example hardened_login`.
 
+use std::error::Error;
+
 use actix_trypema::{Registry, rate_limit};
-use actix_web::{App, HttpResponse, HttpServer, Responder, post, web};
+use actix_web::{App, HttpResponse, HttpServer, post, web};
 
 #[derive(serde::Deserialize)]
 struct Login {
@@ -30,17 +32,22 @@ impl Login {
     on_error = fail_closed
 )]
 #[post("/login")]
-async fn login(form: web::Form<Login>) -> impl Responder {
+async fn login(
+    form: web::Form<Login>,
+    registry: web::Data<Registry>,
+) -> Result<HttpResponse, Box<dyn Error>> {
     if form.account() == "demo@example.com" && form.password == "demo" {
-        HttpResponse::Ok().body("Welcome\n")
+        // The owner is back, so earlier typos no longer count.
+        registry.client("login-account", &form.account())?.reset().await?;
+        Ok(HttpResponse::Ok().body("Welcome\n"))
     } else {
-        HttpResponse::Unauthorized().body("Wrong e-mail address or password\n")
+        Ok(HttpResponse::Unauthorized().body("Wrong e-mail address or password\n"))
     }
 }
 
 #[actix_web::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let registry = Registry::builder().build()?;
+async fn main() -> Result<(), Box<dyn Error>> {
+    let registry = web::Data::new(Registry::builder().build()?);
     registry.verify()?;
     print!("{}", registry.policies());
 

@@ -1,21 +1,32 @@
-//! An API with plans, costs, metrics and an admin route:
-//! `cargo run --example saas --features json,metrics`.
+//! A metered API: `cargo run --example saas --features json,metrics,serde,utoipa`.
+//!
+//! `SITE_LIMIT` tunes the limit on every address, as in `SITE_LIMIT="20/s, 5000/hour"`. `OFFICE` lists
+//! the addresses, separated by commas, that no limit applies to.
 
-use std::future::{Ready, ready};
+use std::{
+    convert::Infallible,
+    env,
+    future::{Ready, ready},
+    time::Duration,
+};
 
 use actix_trypema::{
-    JsonResponder, LimitOutcome, RateLimitInfo, Registry, rate_limit, trypema::WindowSize,
+    ActualCost, ProblemResponder, Registry, openapi::RateLimits, rate_limit, trypema::WindowSize,
 };
 use actix_web::{
-    App, Error, FromRequest, HttpRequest, HttpServer, Responder, dev::Payload, error, get, guard,
-    post, web,
+    App, Error, FromRequest, HttpRequest, HttpResponse, HttpServer, Responder, dev::Payload, error,
+    get, guard, post, rt, web,
 };
+use futures_util::{StreamExt, stream};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use serde_json::{Value, json};
+use utoipa::{Modify, OpenApi};
+
+type Answer<T> = Result<T, Box<dyn std::error::Error>>;
 
 struct Account {
     name: &'static str,
-    items_per_day: u32,
+    /// `None` for no limit.
+    tokens_per_month: Option<u64>,
 }
 
 impl FromRequest for Account {
@@ -24,59 +35,116 @@ impl FromRequest for Account {
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
         ready(match request.headers().get("x-api-key").map(|key| key.as_bytes()) {
-            Some(b"free-key") => Ok(Self { name: "acme", items_per_day: 10 }),
-            Some(b"pro-key") => Ok(Self { name: "globex", items_per_day: 10_000 }),
+            Some(b"free-key") => Ok(Self { name: "acme", tokens_per_month: Some(10) }),
+            Some(b"pro-key") => Ok(Self { name: "globex", tokens_per_month: None }),
             _ => Err(error::ErrorUnauthorized("Unknown API key")),
         })
     }
 }
 
-// Requests with a wrong key never reach the quota, so the first limit is what slows them down.
-#[rate_limit(namespace = "ip", per_second = 100, headers = off)]
-#[rate_limit(
-    namespace = "quota",
-    per_day = arg(account.items_per_day),
-    key = arg(account.name),
-    cost = arg(items.len()),
-    remaining_header = true
-)]
-#[post("/items")]
-async fn store(
+// What has no limit of its own gets this one: by account, or else by address.
+#[rate_limit(namespace = "api", per_minute = 60, key = arg_or_ip(account.as_ref().map(|it| it.name)))]
+mod api {
+    use super::*;
+
+    #[utoipa::path]
+    #[get("/models")]
+    pub async fn models(account: Option<Account>) -> impl Responder {
+        web::Json(if account.is_some() { vec!["small", "large"] } else { vec!["small"] })
+    }
+
+    #[rate_limit(skip)]
+    #[utoipa::path]
+    #[get("/health")]
+    pub async fn health() -> impl Responder {
+        "Up\n"
+    }
+
+    /// Streams the prompt's words back. Four tokens must be left, and each word costs one.
+    #[rate_limit(
+        namespace = "tokens",
+        key = arg(account.name),
+        per_month = arg(account.tokens_per_month),
+        cost = reserve(4),
+        headers = github
+    )]
+    #[utoipa::path]
+    #[post("/complete")]
+    pub async fn complete(account: Account, prompt: String, cost: ActualCost) -> impl Responder {
+        let words: Vec<_> = prompt.split_whitespace().map(|word| format!("{word}\n")).collect();
+        HttpResponse::Ok().streaming(stream::iter((1..).zip(words)).map(move |(tokens, word)| {
+            cost.set(tokens);
+            Ok::<_, Infallible>(web::Bytes::from(word))
+        }))
+    }
+
+    #[rate_limit(namespace = "exports", key = arg(account.name), concurrent = 2, per_day = 50, align = utc)]
+    #[utoipa::path]
+    #[get("/export")]
+    pub async fn export(account: Account) -> impl Responder {
+        HttpResponse::Ok().streaming(stream::iter(1..=50).then(async |row| {
+            rt::time::sleep(Duration::from_millis(100)).await;
+            Ok::<_, Infallible>(web::Bytes::from(format!("row {row}\n")))
+        }))
+    }
+
+    #[rate_limit(namespace = "usage", key = arg(account.name), per_second = 10)]
+    #[utoipa::path]
+    #[get("/me/usage")]
+    pub async fn usage(account: Account, registry: web::Data<Registry>) -> Answer<impl Responder> {
+        Ok(web::Json(registry.client("tokens", account.name)?.usage().await?))
+    }
+}
+
+/// A WebSocket that echoes, as far as the account's limit on messages allows.
+#[get("/chat")]
+async fn chat(
     account: Account,
-    items: web::Json<Vec<Value>>,
-    info: RateLimitInfo,
-) -> impl Responder {
-    let remaining = match info.outcome() {
-        LimitOutcome::Admitted { remaining, .. } => Some(*remaining),
-        _ => None,
-    };
-    web::Json(json!({ "account": account.name, "stored": items.len(), "remaining": remaining }))
-}
-
-#[derive(serde::Deserialize)]
-struct Change {
-    limit: Option<u64>,
-    #[serde(default)]
-    reset: bool,
-}
-
-/// `POST /admin/acme?limit=50&reset=true`. Without `limit`, the plan's own applies again.
-#[post("/{account}")]
-async fn manage(
-    account: web::Path<String>,
-    change: web::Query<Change>,
+    request: HttpRequest,
+    body: web::Payload,
     registry: web::Data<Registry>,
-) -> Result<impl Responder, Box<dyn std::error::Error>> {
-    let client = registry.client("quota", &account)?;
-    match change.limit {
-        Some(limit) => client.set_limit(WindowSize::days(1)?, limit).await?,
-        None => client.clear_limit().await?,
-    }
-    if change.reset {
-        client.reset().await?;
-    }
-    let day = client.usage().await?.windows[0];
-    Ok(web::Json(json!({ "used": day.used, "limit": day.limit })))
+) -> Answer<HttpResponse> {
+    let sender = registry.client("messages", account.name)?;
+    let (response, mut session, mut messages) = actix_ws::handle(&request, body)?;
+    rt::spawn(async move {
+        while let Some(Ok(actix_ws::Message::Text(text))) = messages.recv().await {
+            let answer = if sender.spend(1).await.is_ok() { text } else { "Slow down".into() };
+            session.text(answer).await?;
+        }
+        session.close(None).await
+    });
+    Ok(response)
+}
+
+/// `POST /admin/tokens/acme` with a number gives the account that many a month, whatever its plan.
+#[post("/tokens/{account}")]
+async fn grant(
+    account: web::Path<String>,
+    tokens: String,
+    registry: web::Data<Registry>,
+) -> Answer<HttpResponse> {
+    registry
+        .client("tokens", &account)?
+        .set_limit(WindowSize::months(1)?, tokens.trim().parse()?)
+        .await?;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+/// `POST /admin/limits/site` with a text such as `20/s` changes that limit.
+#[post("/limits/{namespace}")]
+async fn tune(
+    namespace: web::Path<String>,
+    text: String,
+    registry: web::Data<Registry>,
+) -> Result<String, Error> {
+    let limit = text.parse().map_err(error::ErrorBadRequest)?;
+    registry.set_limit(&namespace, limit).map_err(error::ErrorBadRequest)?;
+    Ok(registry.policies().to_string())
+}
+
+#[get("/metrics")]
+async fn metrics(prometheus: web::Data<PrometheusHandle>) -> impl Responder {
+    prometheus.render()
 }
 
 /// A proxy on this machine is a loopback peer too, so what it forwards is turned away.
@@ -87,39 +155,65 @@ fn is_operator(context: &guard::GuardContext<'_>) -> bool {
         && !forwarded.iter().any(|name| head.headers.contains_key(*name))
 }
 
-#[get("/metrics")]
-async fn metrics(prometheus: web::Data<PrometheusHandle>) -> impl Responder {
-    prometheus.render()
-}
+#[derive(OpenApi)]
+#[openapi(paths(api::models, api::health, api::complete, api::export, api::usage))]
+struct Api;
 
 #[actix_web::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
+async fn main() -> Answer<()> {
     let prometheus = web::Data::new(PrometheusBuilder::new().install_recorder()?);
     // The exporter keeps every latency sample until it is scraped or tidied.
     let upkeep = prometheus.clone();
-    actix_web::rt::spawn(async move {
+    rt::spawn(async move {
         loop {
-            actix_web::rt::time::sleep(std::time::Duration::from_secs(5)).await;
+            rt::time::sleep(Duration::from_secs(5)).await;
             upkeep.run_upkeep();
         }
     });
 
-    let registry = web::Data::new(Registry::builder().responder(JsonResponder).build()?);
+    let registry = Registry::builder()
+        .limit("site", env::var("SITE_LIMIT").unwrap_or("100/s".into()).parse()?)
+        .limit("messages", "3/10s".parse()?)
+        .allow(env::var("OFFICE").unwrap_or_default().split(','))
+        .responder(ProblemResponder)
+        .build()?;
     registry.verify()?;
     print!("{}", registry.policies());
 
-    let port: u16 = std::env::var("PORT").map_or(Ok(8080), |port| port.parse())?;
+    let (site, mut description) = (registry.middleware("site")?, Api::openapi());
+    RateLimits::of(&registry).scope("/", &site).modify(&mut description);
+
+    let port: u16 = env::var("PORT").map_or(Ok(8080), |port| port.parse())?;
     let server = HttpServer::new(move || {
+        let description = description.clone();
         App::new()
-            .app_data(registry.clone())
+            .app_data(web::Data::new(registry.clone()))
             .app_data(prometheus.clone())
-            .service(store)
-            .service(metrics)
-            .service(web::scope("/admin").guard(guard::fn_guard(is_operator)).service(manage))
+            .service(
+                web::scope("/admin")
+                    .guard(guard::fn_guard(is_operator))
+                    .service((grant, tune, metrics)),
+            )
+            .service(
+                web::scope("")
+                    .wrap(site.clone())
+                    .service((
+                        api::models,
+                        api::health,
+                        api::complete,
+                        api::export,
+                        api::usage,
+                        chat,
+                    ))
+                    .route(
+                        "/openapi.json",
+                        web::get().to(move || ready(web::Json(description.clone()))),
+                    ),
+            )
     })
     .bind(("127.0.0.1", port))?;
     println!(
-        "Run this three times: curl -i http://{}/items -H 'x-api-key: free-key' -H 'content-type: application/json' -d '[1,2,3,4]'",
+        "Run this three times: curl -i http://{}/complete -H 'x-api-key: free-key' -d 'one two three four five'",
         server.addrs()[0]
     );
     Ok(server.run().await?)

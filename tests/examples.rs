@@ -23,8 +23,9 @@ fn hardened_login_locks_an_account_and_then_an_address() {
         let form = ("content-type", "application/x-www-form-urlencoded");
         server.send("POST", "/login", &[form], &format!("email={email}&password={password}"))
     };
-    for (password, status) in [("demo", 200), ("guess", 401)] {
-        for _ in 0..5 {
+    // The good login clears the four failures before it.
+    for (password, status, times) in [("typo", 401, 4), ("demo", 200, 1), ("guess", 401, 5)] {
+        for _ in 0..times {
             assert_eq!(login("demo@example.com", password).status(), status);
         }
     }
@@ -35,32 +36,96 @@ fn hardened_login_locks_an_account_and_then_an_address() {
     }
 }
 
-#[cfg(all(feature = "json", feature = "metrics"))]
-#[test]
-fn saas_charges_plans_and_lets_an_operator_step_in() {
-    let server = Server::example("saas", &[]);
-    let store = |key| server.send("POST", "/items", &[JSON, ("x-api-key", key)], "[1,2,3,4]");
-    assert_eq!(store("wrong").status(), 401);
-    assert!(store("free-key").body().contains(r#""remaining":6"#));
-    assert_eq!(store("free-key").status(), 200);
-    assert!(store("free-key").body().starts_with(r#"{"error":"rate_limited","namespace":"quota""#));
-    assert_eq!(store("pro-key").headers()["x-ratelimit-limit"], "10000");
+#[cfg(all(feature = "json", feature = "metrics", feature = "serde", feature = "utoipa"))]
+mod saas {
+    use std::io::{Read, Write};
 
-    let forwarded = [("x-forwarded-for", "203.0.113.7")];
-    assert_eq!(server.send("POST", "/admin/acme?limit=50", &forwarded, "").status(), 404);
-    assert_eq!(
-        server.send("POST", "/admin/acme?limit=50", &[], "").body(),
-        r#"{"limit":50,"used":8}"#
-    );
-    assert_eq!(store("free-key").headers()["x-ratelimit-remaining"], "38");
-    assert_eq!(
-        server.send("POST", "/admin/acme?reset=true", &[], "").body(),
-        r#"{"limit":null,"used":0}"#
-    );
+    use actix_trypema_suite::Server;
 
-    let rejected =
-        r#"ratelimit_rejected_total{namespace="quota",strategy="absolute",shadow="false"} 1"#;
-    assert!(server.get("/metrics", &[]).body().contains(rejected));
+    const FREE: &[(&str, &str)] = &[("x-api-key", "free-key")];
+
+    #[test]
+    fn tokens_are_charged_after_the_answer_and_an_operator_can_step_in() {
+        let server = Server::example("saas", &[]);
+        let complete = |key: &str, prompt: &str| {
+            server.send("POST", "/complete", &[("x-api-key", key)], prompt)
+        };
+        assert_eq!(complete("wrong", "a").status(), 401);
+        assert_eq!(complete("free-key", "a b").body(), "a\nb\n");
+        assert_eq!(complete("free-key", "a b c d e f g h i").status(), 200);
+        assert!(complete("free-key", "a").body().contains(r#""violated-policies":["tokens"]"#));
+        assert_eq!(complete("pro-key", &"a ".repeat(99)).status(), 200);
+        assert!(server.get("/me/usage", FREE).body().contains(r#""calendar":true,"used":11"#));
+
+        let forwarded = [("x-forwarded-for", "203.0.113.7")];
+        assert_eq!(server.send("POST", "/admin/tokens/acme", &forwarded, "50").status(), 404);
+        assert_eq!(server.send("POST", "/admin/tokens/acme", &[], "50").status(), 204);
+        assert_eq!(complete("free-key", "a").headers()["x-ratelimit-limit"], "50");
+        let rejected =
+            r#"ratelimit_rejected_total{namespace="tokens",strategy="absolute",shadow="false"} 1"#;
+        assert!(server.get("/admin/metrics", &[]).body().contains(rejected));
+        assert!(
+            server
+                .get("/openapi.json", &[])
+                .body()
+                .contains(r#"["site: 100/1s","tokens: varies/month"]"#)
+        );
+    }
+
+    #[test]
+    fn a_limit_comes_from_the_environment_and_changes_while_running() {
+        let server = Server::example("saas", &[("SITE_LIMIT", " 2 per Hour;\r\n")]);
+        let statuses = || [(); 3].map(|()| server.get("/health", &[]).status().as_u16());
+        assert_eq!(statuses(), [200, 200, 429]);
+        assert!(
+            server
+                .send("POST", "/admin/limits/site", &[], "3/hour, 9/1M")
+                .body()
+                .starts_with(r#""9/1M" is not"#)
+        );
+        assert_eq!(server.send("POST", "/admin/limits/site", &[], "3/hour").status(), 200);
+        assert_eq!(statuses(), [200, 429, 429]);
+
+        let office =
+            Server::example("saas", &[("SITE_LIMIT", "1/hour"), ("OFFICE", "127.0.0.0/8")]);
+        assert!((0..70).all(|_| office.get("/models", &[]).status() == 200));
+    }
+
+    #[test]
+    #[should_panic(expected = r#""5/fortnight" is not a limit"#)]
+    fn a_bad_limit_stops_the_start() {
+        Server::example("saas", &[("SITE_LIMIT", "10/s, 5/fortnight")]);
+    }
+
+    #[test]
+    fn a_tenant_has_two_exports_at_a_time() {
+        let server = Server::example("saas", &[]);
+        let exports = [(); 3].map(|()| server.open("/export", FREE));
+        assert_eq!(exports.each_ref().map(|(status, _)| *status), [200, 200, 429]);
+    }
+
+    #[test]
+    fn a_websockets_messages_are_limited() {
+        let server = Server::example("saas", &[]);
+        let upgrade = [
+            ("connection", "upgrade"),
+            ("upgrade", "websocket"),
+            ("sec-websocket-version", "13"),
+            ("sec-websocket-key", "AAAAAAAAAAAAAAAAAAAAAA=="),
+            FREE[0],
+        ];
+        let (status, mut socket) = server.open("/chat", &upgrade);
+        assert_eq!(status, 101);
+        for expected in ["hi", "hi", "hi", "Slow down"] {
+            // A text frame, with a mask of zeros.
+            socket.write_all(b"\x81\x82\0\0\0\0hi").unwrap();
+            let mut head = [0; 2];
+            socket.read_exact(&mut head).unwrap();
+            let mut text = vec![0; head[1].into()];
+            socket.read_exact(&mut text).unwrap();
+            assert_eq!(text, expected.as_bytes());
+        }
+    }
 }
 
 #[cfg(feature = "redis")]

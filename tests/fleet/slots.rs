@@ -9,9 +9,9 @@ use crate::node;
 async fn a_killed_instances_slot_comes_free_and_a_long_export_keeps_its_own() {
     let redis = RedisServer::default();
     let [living, killed] = [node(&redis), node(&redis)];
-    let (long, abandoned) = (living.open("/export"), killed.open("/export"));
+    let (long, abandoned) = (living.open("/export", &[]), killed.open("/export", &[]));
     assert_eq!(
-        [long.0, abandoned.0, living.open("/export").0, killed.open("/export").0],
+        [long.0, abandoned.0, living.open("/export", &[]).0, killed.open("/export", &[]).0],
         [200, 200, 429, 429]
     );
 
@@ -19,14 +19,14 @@ async fn a_killed_instances_slot_comes_free_and_a_long_export_keeps_its_own() {
     drop(abandoned);
     let mut open = Vec::new();
     let mut starts = async |node: &actix_trypema_suite::Server| {
-        open.extend(Some(node.open("/export")).filter(|(status, _)| *status == 200));
+        open.extend(Some(node.open("/export", &[])).filter(|(status, _)| *status == 200));
         open.len()
     };
     within(2, "the abandoned slot is free", async || starts(&killed).await == 1).await;
     drop(killed);
     within(30, "the killed instance's slot is free", async || starts(&living).await == 2).await;
     // The long export is older than that slot was.
-    assert_eq!(living.open("/export").0, 429);
+    assert_eq!(living.open("/export", &[]).0, 429);
 }
 
 #[actix_web::test]
