@@ -1,55 +1,43 @@
-//! What the shared backends cost that is not time.
+//! What a limiter costs Redis.
 
-use std::time::{Duration, Instant};
+use actix_trypema_benches::{load::Load, subject::Subject};
+use actix_trypema_suite::RedisServer;
+use actix_web::{App, test};
 
-use actix_trypema_benches::{
-    load::{Load, Store},
-    subject::Subject,
-};
-use actix_trypema_suite::{Fixture, OnHybrid, RedisServer, TestApp, per_minute};
-use actix_web::{App, rt::time::sleep_until, test};
-use futures_util::future::join_all;
+use crate::timing::median;
 
 /// For clients that made one request each.
-pub async fn bytes_in_redis() -> f64 {
+pub async fn bytes_in_redis(subject: Subject, load: Load) -> f64 {
     let redis = RedisServer::default();
-    let used = || -> f64 {
-        let info: String = redis.run("INFO memory");
-        info.lines().find_map(|line| line.strip_prefix("used_memory:")).unwrap().parse().unwrap()
-    };
-    let load = Load { store: Store::Redis, clients: 100_000, in_flight: 64, ..Load::PLAIN };
-    let setup = Subject::Middleware.setup(load, &redis.url()).await.unwrap();
+    let setup = subject.setup(load, &redis.url()).await.unwrap();
     let app = test::init_service(App::new().configure(|app| setup(app))).await;
-    let before = used();
+    let before = redis.stat("used_memory");
     load.send(&app, (0..load.clients).map(|turn| load.request(turn.into()))).await;
-    (used() - before) / f64::from(load.clients)
+    (redis.stat("used_memory") - before) as f64 / f64::from(load.clients)
 }
 
-/// What `instances` admit together of one client's requests: a burst on each, and then a paced stream.
-pub async fn hybrid_admits(instances: usize) -> (usize, usize) {
-    let fixture = OnHybrid::default();
-    let fleet = |namespace| {
-        let fixture = &fixture;
-        join_all((0..instances).map(move |_| async move {
-            let limiter = fixture.limiter(60).await.namespace(namespace).rate(per_minute(1000));
-            TestApp::behind(&limiter.build().unwrap()).await
-        }))
+/// For each subject, the median nanoseconds of Redis's user and system time a request.
+pub async fn cpu_in_redis(subjects: &[Subject], load: Load) -> Vec<f64> {
+    let redis = RedisServer::default();
+    let seconds = || -> f64 {
+        let info: String = redis.run("INFO cpu");
+        let times = info.lines().filter_map(|line| {
+            line.strip_prefix("used_cpu_sys:").or(line.strip_prefix("used_cpu_user:"))
+        });
+        times.map(|time| time.parse::<f64>().unwrap()).sum()
     };
-
-    // The worst case: each instance has just learnt that nearly all of the limit is left.
-    let apps = fleet("burst").await;
-    let mut burst = 0;
-    for requests in [1, 2000] {
-        burst += join_all(apps.iter().map(|app| app.admitted("/", requests)))
-            .await
-            .iter()
-            .sum::<usize>();
+    let mut apps = Vec::new();
+    for subject in subjects {
+        let setup = subject.setup(load, &redis.url()).await.unwrap();
+        apps.push((test::init_service(App::new().configure(|app| setup(app))).await, Vec::new()));
     }
-
-    let (apps, start, mut paced) = (fleet("paced").await, Instant::now(), 0);
-    for (turn, app) in (0..2000).zip(apps.iter().cycle()) {
-        sleep_until((start + Duration::from_millis(2 * turn)).into()).await;
-        paced += app.admitted("/", 1).await;
+    let requests = if load.in_flight > 1 { 25_000 } else { 2500 };
+    for round in 0..15 {
+        for (app, times) in &mut apps {
+            let before = seconds();
+            load.send(&*app, (0..requests).map(|turn| load.request(round * requests + turn))).await;
+            times.push((seconds() - before) * 1e9 / requests as f64);
+        }
     }
-    (burst, paced)
+    apps.into_iter().map(|(_, times)| median(times)).collect()
 }

@@ -10,10 +10,11 @@ use crate::timing::median;
 const ROUNDS: usize = 5;
 
 /// For each subject, the medians of its requests a second and its 99th percentile in microseconds.
-pub async fn measure(subjects: &[Subject]) -> Vec<(f64, f64)> {
+pub async fn measure(subjects: &[Subject], load: Load) -> Vec<(f64, f64)> {
+    let redis = actix_trypema_suite::RedisServer::default();
     let mut servers = Vec::new();
     for subject in subjects {
-        let setup = subject.setup(Load::PLAIN, "").await.unwrap();
+        let setup = subject.setup(load, &redis.url()).await.unwrap();
         let server = HttpServer::new(move || App::new().configure(|app| setup(app)));
         let server = server.workers(1).disable_signals().bind("127.0.0.1:0").unwrap();
         servers.push((format!("http://{}/", server.addrs()[0]), Vec::new()));

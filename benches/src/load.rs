@@ -14,6 +14,8 @@ pub enum Key {
     Ipv4,
     Ipv6,
     Header,
+    /// An IPv4 client behind a trusted proxy.
+    Forwarded,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,45 +23,77 @@ pub enum Store {
     Local,
     Redis,
     Hybrid,
+    /// Three primaries.
+    Cluster,
     /// A paused Redis, behind an open breaker.
     Stalled,
+}
+
+/// What our limiters are told. Peers have one window, and headers only for `Remaining`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Options {
+    HeadersOff,
+    Default,
+    Remaining,
+    /// A limit of 1, which is spent.
+    Refused,
+    /// Three windows and a block.
+    Windows,
+    /// The limit and the cost come from the request.
+    Computed,
+    Failures,
+    Reserve,
+    Concurrent,
 }
 
 #[derive(Clone, Copy)]
 pub struct Load {
     pub key: Key,
     pub store: Store,
+    pub options: Options,
     pub clients: u32,
-    pub refused: bool,
-    /// Limit and remaining headers, or none.
-    pub headers: bool,
+    /// Whether the nth client has 1/n of the first one's traffic, or all the same.
+    pub is_zipf: bool,
     pub threads: usize,
     pub in_flight: usize,
 }
+
+pub const PROXY: &str = "10.0.0.1";
 
 impl Load {
     pub const PLAIN: Self = Self {
         key: Key::Ipv4,
         store: Store::Local,
+        options: Options::HeadersOff,
         clients: 1,
-        refused: false,
-        headers: false,
+        is_zipf: false,
         threads: 1,
         in_flight: 1,
     };
 
-    /// The client of the `turn`th request. Each comes once a cycle, in a scattered order.
+    /// The client of the `turn`th request. Spread evenly, each comes once a cycle.
     pub fn client(&self, turn: u64) -> u32 {
-        (turn * 7919 % u64::from(self.clients)) as u32
+        let clients = u64::from(self.clients);
+        let draw = || fastrand::Rng::with_seed(turn).f64();
+        let rank = if self.is_zipf { ((clients + 1) as f64).powf(draw()) as u64 - 1 } else { turn };
+        (rank * 7919 % clients) as u32
     }
 
     pub fn address(&self, client: u32) -> IpAddr {
         match self.key {
-            Key::Ipv4 | Key::Header => Ipv4Addr::from(0xCB00_7107 + client).into(),
+            Key::Ipv4 | Key::Header | Key::Forwarded => Ipv4Addr::from(0xCB00_7107 + client).into(),
             // A /56 each, which is what actix-governor counts by.
             Key::Ipv6 => {
                 Ipv6Addr::from(0x2001_0db8_8500 << 80 | u128::from(client) << 72 | 7).into()
             }
+        }
+    }
+
+    /// The inverse of [`address`](Self::address), for IPv4.
+    pub fn client_at(&self, address: IpAddr) -> usize {
+        match address {
+            IpAddr::V4(address) => address.to_bits().saturating_sub(0xCB00_7107) as usize,
+            IpAddr::V6(_) => 0,
         }
     }
 
@@ -72,6 +106,9 @@ impl Load {
         let request = TestRequest::get().peer_addr(SocketAddr::new(self.address(client), 4000));
         match self.key {
             Key::Header => request.insert_header(("x-api-key", Self::token(client))).to_request(),
+            Key::Forwarded => (request.peer_addr(SocketAddr::new(PROXY.parse().unwrap(), 4000)))
+                .insert_header(("x-forwarded-for", self.address(client).to_string()))
+                .to_request(),
             _ => request.to_request(),
         }
     }

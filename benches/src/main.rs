@@ -3,45 +3,28 @@
 
 mod fleet;
 mod http;
+mod rows;
 mod timing;
 
 use std::process::Command;
 
 use actix_trypema_benches::{
-    load::{Key, Load, Store},
+    load::{Load, Store},
     subject::Subject,
 };
-use actix_trypema_suite::RedisServer;
-use actix_web::{App, test, web};
+use actix_trypema_suite::{Cluster, RedisServer};
+use actix_web::{App, test};
 
-use self::timing::Cell;
-
-const ONE: Load = Load::PLAIN;
-const MANY: Load = Load { clients: 100_000, ..ONE };
-const REDIS: Load = Load { store: Store::Redis, ..ONE };
-
-const ROWS: [(&str, Load); 16] = [
-    ("One client, IPv4", ONE),
-    ("One client, IPv6", Load { key: Key::Ipv6, ..ONE }),
-    ("One client, header key", Load { key: Key::Header, ..ONE }),
-    ("One client, limit and remaining headers", Load { headers: true, ..ONE }),
-    ("One client, refused", Load { refused: true, ..ONE }),
-    ("100,000 clients, IPv4", MANY),
-    ("100,000 clients, IPv6", Load { key: Key::Ipv6, ..MANY }),
-    ("100,000 clients, header key", Load { key: Key::Header, ..MANY }),
-    ("Two threads, one client", Load { threads: 2, ..ONE }),
-    ("Two threads, 100,000 clients", Load { threads: 2, ..MANY }),
-    ("Hybrid, warm client", Load { store: Store::Hybrid, ..ONE }),
-    ("Redis stalled, breaker open", Load { store: Store::Stalled, ..ONE }),
-    ("Redis, admitted, 1 in flight", REDIS),
-    ("Redis, admitted, 64 in flight", Load { in_flight: 64, ..REDIS }),
-    ("Redis, refused, 1 in flight", Load { refused: true, ..REDIS }),
-    ("Redis, refused, 64 in flight", Load { refused: true, in_flight: 64, ..REDIS }),
-];
+use self::{
+    rows::{BUSY, ONE, REDIS, ROWS},
+    timing::Cell,
+};
 
 #[actix_web::main]
 async fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
+    #[cfg(feature = "metrics")]
+    metrics_exporter_prometheus::PrometheusBuilder::new().install_recorder().unwrap();
     let redis = RedisServer::default();
     if let [row, subject, requests] = &arguments[..] {
         let load = ROWS[row.parse::<usize>().unwrap()].1;
@@ -51,16 +34,27 @@ async fn main() {
         load.send(&app, (0..requests.parse().unwrap()).map(|turn| load.request(turn))).await;
         return;
     }
+    if cfg!(feature = "metrics") {
+        return print_times(&redis, &[("Metrics on", ONE)]).await;
+    }
 
     println!(
-        "| Load | Attribute | Middleware | actix-governor | actix-extensible-rate-limit | Floor |"
+        "| Load | Attribute | Middleware | `spend` | actix-governor | actix-extensible-rate-limit |"
     );
     println!("|---|--:|--:|--:|--:|--:|");
-    print_times(&redis, arguments.first().map_or("", String::as_str)).await;
-    if arguments.is_empty() {
+    let is_picked = |name: &str| {
+        arguments.first().is_none_or(|words| words.split('|').any(|it| name.contains(it)))
+    };
+    let rows: Vec<_> = ROWS.iter().copied().filter(|(name, _)| is_picked(name)).collect();
+    print_times(&redis, &rows).await;
+    if is_picked("Redis's CPU") {
+        print_cpu().await;
+    }
+    if is_picked("HTTP") {
         print_http().await;
-        print_memory(&redis);
-        print_fleet().await;
+    }
+    if is_picked("Memory") {
+        print_memory().await;
     }
 }
 
@@ -73,85 +67,89 @@ fn print_row(name: &str, cell: impl Fn(Subject) -> Option<String>) {
     println!("| {name} | {} |", cells.join(" | "));
 }
 
-async fn print_times(redis: &RedisServer, word: &str) {
-    let rows = || ROWS.iter().enumerate().filter(|(_, (name, _))| name.contains(word));
+fn time(nanoseconds: f64) -> String {
+    if nanoseconds < 2000.0 {
+        format!("{nanoseconds:.0} ns")
+    } else {
+        format!("{:.1} µs", nanoseconds / 1e3)
+    }
+}
+
+async fn print_times(redis: &RedisServer, rows: &[(&str, Load)]) {
     let stalled = RedisServer::default();
+    let has_cluster = rows.iter().any(|(_, load)| load.store == Store::Cluster);
     let mut times = Vec::new();
-    for threads in [1, 2] {
+    // Apart, so that the servers' and the background thread's work falls only on their own rows.
+    for (threads, is_local) in [(1, true), (2, true), (1, false)] {
+        let cluster = if has_cluster && !is_local { Some(Cluster::start().await) } else { None };
         let mut cells = Vec::new();
-        for (row, &(_, load)) in rows().filter(|(_, row)| row.1.threads == threads) {
-            let url = if load.store == Store::Stalled { stalled.url() } else { redis.url() };
+        for (row, &(_, load)) in rows.iter().enumerate() {
+            if (load.threads, load.store == Store::Local) != (threads, is_local) {
+                continue;
+            }
+            let url = match (load.store, &cluster) {
+                (Store::Stalled, _) => stalled.url(),
+                (Store::Cluster, Some(cluster)) => cluster.url(),
+                _ => redis.url(),
+            };
             for subject in subjects() {
                 let setup = subject.setup(load, &url).await;
                 cells.extend(setup.map(|setup| Cell { row, load, subject, setup }));
             }
         }
-        stalled.pause();
-        // This thread goes on driving the peer's Redis connection, as a server's main thread does.
-        let measure = web::block(move || {
-            let added = timing::added(&cells, threads);
-            cells.iter().map(|cell| (cell.row, cell.subject)).zip(added).collect::<Vec<_>>()
-        });
-        times.extend(measure.await.unwrap());
+        if !is_local {
+            stalled.pause();
+        }
+        let added = timing::added(&cells, threads).await;
+        times.extend(cells.iter().map(|cell| (cell.row, cell.subject)).zip(added));
     }
-    for (row, (name, _)) in rows() {
+    for (row, (name, _)) in rows.iter().enumerate() {
         print_row(name, |subject| {
-            let &(_, time) = times.iter().find(|(cell, _)| *cell == (row, subject))?;
-            Some(if time < 2000.0 {
-                format!("{time:.0} ns")
-            } else {
-                format!("{:.1} µs", time / 1e3)
-            })
+            times.iter().find(|(cell, _)| *cell == (row, subject)).map(|it| time(it.1))
         });
+    }
+}
+
+const ON_REDIS: [Subject; 2] = [Subject::Middleware, Subject::Extensible];
+
+fn print_pair(name: &str, cells: &[String]) {
+    print_row(name, |subject| cells.get(ON_REDIS.iter().position(|&it| it == subject)?).cloned());
+}
+
+async fn print_cpu() {
+    for (name, load) in [("1 in flight", REDIS), ("64 in flight", BUSY)] {
+        let times = fleet::cpu_in_redis(&ON_REDIS, load).await;
+        print_pair(
+            &format!("Redis's own CPU a decision, {name}"),
+            &times.into_iter().map(time).collect::<Vec<_>>(),
+        );
     }
 }
 
 async fn print_http() {
-    let subjects: Vec<_> = subjects().collect();
-    let results = http::measure(&subjects).await;
-    let of = |subject| Some(results[subjects.iter().position(|&known| known == subject)?]);
-    let (throughput, tail) = results[0];
-    print_row(&format!("HTTP, requests a second (bare: {:.0}k)", throughput / 1e3), |subject| {
-        Some(format!("{:.0}k", of(subject)?.0 / 1e3))
-    });
-    print_row(&format!("HTTP, p99 (bare: {tail:.0} µs)"), |subject| {
-        Some(format!("{:.0} µs", of(subject)?.1))
-    });
+    for (name, store) in [("Redis", Store::Redis), ("Hybrid", Store::Hybrid)] {
+        let results = http::measure(&ON_REDIS, Load { store, ..ONE }).await;
+        let cells = results
+            .iter()
+            .map(|(throughput, tail)| format!("{:.0}k, {:.1} ms", throughput / 1e3, tail / 1e3));
+        print_pair(&format!("HTTP on {name}: requests a second, p99"), &cells.collect::<Vec<_>>());
+    }
 }
 
-fn print_memory(redis: &RedisServer) {
-    let measure = |what: &str, argument: &str| -> Vec<f64> {
-        let program = std::env::current_exe().unwrap().with_file_name("memory");
-        let output = Command::new(program).args([what, argument]).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout)
-            .unwrap()
-            .split_whitespace()
-            .map(|n| n.parse().unwrap())
-            .collect()
-    };
+async fn print_memory() {
     for clients in ["100,000", "1,000,000"] {
         print_row(&format!("Heap a client, at {clients}"), |subject| {
-            Some(format!("{:.0} B", measure(&format!("{subject:?}"), &clients.replace(',', ""))[0]))
+            let program = std::env::current_exe().unwrap().with_file_name("memory");
+            let arguments = [format!("{subject:?}"), clients.replace(',', "")];
+            let output = (subject != Subject::Spend)
+                .then(|| Command::new(program).args(arguments).output().unwrap())?;
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            Some(format!("{} B", String::from_utf8(output.stdout).unwrap().trim()))
         });
     }
-    let growth = measure("Hybrid", &redis.url());
-    for (when, bytes) in ["at the peak", "once expired"].iter().zip(growth) {
-        print_row(&format!("Hybrid, a million one-off clients: heap {when}"), |subject| {
-            (subject == Subject::Middleware).then(|| format!("{:+.0} kB", bytes / 1e3))
-        });
+    let mut cells = Vec::new();
+    for subject in ON_REDIS {
+        cells.push(format!("{:.0} B", fleet::bytes_in_redis(subject, BUSY).await));
     }
-}
-
-async fn print_fleet() {
-    let ours = |name: &str, cell: String| {
-        print_row(name, |subject| (subject == Subject::Middleware).then(|| cell.clone()));
-    };
-    ours("Memory in Redis a client, at 100,000", format!("{:.0} B", fleet::bytes_in_redis().await));
-    for instances in [2, 8] {
-        let (burst, paced) = fleet::hybrid_admits(instances).await;
-        let name = format!("Hybrid, {instances} instances, limit 1,000: admitted of");
-        ours(&format!("{name} a burst"), burst.to_string());
-        ours(&format!("{name} 500 a second"), paced.to_string());
-    }
+    print_pair("Memory in Redis a client, at 100,000", &cells);
 }

@@ -6,12 +6,12 @@ use std::{
 };
 
 use actix_trypema_benches::{
-    load::{Load, Store},
+    load::{Load, Options, Store},
     subject::{Setup, Subject},
 };
 use actix_web::{App, rt::System, test};
 
-const ROUNDS: usize = 101;
+const ROUNDS: usize = 61;
 
 pub struct Cell {
     pub row: usize,
@@ -22,13 +22,18 @@ pub struct Cell {
 
 /// For each cell, the median over the rounds of its nanoseconds a request, less those of the `Bare`
 /// cell that starts its row. Every round visits every cell, so that noise falls on all alike.
-pub fn added(cells: &[Cell], threads: usize) -> Vec<f64> {
+pub async fn added(cells: &[Cell], threads: usize) -> Vec<f64> {
     let barrier = Barrier::new(threads);
-    let run = || System::new().block_on(rounds(cells, &barrier));
-    let runs: Vec<_> = std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..threads).map(|_| scope.spawn(run)).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
-    });
+    let runs: Vec<_> = if threads == 1 {
+        // On this thread, which has the peer's Redis connection.
+        vec![rounds(cells, &barrier).await]
+    } else {
+        std::thread::scope(|scope| {
+            let run = || System::new().block_on(rounds(cells, &barrier));
+            let threads: Vec<_> = (0..threads).map(|_| scope.spawn(run)).collect();
+            threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+        })
+    };
     let added = |(index, cell): (usize, &Cell)| {
         let bare = cells.iter().position(|other| other.row == cell.row).unwrap();
         median(runs.iter().flatten().map(|round: &Vec<f64>| round[index] - round[bare]).collect())
@@ -46,7 +51,8 @@ async fn rounds(cells: &[Cell], barrier: &Barrier) -> Vec<Vec<f64>> {
     for Cell { load, setup, .. } in cells {
         let app = test::init_service(App::new().configure(|app| setup(app))).await;
         // Makes every client known, and spends the budget of those to be refused or opens the breaker.
-        load.send(&app, (0..u64::from(load.clients).max(5)).map(|turn| load.request(turn))).await;
+        let all = Load { is_zipf: false, in_flight: 64, ..*load };
+        all.send(&app, (0..u64::from(load.clients).max(5)).map(|turn| all.request(turn))).await;
         apps.push((app, 0));
     }
 
@@ -57,10 +63,28 @@ async fn rounds(cells: &[Cell], barrier: &Barrier) -> Vec<Vec<f64>> {
             // Requests are built outside the clock, in batches that fit actix's pool of heads unless
             // many must be in flight.
             let size = if load.in_flight > 1 { 1000 } else { 100 };
-            let slice = Duration::from_millis(if load.store == Store::Redis { 20 } else { 5 });
+            let slice =
+                Duration::from_millis(if matches!(load.store, Store::Local | Store::Stalled) {
+                    5
+                } else {
+                    20
+                });
             let (mut elapsed, mut sent, mut refused) = (Duration::ZERO, 0, 0);
             // What lapsed since the last round, as it would not under a steady load, is renewed.
-            load.send(&*app, (0..load.in_flight).map(|_| load.request(0))).await;
+            let lead_in = match load.store {
+                Store::Local | Store::Hybrid => 5000,
+                _ => load.in_flight as u64,
+            };
+            let is_ours =
+                !matches!(subject, Subject::Governor | Subject::Extensible | Subject::Bare);
+            let lead_in =
+                if is_ours || load.options != Options::Refused && load.store == Store::Local {
+                    lead_in
+                } else {
+                    64
+                };
+            load.send(&*app, (0..lead_in).map(|n| load.request(*turn + n))).await;
+            *turn += lead_in;
             barrier.wait();
             while elapsed < slice {
                 let requests: Vec<_> = (0..size).map(|n| load.request(*turn + sent + n)).collect();
@@ -70,7 +94,7 @@ async fn rounds(cells: &[Cell], barrier: &Barrier) -> Vec<Vec<f64>> {
                 sent += size;
             }
             *turn += sent;
-            let all_refused = load.refused && *subject != Subject::Bare;
+            let all_refused = load.options == Options::Refused && *subject != Subject::Bare;
             assert_eq!(refused, if all_refused { sent } else { 0 }, "{subject:?}");
             times.push(elapsed.as_secs_f64() * 1e9 / sent as f64);
         }

@@ -1,0 +1,135 @@
+//! This library, through each of its entry points.
+
+use std::{sync::Arc, time::Duration};
+
+use actix_trypema::{
+    ActualCost, Backend, Count, HeaderMode, Limit, Registry, TrypemaLimiter,
+    extract::{Header, PeerIp, RealIp, TrustedProxies},
+    rate_limit,
+    trypema::RateLimit,
+};
+use actix_web::{HttpRequest, HttpResponse, http::Method, web};
+
+use crate::{
+    load::{Key, Load, Options, PROXY},
+    subject::{HIGH, Setup, Subject, empty, limit},
+};
+
+pub fn setup(subject: Subject, load: Load, backend: impl Backend) -> Setup {
+    if subject == Subject::Attribute {
+        return attribute(load, backend);
+    }
+    let limiter = middleware(load, backend);
+    if subject == Subject::Spend {
+        return spend(load, &limiter);
+    }
+    Arc::new(move |app| {
+        let resource = web::resource("/").wrap(limiter.clone());
+        app.service(if load.options == Options::Reserve {
+            resource.to(settle)
+        } else {
+            resource.to(empty)
+        });
+    })
+}
+
+fn behind_proxy() -> RealIp {
+    RealIp::xff(TrustedProxies::new([PROXY]).unwrap())
+}
+
+async fn settle(cost: ActualCost) -> HttpResponse {
+    cost.set(3);
+    empty().await
+}
+
+macro_rules! handlers {
+    ($($name:ident($($parameter:ident: $kind:ty)?): $($option:ident = $value:expr),*;)*) => {$(
+        #[rate_limit(namespace = "bench", $($option = $value),*)]
+        async fn $name($($parameter: $kind)?) -> HttpResponse {
+            HttpResponse::Ok().finish()
+        }
+    )*};
+}
+
+handlers! {
+    by_address(): per_hour = HIGH, headers = off;
+    by_header(): per_hour = HIGH, headers = off, key = header("x-api-key");
+    default(): per_hour = HIGH;
+    remaining(): per_hour = HIGH, remaining_header = true;
+    refusing(): per_hour = 1, headers = off;
+    windows(): per_minute = HIGH, per_hour = HIGH, per_day = HIGH, block_for = "1m", headers = off;
+    computed(method: Method): per_hour = arg(HIGH - 3 + method.as_str().len() as u64), cost = arg(method.as_str().len()), headers = off;
+    failures(): per_hour = HIGH, count = failures, headers = off;
+    concurrent(): per_hour = HIGH, concurrent = 1000, headers = off;
+}
+
+#[rate_limit(namespace = "bench", per_hour = HIGH, cost = reserve(10), headers = off)]
+async fn reserving(cost: ActualCost) -> HttpResponse {
+    settle(cost).await
+}
+
+fn attribute(load: Load, backend: impl Backend) -> Setup {
+    let registry = Registry::builder().backend("default", backend);
+    let registry =
+        if load.key == Key::Forwarded { registry.client_ip(behind_proxy()) } else { registry };
+    let registry = registry.build().unwrap();
+    Arc::new(move |app| {
+        let resource = web::resource("/");
+        app.app_data(registry.clone()).service(match load.options {
+            Options::HeadersOff if load.key == Key::Header => resource.to(by_header),
+            Options::HeadersOff => resource.to(by_address),
+            Options::Default => resource.to(default),
+            Options::Remaining => resource.to(remaining),
+            Options::Refused => resource.to(refusing),
+            Options::Windows => resource.to(windows),
+            Options::Computed => resource.to(computed),
+            Options::Failures => resource.to(failures),
+            Options::Reserve => resource.to(reserving),
+            Options::Concurrent => resource.to(concurrent),
+        });
+    })
+}
+
+fn middleware(load: Load, backend: impl Backend) -> TrypemaLimiter {
+    let limiter =
+        TrypemaLimiter::builder(backend).namespace("wrapped").limit(Limit::per_hour(limit(load)));
+    let limiter = match load.key {
+        Key::Header => limiter.extractor(Header::new("x-api-key").unwrap()),
+        Key::Forwarded => limiter.extractor(behind_proxy()),
+        Key::Ipv4 | Key::Ipv6 => limiter.extractor(PeerIp::default()),
+    };
+    let has_headers = matches!(load.options, Options::Default | Options::Remaining);
+    let limiter = if has_headers { limiter } else { limiter.headers(HeaderMode::Off) };
+    let limiter = match load.options {
+        Options::HeadersOff | Options::Default | Options::Refused => limiter,
+        Options::Remaining => limiter.remaining_header(true),
+        Options::Windows => limiter
+            .limit(Limit::per_minute(HIGH).and(Limit::per_hour(HIGH)).and(Limit::per_day(HIGH)))
+            .block_for(Duration::from_secs(60)),
+        Options::Computed => limiter
+            .rate_fn(|_, _| RateLimit::per_hour_or_panic(HIGH as f64))
+            .cost_fn(|request| request.method().as_str().len() as u64),
+        Options::Failures => limiter.count(Count::Failures),
+        Options::Reserve => limiter.reserve_fn(|_| 10),
+        Options::Concurrent => limiter.concurrent(1000),
+    };
+    limiter.build().unwrap()
+}
+
+fn spend(load: Load, limiter: &TrypemaLimiter) -> Setup {
+    let clients =
+        (0..load.clients).map(|client| limiter.client(&load.address(client).to_string()).unwrap());
+    // Leaked, so that the handler pays for no reference count.
+    let clients: &[_] = clients.collect::<Vec<_>>().leak();
+    Arc::new(move |app| {
+        app.service(web::resource("/").to(move |request: HttpRequest| {
+            let client = &clients[load.client_at(request.peer_addr().unwrap().ip())];
+            async move {
+                match client.spend(1).await {
+                    Ok(_) => HttpResponse::Ok().finish(),
+                    Err(_) => HttpResponse::TooManyRequests().finish(),
+                }
+            }
+        }));
+    })
+}
