@@ -25,7 +25,8 @@ async fn memory() {
     #[cfg(feature = "redis")]
     {
         let (peak, _) = heap_of_one_off_clients(actix_trypema_suite::OnHybrid::default()).await;
-        assert!(peak < 50_000, "Hybrid kept {peak} bytes for clients that came once");
+        // `max_clients` needs a hash and a time for each, in a table that doubles.
+        assert!(peak < 5000 * 40, "Hybrid kept {peak} bytes for clients that came once");
     }
 }
 

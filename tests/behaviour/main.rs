@@ -10,6 +10,7 @@ mod forwarding;
 mod handlers;
 mod headers;
 mod keys;
+mod leases;
 mod limit_text;
 mod login;
 mod middleware;

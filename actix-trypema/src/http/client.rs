@@ -80,7 +80,11 @@ impl Client {
             http.limiter.note_bypass();
             return Ok(Admitted::UNCOUNTED);
         }
-        let decision = http.limiter.spend(&Charge::new(*key, cost)).decision().await;
+        let charge = Charge::new(*key, cost);
+        if let Some(standing) = http.limiter.spend_leased(&charge) {
+            return Ok(Admitted::of_standing(standing));
+        }
+        let decision = http.limiter.spend(&charge).decision().await;
         if http.limiter.serves(&decision) {
             Ok(Admitted::of(&decision))
         } else {

@@ -12,7 +12,9 @@ use super::{
     policy::Policy,
     responder::{RejectionInfo, policy_name, window_to_name},
 };
-use crate::limit::{Decision, Quota, Quotas, Strategy, tightest, unix_time, whole_seconds};
+use crate::limit::{
+    Decision, Quota, Quotas, Standing, Strategy, tightest, unix_time, whole_seconds,
+};
 
 static LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 static REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
@@ -71,6 +73,18 @@ impl HeaderWriter {
             namespace,
             usual,
         }
+    }
+
+    /// As [`prepare`](Self::prepare), for the modes that show no more than this.
+    #[inline]
+    pub fn prepare_brief(&self, Standing { limit, remaining }: Standing) -> Option<PendingHeaders> {
+        let factor = self.shows_factor.then_some(0.0);
+        (self.mode == HeaderMode::Legacy).then(|| PendingHeaders::OneLimit {
+            limit,
+            remaining,
+            reset: None,
+            factor,
+        })
     }
 
     /// `None` if there is nothing to advertise.

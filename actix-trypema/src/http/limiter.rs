@@ -19,6 +19,7 @@ use super::{
     admission::Admission,
     charge::build_charge,
     headers::HeaderWriter,
+    options::HeaderMode,
     outcome::{LimitOutcome, RateLimitInfo},
     overlap::Budget,
     policy::{Args, OnError, Policy},
@@ -37,6 +38,8 @@ pub(crate) struct HttpLimiter {
     pub limiter: Arc<Limiter>,
     pub headers: HeaderWriter,
     pub budget: Budget,
+    /// Whether the policy shows or records more of a decision than its `Standing`.
+    needs_decision: bool,
     no_peer_logged: Once,
 }
 
@@ -74,6 +77,8 @@ impl HttpLimiter {
             limiter,
             headers: HeaderWriter::new(&policy),
             budget,
+            needs_decision: policy.records()
+                || matches!(policy.headers, HeaderMode::Ietf | HeaderMode::GitHub),
             no_peer_logged: Once::new(),
             policy,
         })
@@ -98,6 +103,13 @@ impl HttpLimiter {
             Ok(Some(ref mut charge)) => {
                 if !self.budget.deduct(context.request, charge) {
                     return Next::Serve(None);
+                }
+                let needs_decision =
+                    context.wants_outcome || context.may_overlap || self.needs_decision;
+                if !needs_decision && let Some(standing) = self.limiter.spend_leased(charge) {
+                    return Next::Serve(
+                        self.headers.prepare_brief(standing).map(Admission::Settled),
+                    );
                 }
                 match self.limiter.spend(charge) {
                     Answer::Ready(ref mut decision) => self.conclude(context, charge, decision),

@@ -11,7 +11,7 @@ use std::{
 use actix_web::{FromRequest, HttpMessage, HttpRequest, dev::Payload, error};
 
 use crate::{
-    limit::{Decision, Quota, Verdict, tightest},
+    limit::{Decision, Standing, Verdict},
     throttle::Throttle,
 };
 
@@ -50,9 +50,9 @@ impl LimitOutcome {
             (Verdict::Failed(_), _) => Self::BackendError,
             (Verdict::Admitted, Some(factor)) => Self::Suppressed { factor, admitted: true },
             (Verdict::Admitted, None) => {
-                let quota = tightest(&decision.quotas);
-                let limit = quota.and_then(|quota| quota.limit).unwrap_or(u64::MAX);
-                Self::Admitted { limit, remaining: quota.map_or(limit, Quota::remaining) }
+                let Standing { limit, remaining } =
+                    Standing::of(&decision.quotas).unwrap_or(Standing::UNLIMITED);
+                Self::Admitted { limit, remaining }
             }
             (Verdict::Refused(refusal), Some(factor)) if refusal.wait.is_none() => {
                 Self::Suppressed { factor, admitted: false }

@@ -8,7 +8,7 @@ use super::limiter::{HttpLimiter, failure_status};
 use crate::{
     error::BackendFailure,
     key::StoredKey,
-    limit::{Decision, Quota, Verdict, tightest},
+    limit::{Decision, Standing, Verdict},
 };
 
 /// A cost that was let through.
@@ -21,8 +21,13 @@ impl Admitted {
     pub(super) const UNCOUNTED: Self = Self { remaining: None };
 
     pub(super) fn of(decision: &Decision) -> Self {
-        let is_known = !matches!(decision.verdict, Verdict::Failed(_));
-        Self { remaining: tightest(&decision.quotas).filter(|_| is_known).map(Quota::remaining) }
+        let standing = Standing::of(&decision.quotas)
+            .filter(|_| !matches!(decision.verdict, Verdict::Failed(_)));
+        standing.map_or(Self::UNCOUNTED, Self::of_standing)
+    }
+
+    pub(super) fn of_standing(standing: Standing) -> Self {
+        Self { remaining: Some(standing.remaining) }
     }
 
     /// What is left in the window with the least left. `None` if no limit applied, or a failure

@@ -80,6 +80,19 @@ impl StoredKey {
         Self::new(Kind::Shared, (self.spread() >> 52).into())
     }
 
+    /// Equal only for equal keys. The last is below 2^16.
+    #[inline]
+    pub fn words(&self) -> [u64; 3] {
+        let kind = match self.kind {
+            Kind::Ipv4 => 0,
+            Kind::Digest => 1,
+            Kind::Global => 2,
+            Kind::Shared => 3,
+            Kind::Ipv6 { prefix_len } => 256 + u64::from(prefix_len),
+        };
+        [self.high, self.low, kind]
+    }
+
     /// A cheap hash without a secret, whose top bits differ for most keys.
     #[inline]
     pub fn spread(&self) -> u64 {

@@ -165,6 +165,24 @@ impl Quota {
     }
 }
 
+/// All that most answers show of a decision: the limit with the least left, and what is left of it.
+#[derive(Clone, Copy)]
+pub struct Standing {
+    pub limit: u64,
+    pub remaining: u64,
+}
+
+impl Standing {
+    pub const UNLIMITED: Self = Self { limit: u64::MAX, remaining: MAX_COUNT };
+
+    /// `None` if no window is limited.
+    #[inline]
+    pub fn of(quotas: &[Quota]) -> Option<Self> {
+        tightest(quotas)
+            .and_then(|quota| Some(Self { limit: quota.limit?, remaining: quota.remaining() }))
+    }
+}
+
 /// The limited window with the least left. Of equals it is the longest, which frees last.
 #[inline]
 pub fn tightest(quotas: &[Quota]) -> Option<&Quota> {

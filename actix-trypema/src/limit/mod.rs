@@ -8,7 +8,7 @@ mod text;
 mod window;
 
 pub use self::{
-    decision::{Decision, FailureAction, Quota, Quotas, Refusal, Verdict, tightest},
+    decision::{Decision, FailureAction, Quota, Quotas, Refusal, Standing, Verdict, tightest},
     rates::Limit,
     reservation::{Lease, Reply, Reservation},
     strategy::Strategy,

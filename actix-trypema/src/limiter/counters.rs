@@ -13,13 +13,14 @@ use arc_swap::ArcSwap;
 use crate::{
     error::ConfigError,
     limit::Rate,
-    store::{Counter, Plan, Store},
+    store::{Counter, LeaseReader, Opened, Plan, Store},
 };
 
 /// One plan, opened.
 pub struct Counters {
     pub(super) plan: Plan,
     pub(super) backend: Arc<dyn Counter>,
+    pub(super) leases: Option<LeaseReader>,
     pub(super) fallback: Option<Arc<dyn Counter>>,
 }
 
@@ -40,8 +41,10 @@ impl Counters {
         // Each charge brings the fallback all of its limits, as some may be the client's own.
         let rates = plan.rates.iter().map(|rate| Rate { limit: None, ..*rate }).collect();
         let unlimited = Plan { rates, ..plan.clone() };
-        let fallback = fallback.map(|store| store.open(&unlimited)).transpose()?;
-        Ok(Self { backend: backend.open(&plan)?, fallback, plan })
+        let fallback =
+            fallback.map(|store| store.open(&unlimited)).transpose()?.map(|it| it.counter);
+        let Opened { counter, leases } = backend.open(&plan)?;
+        Ok(Self { backend: counter, leases, fallback, plan })
     }
 }
 

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     error::{BackendFailure, ConfigError},
-    limit::{Decision, FailureAction, Refusal, Reservation, Verdict},
+    limit::{Decision, FailureAction, Refusal, Reservation, Standing, Verdict},
     store::{Answer, Charge, Plan, Store},
     throttle::Throttle,
 };
@@ -71,6 +71,22 @@ impl Limiter {
 
     pub fn install(&self, counters: Counters) {
         self.counters.set(counters);
+    }
+
+    /// Admits the charge if its client's lease covers it. Callers that need no more than a
+    /// [`Standing`] try this first, as it takes no lock and builds no decision.
+    #[inline]
+    pub fn spend_leased(&self, charge: &Charge) -> Option<Standing> {
+        if charge.is_held {
+            return None;
+        }
+        self.counters.with(|counters| {
+            let stopwatch = Stopwatch::start();
+            let standing = counters.leases.as_ref()?.spend(&charge.key, charge.cost)?;
+            self.meter.answered(stopwatch, &*counters.backend);
+            self.meter.decided(true);
+            Some(standing)
+        })
     }
 
     /// Decides as far as it can without waiting.

@@ -3,24 +3,24 @@
 use std::{
     hash::BuildHasher,
     sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use foldhash::{HashMap, quality::RandomState};
 
-use super::stripes::Stripes;
+use super::{clock, stripes::Stripes};
 use crate::key::StoredKey;
 
-const PAUSE_BETWEEN_SWEEPS: u64 = 1000;
+/// In nanoseconds, as all times here are.
+const PAUSE_BETWEEN_SWEEPS: u64 = 1_000_000_000;
 
-/// The clients that have counts in the store. Times are milliseconds since `started`.
+/// The clients that have counts in the store.
 pub(super) struct Ceiling {
     max: usize,
     len: AtomicUsize,
     /// When each client's counts end, by a hash of its key, which takes half the space.
     ends: Stripes<HashMap<u64, u64>>,
     hasher: RandomState,
-    started: Instant,
     next_sweep: AtomicU64,
 }
 
@@ -34,18 +34,19 @@ pub(super) enum Tracked {
 
 impl Ceiling {
     pub fn new(max: usize) -> Self {
-        let (len, ends, hasher, next_sweep) = Default::default();
-        Self { max, len, ends, hasher, started: Instant::now(), next_sweep }
+        let (len, ends, hasher) = Default::default();
+        // The first reading sets the clock up, which is better done now than in a request.
+        Self { max, len, ends, hasher, next_sweep: clock::now().into() }
     }
 
     /// Tracks the client for `lifetime` from now, if there is room.
     #[inline]
     pub fn track(&self, key: &StoredKey, lifetime: Duration) -> Tracked {
-        let now = millis(self.started.elapsed());
+        let now = clock::now();
         if self.len.load(Relaxed) >= self.max {
             self.sweep(now);
         }
-        let (hash, end) = (self.hasher.hash_one(key), now + millis(lifetime));
+        let (hash, end) = (self.hasher.hash_one(key), now + clock::nanos(lifetime));
         let mut ends = self.ends.lock(key);
         if let Some(known) = ends.get_mut(&hash) {
             *known = end.max(*known);
@@ -89,9 +90,4 @@ impl Ceiling {
         ends.shrink_to(ends.len() * 2);
         ends.reserve(ends.len() / 2);
     }
-}
-
-#[inline]
-fn millis(length: Duration) -> u64 {
-    length.as_secs() * 1000 + u64::from(length.subsec_millis())
 }

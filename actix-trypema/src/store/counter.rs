@@ -5,6 +5,7 @@ use std::{pin::Pin, sync::Arc, time::Duration};
 use smallvec::SmallVec;
 use trypema::WindowSize;
 
+use super::lease_cells::LeaseReader;
 use crate::{
     error::ConfigError,
     key::StoredKey,
@@ -18,10 +19,16 @@ pub trait Store: Send + Sync {
     /// Equal for clones.
     fn id(&self) -> usize;
 
-    fn open(&self, plan: &Plan) -> Result<Arc<dyn Counter>, ConfigError>;
+    fn open(&self, plan: &Plan) -> Result<Opened, ConfigError>;
 
     /// The counts behind `on_error = fallback`.
     fn fallback(&self) -> Result<Arc<dyn Store>, ConfigError>;
+}
+
+pub struct Opened {
+    pub counter: Arc<dyn Counter>,
+    /// A shorter way to what the counter would answer for a client that has a lease.
+    pub leases: Option<LeaseReader>,
 }
 
 /// A store, opened for one [`Plan`].

@@ -2,8 +2,9 @@
 
 mod builder;
 mod ceiling;
+mod clock;
 mod counter;
-#[cfg(feature = "redis")]
+mod lease_cells;
 mod leases;
 mod local;
 mod once_map;
@@ -16,7 +17,8 @@ mod stripes;
 pub use self::redis::{Hybrid, Redis};
 pub use self::{
     builder::{Backend, BackendBuilder},
-    counter::{Answer, Charge, Command, Counter, Limits, Pending, Plan, Store},
+    counter::{Answer, Charge, Command, Counter, Limits, Opened, Pending, Plan, Store},
+    lease_cells::LeaseReader,
     local::Local,
     stripes::lock,
 };

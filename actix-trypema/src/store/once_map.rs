@@ -20,7 +20,6 @@ impl<K: Eq + Hash, V> OnceMap<K, V> {
         Arc::clone(lock(&self.0).entry(key).or_insert_with(|| Arc::new(make())))
     }
 
-    #[cfg(feature = "redis")]
     pub fn values(&self) -> Vec<Arc<V>> {
         lock(&self.0).values().cloned().collect()
     }

@@ -70,11 +70,19 @@ impl Settings {
     }
 
     /// A bucket expires by its first request's time, so its later requests leave the window early.
-    /// The default bounds that at 1% of the window, and a client's live buckets at about 100.
+    /// The default bounds that at 1% of the window.
     /// Trypema keeps a bucket open for a millisecond longer than its size.
     pub(super) fn bucket(&self) -> BucketSize {
         let one_percent = self.window.as_seconds().saturating_mul(10);
         self.bucket.unwrap_or_else(|| BucketSize::milliseconds_or_panic(one_percent - 1))
+    }
+
+    /// In process, half of that time goes to Trypema's buckets, whose age it does not tell, and half
+    /// to leases. Returns the bucket's size and a lease's lifetime.
+    pub(super) fn local_bucket(&self) -> (BucketSize, Duration) {
+        let whole = self.bucket().as_milliseconds();
+        let half = (whole / 2).max(1);
+        (BucketSize::milliseconds_or_panic(half), Duration::from_millis(whole - half))
     }
 
     /// Cleanup forgets an idle key whatever its window, which would turn 5 an hour into 5 per
@@ -90,7 +98,7 @@ impl Settings {
     pub(super) fn provider(&self) -> Result<Arc<LocalRateLimiterProvider>, TrypemaError> {
         LocalRateLimiterProvider::builder()
             .window_size(self.window)
-            .bucket_size(self.bucket())
+            .bucket_size(self.local_bucket().0)
             .hard_limit_factor(self.hard_limit_factor)
             .suppression_factor_cache_period(self.factor_cache)
             .stale_after(self.stale_after())

@@ -1,15 +1,22 @@
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
 
 use trypema::{WindowSize, local::LocalRateLimiterProvider};
 
 use super::{clients::Namespace, counter::LocalCounter, window::LocalWindow, workers::PerServer};
 use crate::{
     error::ConfigError,
-    limit::Rate,
+    limit::{Rate, Strategy},
     store::{
         builder::{Backend, BackendBuilder},
         ceiling::Ceiling,
-        counter::{Counter, Plan, Store},
+        counter::{Opened, Plan, Store},
+        leases::{LeasedCounter, Leases},
         once_map::OnceMap,
         settings::Settings,
         stripes::Stripes,
@@ -38,6 +45,9 @@ struct State {
     /// By window, in seconds.
     providers: OnceMap<u64, LocalRateLimiterProvider>,
     namespaces: OnceMap<Arc<str>, Namespace>,
+    leases: OnceMap<Arc<str>, Leases>,
+    /// Whether the provider has been handed out, and so must show only what was really spent.
+    is_watched: AtomicBool,
 }
 
 impl Local {
@@ -76,9 +86,13 @@ impl Local {
 
     /// The Trypema provider of the backend's own window. Its keys are
     /// [`derived_key`](crate::derived_key)s. Read from it freely, but change a client through
-    /// [`Client`](crate::Client), which takes the lock that keeps counts exact.
+    /// [`Client`](crate::Client), which takes the lock that keeps counts exact. From the first call
+    /// on, the backend charges nothing in advance, which makes it slower for busy clients.
     #[must_use]
     pub fn provider(&self) -> &Arc<LocalRateLimiterProvider> {
+        if !self.state.is_watched.swap(true, SeqCst) {
+            self.state.leases.values().iter().for_each(|leases| leases.stop());
+        }
         &self.provider
     }
 
@@ -86,8 +100,8 @@ impl Local {
     pub(in crate::store) fn with_settings(settings: &Settings) -> Result<Self, ConfigError> {
         static STATES: PerServer<State> = PerServer::new();
         let state = STATES.get_or(settings, || {
-            let (providers, namespaces) = Default::default();
-            State { settings: settings.clone(), providers, namespaces }
+            let (providers, namespaces, leases, is_watched) = Default::default();
+            State { settings: settings.clone(), providers, namespaces, leases, is_watched }
         });
         let provider = state.provider(settings.window.as_seconds())?;
         Ok(Self { provider, state })
@@ -126,21 +140,26 @@ impl Store for Local {
         Arc::as_ptr(&self.state).addr()
     }
 
-    fn open(&self, plan: &Plan) -> Result<Arc<dyn Counter>, ConfigError> {
+    fn open(&self, plan: &Plan) -> Result<Opened, ConfigError> {
         let state = &self.state;
         let window = |rate: &Rate| {
             let hard_limit_factor = state.settings.hard_limit_factor.as_multiplier();
             // A period is a key of its own, whose counts must last until it ends.
             let seconds = rate.window.longest().as_secs() + u64::from(rate.window.is_calendar());
             let provider = state.provider(seconds)?;
-            Ok(LocalWindow { provider, strategy: plan.strategy, hard_limit_factor })
+            let (_, lease_lifetime) = state.settings.for_window(seconds)?.local_bucket();
+            Ok(LocalWindow { provider, strategy: plan.strategy, hard_limit_factor, lease_lifetime })
         };
         let windows = plan.timed_rates().map(window).collect::<Result<_, ConfigError>>()?;
         let namespace = state.namespaces.get_or(Arc::clone(&plan.namespace), || Namespace {
             stripes: Stripes::default(),
             ceiling: Ceiling::new(state.settings.max_clients),
         });
-        Ok(LocalCounter::new(plan.clone(), windows, namespace, Arc::<State>::clone(state)))
+        let leases = state.leases.get_or(Arc::clone(&plan.namespace), Leases::default);
+        // Trypema cannot take a cost out of the load that the suppressed strategy has seen.
+        let may_lease = plan.strategy == Strategy::Absolute && !state.is_watched.load(SeqCst);
+        let counter = LocalCounter::new(plan.clone(), windows, namespace);
+        Ok(LeasedCounter::open(counter, leases, plan, may_lease, Arc::<State>::clone(state)))
     }
 
     fn fallback(&self) -> Result<Arc<dyn Store>, ConfigError> {

@@ -81,6 +81,10 @@ impl Clients {
         })
     }
 
+    pub fn has_holds(&self, key: &StoredKey) -> bool {
+        self.holds.contains_key(key)
+    }
+
     pub fn hold(&mut self, key: StoredKey, hold: Hold) {
         self.holds.entry(key).or_default().push(hold);
     }

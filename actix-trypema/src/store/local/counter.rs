@@ -1,7 +1,6 @@
 //! A decision over all of a limiter's windows. `decide.lua` makes the same one in Redis.
 
 use std::{
-    any::Any,
     borrow::Cow,
     future::ready,
     sync::{Arc, Weak},
@@ -15,8 +14,8 @@ use super::{
 use crate::{
     key::{KeyText, StoredKey},
     limit::{
-        Decision, MAX_COUNT, Quota, Quotas, Refusal, Reply, Reservation, Strategy, Verdict, Window,
-        unix_time,
+        Decision, Lease, MAX_COUNT, Quota, Quotas, Refusal, Reply, Reservation, Strategy, Verdict,
+        Window, unix_time,
     },
     store::{
         ceiling::Tracked,
@@ -32,8 +31,6 @@ pub(super) struct LocalCounter {
     stem: KeyText,
     windows: Vec<LocalWindow>,
     namespace: Arc<Namespace>,
-    /// Other workers find the backend only while something holds it.
-    _backend: Arc<dyn Any + Send + Sync>,
 }
 
 /// One client, with its stripe locked.
@@ -47,12 +44,7 @@ struct Locked<'a> {
 }
 
 impl LocalCounter {
-    pub fn new(
-        plan: Plan,
-        windows: Vec<LocalWindow>,
-        namespace: Arc<Namespace>,
-        backend: Arc<dyn Any + Send + Sync>,
-    ) -> Arc<Self> {
+    pub fn new(plan: Plan, windows: Vec<LocalWindow>, namespace: Arc<Namespace>) -> Arc<Self> {
         let (stem, lifetime) = (KeyText::stem(&plan.namespace), plan.lifetime());
         let has_calendar = plan.rates.iter().any(|rate| rate.window.is_calendar());
         Arc::new_cyclic(|this| Self {
@@ -63,7 +55,6 @@ impl LocalCounter {
             namespace,
             lifetime,
             has_calendar,
-            _backend: backend,
         })
     }
 
@@ -80,6 +71,32 @@ impl LocalCounter {
             this.with(&key, |mut client| client.settle(this.plan.quotas(&[]), hold, cost));
             Box::pin(ready(Ok(())))
         })))
+    }
+
+    /// What is unspent comes out of the newest bucket. That is the lease's own, since it is given back
+    /// before any other charge, and none is granted while a held cost could settle.
+    #[inline(never)]
+    fn lease(&self, client: &Locked<'_>, quotas: &[Quota], charge: &Charge) -> Option<Box<Lease>> {
+        let room = quotas.iter().map(Quota::remaining).min()?.saturating_sub(charge.cost);
+        let amount = charge.lease.min(room);
+        if amount < charge.cost || client.clients.has_holds(client.key) {
+            return None;
+        }
+        let turn = quotas.iter().filter_map(|quota| client.turns_in(quota.window));
+        let lifetime = self.windows.iter().map(|window| window.lease_lifetime).chain(turn).min()?;
+        let (this, key, time) = (self.this.upgrade()?, charge.key, client.time);
+        let reservation = Reservation::new(0, move |spent| {
+            if spent < amount {
+                this.with(&key, |client| {
+                    let client = Locked { time, ..client };
+                    for (window, quota) in this.windows.iter().zip(&this.plan.quotas(&[])) {
+                        window.take_back(&client.text_in(quota.window), quota, amount - spent);
+                    }
+                });
+            }
+            Box::pin(ready(Ok(())))
+        });
+        Some(Box::new(Lease { amount, expires: Instant::now() + lifetime, reservation }))
     }
 
     fn slot(&self, key: StoredKey) -> Reservation {
@@ -107,6 +124,11 @@ impl Counter for LocalCounter {
                 charged = client.examine(plan, &mut decision, cost);
             }
             if decision.admits() {
+                let mut cost = cost;
+                if charge.lease > 0 && !decision.is_shared {
+                    decision.lease = self.lease(&client, &decision.quotas, charge);
+                    cost += decision.lease.as_ref().map_or(0, |lease| lease.amount);
+                }
                 if charge.is_held {
                     let hold = Hold { since: Instant::now(), cost };
                     client.clients.hold(key, hold);

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use trypema::{RateLimit, RateLimitDecision, local::LocalRateLimiterProvider};
+use trypema::{
+    HistoryPreservation, RateLimit, RateLimitComparator, RateLimitDecision,
+    local::LocalRateLimiterProvider,
+};
 
 use crate::{
     key::KeyText,
@@ -13,6 +16,7 @@ pub(super) struct LocalWindow {
     pub provider: Arc<LocalRateLimiterProvider>,
     pub strategy: Strategy,
     pub hard_limit_factor: f64,
+    pub lease_lifetime: Duration,
 }
 
 impl LocalWindow {
@@ -103,6 +107,20 @@ impl LocalWindow {
                 Some((retry_after, remaining_after_waiting))
             }
             _ => None,
+        }
+    }
+
+    /// Takes `amount` out of the client's newest bucket.
+    pub fn take_back(&self, key: &KeyText, quota: &Quota, amount: u64) {
+        let (limiter, rate) = (self.provider.absolute(), rate(quota, quota.capacity()));
+        loop {
+            let used = limiter.get(key.as_str());
+            let (unchanged, rest) = (RateLimitComparator::Eq(used), used.saturating_sub(amount));
+            let keep = HistoryPreservation::PreserveOldest;
+            // It misses only when a bucket expired between the two calls.
+            if limiter.set_if_preserve_history(key.as_str(), &rate, unchanged, rest, keep).matched {
+                return;
+            }
         }
     }
 

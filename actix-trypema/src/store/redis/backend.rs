@@ -15,7 +15,7 @@ use crate::{
     error::{BackendFailure, ConfigError},
     store::{
         builder::{Backend, BackendBuilder},
-        counter::{Counter, Plan, Store},
+        counter::{Opened, Plan, Store},
         settings::Settings,
     },
 };
@@ -127,7 +127,7 @@ macro_rules! backends {
                 Arc::as_ptr(&self.0).addr()
             }
 
-            fn open(&self, plan: &Plan) -> Result<Arc<dyn Counter>, ConfigError> {
+            fn open(&self, plan: &Plan) -> Result<Opened, ConfigError> {
                 self.0.open(plan)
             }
 

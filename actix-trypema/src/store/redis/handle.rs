@@ -16,7 +16,7 @@ use super::{
 use crate::{
     error::{BackendFailure, ConfigError},
     store::{
-        counter::{Counter, Plan},
+        counter::{Opened, Plan},
         leases::{LeasedCounter, Leases},
         once_map::OnceMap,
         settings::Settings,
@@ -61,10 +61,12 @@ impl Handle {
         Ok(handle)
     }
 
-    pub fn open(self: &Arc<Self>, plan: &Plan) -> Result<Arc<dyn Counter>, ConfigError> {
+    pub fn open(self: &Arc<Self>, plan: &Plan) -> Result<Opened, ConfigError> {
         let counter = RedisCounter::open(&self.store, plan)?;
         let leases = self.leases.get_or(Arc::clone(&plan.namespace), Leases::default);
-        Ok(LeasedCounter::new(counter, leases, plan, self.may_lease, Arc::<Self>::clone(self)))
+        // A block must hold on every instance at once.
+        let may_lease = self.may_lease && plan.block_for.is_none();
+        Ok(LeasedCounter::open(counter, leases, plan, may_lease, Arc::<Self>::clone(self)))
     }
 
     /// Gives every lease back. The future waits for that, and for every amended cost to be stored.
