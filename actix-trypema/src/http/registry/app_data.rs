@@ -12,34 +12,39 @@ use actix_web::{
     web::{Data, ThinData},
 };
 
-use super::namespaces::Registry;
+use super::{live, namespaces::Registry};
 
 impl Registry {
     /// The registry that governs a request, or the fix if that is unclear.
     #[inline]
     pub(crate) fn of(request: &ServiceRequest) -> Result<&Self, &'static str> {
-        static IMPLICIT: LazyLock<Registry> = LazyLock::new(Registry::default);
-        let forms = [
-            request.app_data::<Self>(),
-            request.app_data::<Data<Self>>().map(Data::get_ref),
-            request.app_data::<Data<Arc<Self>>>().map(|data| &**data.get_ref()),
-            wrapped::<ThinData<Self>>(request),
-            wrapped::<ThinData<Arc<Self>>>(request),
-            wrapped::<Arc<Self>>(request),
-            wrapped::<Rc<Self>>(request),
-            wrapped::<Box<Self>>(request),
-            wrapped::<&'static Self>(request),
-        ];
-        let mut found = forms.into_iter().flatten();
-        let Some(registry) = found.next() else { return Ok(&IMPLICIT) };
+        static IMPLICIT: LazyLock<Registry> = LazyLock::new(Registry::implicit);
+        // Most programs have one registry or none, and then most of the lookups can be spared.
+        let live = live::count();
+        let mut found = FORMS.iter().filter_map(|form| form(request));
+        let Some(registry) = (live > 0).then(|| found.next()).flatten() else {
+            return Ok(&IMPLICIT);
+        };
         // actix finds the innermost of each type, but does not say which of two is nearer.
-        found.all(|other| other.is(registry)).then_some(registry).ok_or(
+        (live == 1 || found.all(|other| other.is(registry))).then_some(registry).ok_or(
             "the request has two different registries, such as a `Registry` and a \
              `web::Data<Registry>`; give them to `app_data` in the same form, and the innermost \
              is used",
         )
     }
 }
+
+const FORMS: [fn(&ServiceRequest) -> Option<&Registry>; 9] = [
+    |request| request.app_data::<Registry>(),
+    |request| request.app_data::<Data<Registry>>().map(Data::get_ref),
+    |request| request.app_data::<Data<Arc<Registry>>>().map(|data| &**data.get_ref()),
+    wrapped::<ThinData<Registry>>,
+    wrapped::<ThinData<Arc<Registry>>>,
+    wrapped::<Arc<Registry>>,
+    wrapped::<Rc<Registry>>,
+    wrapped::<Box<Registry>>,
+    wrapped::<&'static Registry>,
+];
 
 #[inline]
 fn wrapped<T: Deref<Target: Borrow<Registry>> + 'static>(

@@ -4,6 +4,7 @@ mod app_data;
 mod builder;
 mod client_ip;
 mod config;
+mod live;
 mod namespaces;
 mod policies;
 mod slots;

@@ -6,6 +6,7 @@ use std::{
 
 use super::{
     config::{Config, Configured, SharedExtractor, intern},
+    live::Counted,
     policies::Policies,
     slots::Slots,
     verify,
@@ -49,6 +50,7 @@ struct Inner {
     by_namespace: Mutex<HashMap<String, Arc<HttpLimiter>>>,
     /// Held across a change of limits.
     changing: Mutex<()>,
+    _counted: Option<Counted>,
 }
 
 impl Registry {
@@ -150,8 +152,17 @@ impl Registry {
     }
 
     pub(super) fn new(config: Config) -> Self {
+        Self::with(config, Some(Counted::new()))
+    }
+
+    /// The one for requests that have none.
+    pub(super) fn implicit() -> Self {
+        Self::with(Config::default(), None)
+    }
+
+    fn with(config: Config, counted: Option<Counted>) -> Self {
         let (limiters, by_namespace, changing) = Default::default();
-        Self(Arc::new(Inner { config, limiters, by_namespace, changing }))
+        Self(Arc::new(Inner { config, limiters, by_namespace, changing, _counted: counted }))
     }
 
     /// Checks a configured limit, as far as it can be without the namespace's attributes.
