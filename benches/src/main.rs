@@ -75,38 +75,23 @@ fn time(nanoseconds: f64) -> String {
     }
 }
 
+/// One row at a time, so that the process has one registry and one row's tables, as an app does.
 async fn print_times(redis: &RedisServer, rows: &[(&str, Load)]) {
-    let stalled = RedisServer::default();
-    let has_cluster = rows.iter().any(|(_, load)| load.store == Store::Cluster);
-    let mut times = Vec::new();
-    // Apart, so that the servers' and the background thread's work falls only on their own rows.
-    for (threads, is_local) in [(1, true), (2, true), (1, false)] {
-        let cluster = if has_cluster && !is_local { Some(Cluster::start().await) } else { None };
+    for &(name, load) in rows {
+        let stalled = (load.store == Store::Stalled).then(RedisServer::default);
+        let cluster =
+            if load.store == Store::Cluster { Some(Cluster::start().await) } else { None };
+        let url = cluster.as_ref().map_or(stalled.as_ref().unwrap_or(redis).url(), Cluster::url);
         let mut cells = Vec::new();
-        for (row, &(_, load)) in rows.iter().enumerate() {
-            if (load.threads, load.store == Store::Local) != (threads, is_local) {
-                continue;
-            }
-            let url = match (load.store, &cluster) {
-                (Store::Stalled, _) => stalled.url(),
-                (Store::Cluster, Some(cluster)) => cluster.url(),
-                _ => redis.url(),
-            };
-            for subject in subjects() {
-                let setup = subject.setup(load, &url).await;
-                cells.extend(setup.map(|setup| Cell { row, load, subject, setup }));
-            }
+        for subject in subjects() {
+            cells.extend(subject.setup(load, &url).await.map(|setup| Cell { subject, setup }));
         }
-        if !is_local {
-            stalled.pause();
-        }
-        let added = timing::added(&cells, threads).await;
-        times.extend(cells.iter().map(|cell| (cell.row, cell.subject)).zip(added));
-    }
-    for (row, (name, _)) in rows.iter().enumerate() {
+        stalled.iter().for_each(RedisServer::pause);
+        let added = timing::added(&cells, load).await;
         print_row(name, |subject| {
-            times.iter().find(|(cell, _)| *cell == (row, subject)).map(|it| time(it.1))
+            cells.iter().position(|cell| cell.subject == subject).map(|cell| time(added[cell]))
         });
+        redis.run::<()>("FLUSHALL");
     }
 }
 

@@ -14,31 +14,28 @@ use actix_web::{App, rt::System, test};
 const ROUNDS: usize = 61;
 
 pub struct Cell {
-    pub row: usize,
-    pub load: Load,
     pub subject: Subject,
     pub setup: Setup,
 }
 
-/// For each cell, the median over the rounds of its nanoseconds a request, less those of the `Bare`
-/// cell that starts its row. Every round visits every cell, so that noise falls on all alike.
-pub async fn added(cells: &[Cell], threads: usize) -> Vec<f64> {
+/// For each cell, the median over the rounds of its nanoseconds a request, less those of the first
+/// cell, which is `Bare`. Every round visits every cell, so that noise falls on all alike.
+pub async fn added(cells: &[Cell], load: Load) -> Vec<f64> {
+    let threads = load.threads;
     let barrier = Barrier::new(threads);
     let runs: Vec<_> = if threads == 1 {
         // On this thread, which has the peer's Redis connection.
-        vec![rounds(cells, &barrier).await]
+        vec![rounds(cells, &load, &barrier).await]
     } else {
         std::thread::scope(|scope| {
-            let run = || System::new().block_on(rounds(cells, &barrier));
+            let run = || System::new().block_on(rounds(cells, &load, &barrier));
             let threads: Vec<_> = (0..threads).map(|_| scope.spawn(run)).collect();
             threads.into_iter().map(|thread| thread.join().unwrap()).collect()
         })
     };
-    let added = |(index, cell): (usize, &Cell)| {
-        let bare = cells.iter().position(|other| other.row == cell.row).unwrap();
-        median(runs.iter().flatten().map(|round: &Vec<f64>| round[index] - round[bare]).collect())
-    };
-    cells.iter().enumerate().map(added).collect()
+    let added =
+        |cell: usize| median(runs.iter().flatten().map(|round| round[cell] - round[0]).collect());
+    (0..cells.len()).map(added).collect()
 }
 
 pub fn median(mut values: Vec<f64>) -> f64 {
@@ -46,9 +43,9 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-async fn rounds(cells: &[Cell], barrier: &Barrier) -> Vec<Vec<f64>> {
+async fn rounds(cells: &[Cell], load: &Load, barrier: &Barrier) -> Vec<Vec<f64>> {
     let mut apps = Vec::new();
-    for Cell { load, setup, .. } in cells {
+    for Cell { setup, .. } in cells {
         let app = test::init_service(App::new().configure(|app| setup(app))).await;
         // Makes every client known, and spends the budget of those to be refused or opens the breaker.
         let all = Load { is_zipf: false, in_flight: 64, ..*load };
@@ -59,7 +56,7 @@ async fn rounds(cells: &[Cell], barrier: &Barrier) -> Vec<Vec<f64>> {
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
         let mut times = Vec::new();
-        for (Cell { load, subject, .. }, (app, turn)) in cells.iter().zip(&mut apps) {
+        for (Cell { subject, .. }, (app, turn)) in cells.iter().zip(&mut apps) {
             // Requests are built outside the clock, in batches that fit actix's pool of heads unless
             // many must be in flight.
             let size = if load.in_flight > 1 { 1000 } else { 100 };
