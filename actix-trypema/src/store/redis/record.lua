@@ -17,15 +17,15 @@ local EXPIRES, AMOUNT, TOTAL, OLDER = 1, 2, 3, 4
 local clock = redis.call('TIME')
 local wall = clock[1] * 1e6 + clock[2]
 
--- The record that is open, its time, how many milliseconds that is ahead of Redis's, and whether
--- it must be saved.
-local record, now, skew, changed
+-- The record that is open, its time, how many milliseconds that is ahead of Redis's, whether it
+-- must be saved, and the expiry that its key has.
+local record, now, skew, changed, key_expires
 
 local function decode(value)
   local written, at
   written, skew, at = unpack(HEADER, value)
   if written > wall then
-    skew, changed = skew + ceil((written - wall) / 1000), true
+    skew, changed, key_expires = skew + ceil((written - wall) / 1000), true, math.huge
   end
   now = wall + skew * 1000
   while at <= #value do
@@ -43,14 +43,15 @@ local function decode(value)
       older = sub(value, from, at - 1)
     end
     if expires > now then record[id] = { expires, amount, total + amount, older } end
+    if expires > key_expires then key_expires = expires end
   end
 end
 
 -- A value that is not a record is replaced, so that it cannot fail the clients batched with it.
 local function open(value)
-  record, changed = {}, false
+  record, changed, key_expires = {}, false, 0
   if value and pcall(decode, value) then return end
-  if value then record = {} end
+  if value then record, key_expires = {}, 0 end
   now, skew = wall, 0
 end
 
@@ -71,6 +72,8 @@ local function save(key)
   local reply
   if last == FOREVER then
     reply = redis.pcall('SET', key, value)
+  elseif last == key_expires and last > now then
+    reply = redis.pcall('SET', key, value, 'KEEPTTL')
   else
     -- Redis 7.2.0 to 7.2.4 would pass the number 100000000 on as `1e+8`.
     local lifetime = string.format('%d', max(ceil((last - now) / 1000), 1))
