@@ -8,6 +8,7 @@ use actix_web::{
 };
 
 use super::{
+    intern::intern,
     options::HeaderMode,
     policy::Policy,
     responder::{RejectionInfo, policy_name, window_to_name},
@@ -68,8 +69,8 @@ impl HeaderWriter {
             mode: if policy.permissive { HeaderMode::Off } else { policy.headers },
             shows_remaining: policy.remaining_header || policy.headers == HeaderMode::GitHub,
             shows_factor: policy.plan.strategy == Strategy::Suppressed,
-            usual_limits: limits.map(|limit| (limit, limit.into())).collect(),
-            usual_policy: value(policies(&namespace, &usual)),
+            usual_limits: limits.map(|limit| (limit, lasting(&limit.to_string()))).collect(),
+            usual_policy: lasting(&policies(&namespace, &usual)),
             namespace,
             usual,
         }
@@ -243,21 +244,21 @@ fn value(text: String) -> HeaderValue {
     HeaderValue::try_from(text).expect("namespaces and numbers are visible ASCII")
 }
 
+/// Workers clone it without contending for a reference count.
+fn lasting(text: &str) -> HeaderValue {
+    HeaderValue::from_static(intern(text))
+}
+
 /// Sets or removes a header, unless it is the handler's.
-#[inline]
+#[inline(always)]
+#[expect(clippy::inline_always, reason = "most calls have nothing to do")]
 fn replace(headers: &mut HeaderMap, name: &HeaderName, new: Option<HeaderValue>, ours: &mut bool) {
-    let Some(new) = new else {
-        if std::mem::take(ours) {
-            headers.remove(name);
-        }
-        return;
-    };
-    // The handler rarely has one, so putting it back is cheaper than looking first.
-    let displaced = headers.insert(name.clone(), new);
-    *ours |= displaced.is_empty();
-    if !*ours {
+    if std::mem::take(ours) {
         headers.remove(name);
-        displaced.for_each(|value| headers.append(name.clone(), value));
+    }
+    if let Some(new) = new.filter(|_| !headers.contains_key(name)) {
+        headers.append(name.clone(), new);
+        *ours = true;
     }
 }
 

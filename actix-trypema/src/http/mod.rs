@@ -9,6 +9,7 @@ pub mod extract;
 pub mod failure;
 pub mod guard;
 mod headers;
+mod intern;
 mod limiter;
 pub mod middleware;
 #[cfg(feature = "utoipa")]

@@ -2,7 +2,7 @@
 //! of a handler's extractors together and none of them can hold the others back.
 
 use std::{
-    any::TypeId,
+    any::{Any, TypeId},
     convert::Infallible,
     future::{Ready, ready},
     marker::PhantomData,
@@ -148,8 +148,13 @@ impl<'a> HandlerGuard<'a> {
 
     /// Turns what the handler's body returned into a response.
     #[inline]
+    #[expect(clippy::missing_panics_doc, reason = "it cannot")]
     pub fn respond<R: Responder>(&self, output: R) -> Guarded<R> {
-        Guarded::new(output.respond_to(self.context.request.request()).map_into_boxed_body())
+        let mut response = Some(output.respond_to(self.context.request.request()));
+        // actix boxes the body again, and even a body that is boxed already is moved for that.
+        let boxed = (&mut response as &mut dyn Any).downcast_mut().and_then(Option::take);
+        let boxed = boxed.or_else(|| response.map(HttpResponse::map_into_boxed_body));
+        Guarded::new(boxed.expect("it is in one of the two"))
     }
 
     /// Adds the attributes' headers. If a cost or a slot is held, it leaves that to [`settle`](Self::settle),

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use super::{
     client_ip::DirectPeer,
-    config::{Config, Configured, intern},
+    config::{Config, Configured},
     namespaces::Registry,
 };
 use crate::{
@@ -12,6 +12,7 @@ use crate::{
     http::{
         extract::{KeyExtractor, network},
         failure::BackendErrorPolicy,
+        intern::intern,
         options::HeaderMode,
         policy::OnError,
         responder::RejectionResponder,

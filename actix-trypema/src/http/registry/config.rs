@@ -12,6 +12,7 @@ use crate::{
     error::{ConfigError, Location},
     http::{
         extract::{KeyError, KeyExtractor, Or},
+        intern::intern,
         limiter::HttpLimiter,
         policy::Policy,
         site::{KeySpec, Site},
@@ -163,16 +164,6 @@ impl KeyExtractor for SharedExtractor {
     fn describe(&self) -> String {
         self.0.describe()
     }
-}
-
-/// `PolicyInfo` names namespaces and backends as `&'static str`. Each name is leaked once.
-pub(super) fn intern(name: &str) -> &'static str {
-    static NAMES: Mutex<std::collections::BTreeSet<&str>> =
-        Mutex::new(std::collections::BTreeSet::new());
-    let mut names = lock(&NAMES);
-    let name = names.get(name).copied().unwrap_or_else(|| String::leak(name.into()));
-    names.insert(name);
-    name
 }
 
 impl Configured {

@@ -5,7 +5,7 @@ use std::{
 };
 
 use super::{
-    config::{Config, Configured, SharedExtractor, intern},
+    config::{Config, Configured, SharedExtractor},
     live::Counted,
     policies::Policies,
     slots::Slots,
@@ -14,8 +14,8 @@ use super::{
 use crate::{
     error::{ClientError, ConfigError},
     http::{
-        client::Client, extract::KeyExtractor, limiter::HttpLimiter, middleware::TrypemaLimiter,
-        site::Site,
+        client::Client, extract::KeyExtractor, intern::intern, limiter::HttpLimiter,
+        middleware::TrypemaLimiter, site::Site,
     },
     limit::Limit,
     store::lock,
