@@ -2,6 +2,7 @@
 
 mod errors;
 mod expand;
+mod guide;
 mod handler;
 mod module;
 mod options;
@@ -59,4 +60,12 @@ pub fn rate_limit(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn __rate_limit_expand(options: TokenStream, item: TokenStream) -> TokenStream {
     expand::guard(options.into(), item.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// One page of `actix_trypema::guide`.
+#[doc(hidden)]
+#[proc_macro]
+pub fn __guide_page(name: TokenStream) -> TokenStream {
+    let page = syn::parse(name).and_then(|name| guide::page(&name));
+    page.unwrap_or_else(syn::Error::into_compile_error).into()
 }

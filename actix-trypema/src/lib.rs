@@ -12,7 +12,7 @@
 //! ```
 //!
 //! That is all the set-up there is: each client address gets 5 requests in any minute, however many
-//! workers the server has.
+//! workers the server has. The [`guide`] is the manual.
 //!
 //! - [`rate_limit`] guards a handler, and [`TrypemaLimiter`] an app, a scope or a resource.
 //! - A [`Registry`] in app data gives attributes their backends, proxies and defaults.
@@ -30,6 +30,8 @@
 //! | `metrics` | Counters, latency and the breaker's state, through the `metrics` facade. |
 
 mod error;
+#[cfg(doc)]
+pub mod guide;
 mod http;
 mod key;
 mod limit;
@@ -38,6 +40,7 @@ mod store;
 mod throttle;
 
 pub use actix_trypema_macros::rate_limit;
+/// With the feature `redis`.
 #[cfg(feature = "redis")]
 pub use redis;
 pub use trypema;

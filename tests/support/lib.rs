@@ -4,10 +4,11 @@ mod app;
 mod backends;
 #[cfg(feature = "redis")]
 mod cluster;
-#[cfg(doctest)]
-mod docs;
 mod logs;
 mod process;
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+mod readme {}
 #[cfg(feature = "redis")]
 mod redis_server;
 mod relay;
