@@ -6,6 +6,12 @@ use humantime::format_duration;
 use trypema::TrypemaError;
 
 /// A mistake in the set-up of a limiter, a backend or a registry. Its message says how to mend it.
+///
+/// ```
+/// use actix_trypema::{ConfigError, extract::TrustedProxies};
+///
+/// assert!(matches!(TrustedProxies::new(["0.0.0.0/0"]), Err(ConfigError::TrustsEveryone)));
+/// ```
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum ConfigError {
@@ -239,6 +245,11 @@ fn list(faults: &[Fault]) -> String {
 }
 
 /// Why a text is not a [`Limit`](crate::Limit). Its message names the part that is wrong.
+///
+/// ```
+/// let error = "10/s, 5/fortnight".parse::<actix_trypema::Limit>().unwrap_err();
+/// assert!(error.to_string().contains("5/fortnight"));
+/// ```
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{part:?} is not a limit: {reason}")]
 pub struct ParseLimitError {
@@ -259,6 +270,16 @@ impl fmt::Debug for ParseLimitError {
 }
 
 /// One thing wrong with one attribute.
+///
+/// ```
+/// use actix_trypema::{ConfigError, Registry};
+///
+/// if let Err(ConfigError::Faults(faults)) = Registry::default().verify() {
+///     for fault in faults {
+///         eprintln!("{}: {}", fault.namespace, fault.error);
+///     }
+/// }
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Fault {
@@ -277,6 +298,12 @@ impl fmt::Display for Fault {
 }
 
 /// Where an attribute is in the source.
+///
+/// ```
+/// for policy in actix_trypema::Registry::default().policies().iter() {
+///     println!("{}:{}", policy.location.file, policy.location.line);
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Location {
     /// The handler, with its module path.
@@ -294,6 +321,14 @@ impl fmt::Display for Location {
 }
 
 /// Why a backend gave no verdict.
+///
+/// ```
+/// use actix_trypema::BackendFailure;
+///
+/// fn is_slow(failure: &BackendFailure) -> bool {
+///     matches!(failure, BackendFailure::Timeout(_))
+/// }
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum BackendFailure {
@@ -372,6 +407,13 @@ impl From<TrypemaError> for BackendFailure {
 }
 
 /// Why a client could not be read or changed.
+///
+/// ```
+/// use actix_trypema::{ClientError, Registry};
+///
+/// let client = Registry::default().client("no-such", "alice");
+/// assert!(matches!(client, Err(ClientError::UnknownNamespace(_))));
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ClientError {

@@ -139,7 +139,8 @@ impl Client {
     }
 
     /// Gives the client its own limit over one of the namespace's windows, in place of the written
-    /// or computed one. Its usage is kept. A calendar month is named as 30 days. A limit of 0 refuses every request.
+    /// or computed one. Its usage is kept. A calendar month is named as 30 days. A limit of 0
+    /// refuses every request.
     ///
     /// # Errors
     ///

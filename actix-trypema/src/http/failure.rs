@@ -7,6 +7,13 @@ use actix_web::http::StatusCode;
 use crate::{error::BackendFailure, limit::FailureAction, limiter::FailurePolicy, store::Local};
 
 /// What happens to a request when its backend fails.
+///
+/// ```
+/// use actix_trypema::{BackendErrorPolicy, Registry};
+///
+/// let registry = Registry::builder().on_backend_error(BackendErrorPolicy::FailClosed).build()?;
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub enum BackendErrorPolicy {
@@ -51,6 +58,18 @@ impl fmt::Debug for BackendErrorPolicy {
 }
 
 /// The answer of a [`BackendErrorPolicy::Custom`] function.
+///
+/// ```
+/// use actix_trypema::{BackendFailure, ErrorAction};
+/// use actix_web::http::StatusCode;
+///
+/// fn admit_if_slow(failure: &BackendFailure) -> ErrorAction {
+///     match failure {
+///         BackendFailure::Timeout(_) => ErrorAction::Admit,
+///         _ => ErrorAction::Reject { status: StatusCode::SERVICE_UNAVAILABLE },
+///     }
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorAction {

@@ -40,10 +40,22 @@ use super::{
 /// limit is in the response's description, and in the operation's `x-rate-limits`.
 ///
 /// As it is, it shows attributes as they are written. [`RateLimits::of`] knows a registry too.
+///
+/// Needs the feature `utoipa`.
+///
+/// ```
+/// use actix_trypema::openapi::RateLimits;
+///
+/// #[derive(utoipa::OpenApi)]
+/// #[openapi(modifiers(&RateLimits))]
+/// struct Api;
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RateLimits;
 
 /// [`RateLimits`] under a registry, and with middleware.
+///
+/// Needs the feature `utoipa`.
 ///
 /// ```
 /// use actix_trypema::{Limit, Registry, openapi::RateLimits};

@@ -5,6 +5,13 @@ use actix_web::{HttpResponse, http::StatusCode};
 use super::responder::RejectionInfo;
 
 /// Which headers advertise the limit.
+///
+/// ```
+/// use actix_trypema::{HeaderMode, Registry};
+///
+/// let registry = Registry::builder().headers(HeaderMode::GitHub).build()?;
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HeaderMode {
@@ -20,6 +27,12 @@ pub enum HeaderMode {
 }
 
 /// What happens to a request whose key cannot be found.
+///
+/// ```
+/// use actix_trypema::{KeyErrorPolicy, Local, TrypemaLimiter};
+///
+/// let builder = TrypemaLimiter::builder(Local::default()).on_key_error(KeyErrorPolicy::Bypass);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum KeyErrorPolicy {
@@ -34,6 +47,12 @@ pub enum KeyErrorPolicy {
 
 /// Which admitted requests stay counted. The cost is reserved before the handler runs, and given
 /// back if its response does not count.
+///
+/// ```
+/// use actix_trypema::{Count, Local, TrypemaLimiter};
+///
+/// let builder = TrypemaLimiter::builder(Local::default()).count(Count::Failures);
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub enum Count {

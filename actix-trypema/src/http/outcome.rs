@@ -16,6 +16,14 @@ use crate::{
 };
 
 /// What one limiter decided about a request.
+///
+/// ```
+/// use actix_trypema::LimitOutcome;
+///
+/// fn is_nearly_spent(outcome: &LimitOutcome) -> bool {
+///     matches!(outcome, LimitOutcome::Admitted { remaining: 0..10, .. })
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum LimitOutcome {
@@ -66,6 +74,15 @@ impl LimitOutcome {
 ///
 /// A handler under `#[rate_limit]` just takes it. The middleware needs `record_outcome(true)` or
 /// `permissive(true)`. Where nothing was recorded, the request gets 500.
+///
+/// ```
+/// use actix_trypema::{RateLimitInfo, rate_limit};
+///
+/// #[rate_limit(namespace = "status", per_minute = 30)]
+/// async fn status(info: RateLimitInfo) -> String {
+///     format!("{:?}", info.outcome())
+/// }
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct RateLimitInfo(Rc<Next>);
 

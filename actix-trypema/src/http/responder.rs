@@ -9,6 +9,14 @@ use smallvec::SmallVec;
 use crate::limit::{Quota, Strategy, Window, whole_seconds};
 
 /// Why a request was refused. It is also in the refusal's response extensions.
+///
+/// ```
+/// fn log(response: &actix_web::HttpResponse) {
+///     if let Some(info) = response.extensions().get::<actix_trypema::RejectionInfo>() {
+///         println!("{} is over {}", info.key, info.limit);
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct RejectionInfo {
@@ -64,6 +72,17 @@ pub(super) fn policy_name(limiter: &str, window: Option<Window>) -> impl fmt::Di
 /// Writes the body of a refusal.
 ///
 /// Any `fn(&RejectionInfo, HttpResponseBuilder) -> HttpResponse` is one.
+///
+/// ```
+/// use actix_trypema::{Registry, RejectionInfo};
+/// use actix_web::{HttpResponse, HttpResponseBuilder};
+///
+/// fn polite(info: &RejectionInfo, mut builder: HttpResponseBuilder) -> HttpResponse {
+///     builder.body(format!("Your limit is {}", info.limit))
+/// }
+///
+/// let builder = Registry::builder().responder(polite);
+/// ```
 pub trait RejectionResponder: Send + Sync + 'static {
     /// Finishes `builder`, which has the status 429 and the headers set. The status may be changed.
     fn respond(&self, info: &RejectionInfo, builder: HttpResponseBuilder) -> HttpResponse;
@@ -79,6 +98,13 @@ where
 }
 
 /// The default: `Too many requests, retry in 17s`.
+///
+/// ```
+/// use actix_trypema::{Registry, TextResponder};
+///
+/// let registry = Registry::builder().responder(TextResponder).build()?;
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TextResponder;
 
@@ -99,6 +125,15 @@ fn message(info: &RejectionInfo) -> String {
 
 /// `{"error":"rate_limited","namespace":"ip","retry_after_seconds":17}`, with `null` when no wait
 /// is known.
+///
+/// Needs the feature `json`.
+///
+/// ```
+/// use actix_trypema::{JsonResponder, Registry};
+///
+/// let registry = Registry::builder().responder(JsonResponder).build()?;
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[cfg(feature = "json")]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct JsonResponder;
@@ -115,6 +150,8 @@ impl RejectionResponder for JsonResponder {
 }
 
 /// An RFC 9457 problem of the type `quota-exceeded`, with its `violated-policies`.
+///
+/// Needs the feature `json`.
 ///
 /// ```
 /// use actix_trypema::{ProblemResponder, Registry};

@@ -12,6 +12,14 @@ use crate::{
 };
 
 /// A cost that was let through.
+///
+/// ```
+/// async fn send(client: &actix_trypema::Client) {
+///     if let Ok(admitted) = client.spend(1).await {
+///         println!("{:?} left", admitted.remaining());
+///     }
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Admitted {
     remaining: Option<u64>,
@@ -40,6 +48,13 @@ impl Admitted {
 
 /// A cost that a limit or a failure policy turned down. In a handler, `?` makes it the response
 /// that a request would have got.
+///
+/// ```
+/// async fn send(client: &actix_trypema::Client) -> actix_web::Result<&'static str> {
+///     client.spend(1).await?;
+///     Ok("Sent")
+/// }
+/// ```
 pub struct Refused(Box<Cause>);
 
 struct Cause {

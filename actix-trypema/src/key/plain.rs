@@ -4,6 +4,11 @@ use ipnet::IpNet;
 
 /// A client's plain key: an address, or any text. Make one with `.into()` from a `&str` or a
 /// `String`; `Display` spells it out.
+///
+/// ```
+/// let key = actix_trypema::extract::Key::from("alice");
+/// assert_eq!(key.to_string(), "alice");
+/// ```
 #[derive(Clone)]
 pub struct Key<'a>(pub(crate) Plain<'a>);
 

@@ -1,4 +1,10 @@
 /// What happens to a client that reaches its limit.
+///
+/// ```
+/// use actix_trypema::{Local, Strategy, TrypemaLimiter};
+///
+/// let builder = TrypemaLimiter::builder(Local::default()).strategy(Strategy::Suppressed);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Strategy {

@@ -16,6 +16,12 @@ use crate::{
 /// {"windows":[{"window_seconds":60,"calendar":false,"used":2,"limit":5,"overridden":false,
 ///   "frees_in_seconds":17}],"running":null,"blocked_for_seconds":null}
 /// ```
+///
+/// ```
+/// async fn is_blocked(client: &actix_trypema::Client) -> bool {
+///     client.usage().await.is_ok_and(|usage| usage.blocked_for.is_some())
+/// }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
@@ -33,6 +39,12 @@ pub struct Usage {
 }
 
 /// A client's standing in one window.
+///
+/// ```
+/// fn left(window: &actix_trypema::WindowUsage) -> Option<u64> {
+///     window.limit.map(|limit| limit.saturating_sub(window.used))
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]

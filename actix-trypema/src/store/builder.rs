@@ -9,12 +9,27 @@ use super::{counter::Store, settings::Settings};
 
 /// A place to count: [`Local`](crate::Local) and, with the feature `redis`, `Redis` and `Hybrid`.
 /// Clones share their counts. The trait is sealed.
+///
+/// ```
+/// use actix_trypema::{Backend, ConfigError, Registry};
+///
+/// fn registry(backend: impl Backend) -> Result<Registry, ConfigError> {
+///     Registry::builder().backend("default", backend).build()
+/// }
+/// ```
 pub trait Backend: Store + Clone + 'static {}
 
 /// The settings that a backend's `configured` constructor hands to your closure.
 ///
 /// Its methods are those of [`trypema::RateLimiterBuilder`], so bring that trait into scope. The
 /// constructor's window is applied last, and `stale_after` is never less than the window.
+///
+/// ```
+/// use actix_trypema::{Local, trypema::WindowSize};
+///
+/// let backend = Local::configured(WindowSize::minutes(1)?, |builder| builder.max_clients(50_000))?;
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 pub struct BackendBuilder<B: Backend> {
     pub(super) settings: Settings,
     backend: PhantomData<B>,

@@ -7,6 +7,13 @@ use crate::key::Key;
 ///
 /// The plain key is `first|second`. Any `%` or `|` in the first is written `%25` or `%7C`, so
 /// different pairs never collide.
+///
+/// ```
+/// use actix_trypema::extract::{Composite, Header, PeerIp};
+///
+/// let extractor = Composite::new(Header::new("x-tenant")?, PeerIp::default());
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Composite<A, B> {
     first: A,

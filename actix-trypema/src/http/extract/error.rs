@@ -4,6 +4,14 @@ use actix_web::{
 };
 
 /// Why a request has no key. The message goes to the client, so it holds nothing of the request.
+///
+/// ```
+/// use actix_trypema::KeyError;
+///
+/// fn tenant(request: &actix_web::dev::ServiceRequest) -> Result<String, KeyError> {
+///     request.match_info().get("tenant").map(String::from).ok_or(KeyError::Custom("no tenant"))
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum KeyError {

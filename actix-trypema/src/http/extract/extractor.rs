@@ -6,6 +6,19 @@ use crate::key::Key;
 /// Finds the client that a request is counted against.
 ///
 /// Any `fn(&ServiceRequest) -> Result<String, KeyError>` is one.
+///
+/// ```
+/// use actix_trypema::{KeyError, KeyExtractor, extract::Key};
+/// use actix_web::dev::ServiceRequest;
+///
+/// struct Path;
+///
+/// impl KeyExtractor for Path {
+///     fn extract<'r>(&self, request: &'r ServiceRequest) -> Result<Key<'r>, KeyError> {
+///         Ok(request.path().into())
+///     }
+/// }
+/// ```
 pub trait KeyExtractor: Send + Sync + 'static {
     /// The request's key.
     ///
@@ -37,6 +50,12 @@ where
 }
 
 /// One budget for everyone. Its plain key is the empty string.
+///
+/// ```
+/// use actix_trypema::{Local, TrypemaLimiter, extract::Global};
+///
+/// let builder = TrypemaLimiter::builder(Local::default()).extractor(Global);
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Global;
 

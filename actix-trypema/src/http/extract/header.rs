@@ -4,6 +4,11 @@ use super::{error::KeyError, extractor::KeyExtractor};
 use crate::{error::ConfigError, key::Key};
 
 /// Counts by a header's value, such as an API key.
+///
+/// ```
+/// let extractor = actix_trypema::extract::Header::new("x-api-key")?;
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Header {
     name: HeaderName,

@@ -4,6 +4,11 @@ use super::{address::Ipv6Prefix, error::KeyError, extractor::KeyExtractor};
 use crate::{error::ConfigError, key::Key};
 
 /// Counts by the TCP peer, and never reads a header. Behind a proxy, use [`RealIp`](super::RealIp).
+///
+/// ```
+/// let extractor = actix_trypema::extract::PeerIp::default().ipv6_prefix_len(56)?;
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PeerIp {
     prefix: Ipv6Prefix,

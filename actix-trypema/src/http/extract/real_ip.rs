@@ -19,6 +19,13 @@ use crate::{error::ConfigError, key::Key};
 ///
 /// The header is read only when the peer is trusted. The client is then the first hop from the
 /// right that is not trusted, and nothing left of it is parsed.
+///
+/// ```
+/// use actix_trypema::extract::{RealIp, TrustedProxies};
+///
+/// let extractor = RealIp::xff(TrustedProxies::new(["10.0.0.0/16"])?);
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct RealIp {
     header: HeaderName,

@@ -18,7 +18,18 @@ use crate::{
     store::{Backend, Store},
 };
 
-/// Builds a [`TrypemaLimiter`]. It needs a namespace, an extractor and a rate.
+/// Builds a [`TrypemaLimiter`]. It needs a namespace, an extractor and a limit.
+///
+/// ```
+/// use actix_trypema::{Limit, Local, TrypemaLimiter, extract::Header};
+///
+/// let limiter = TrypemaLimiter::builder(Local::default())
+///     .namespace("api")
+///     .extractor(Header::new("x-api-key")?)
+///     .limit(Limit::per_minute(60))
+///     .build()?;
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[must_use]
 pub struct TrypemaLimiterBuilder<B> {
     backend: B,

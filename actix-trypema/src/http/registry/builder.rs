@@ -22,6 +22,13 @@ use crate::{
 };
 
 /// Builds a [`Registry`].
+///
+/// ```
+/// use actix_trypema::{Limit, Registry};
+///
+/// let registry = Registry::builder().limit("site", Limit::per_minute(600)).build()?;
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Default)]
 #[must_use]
 pub struct RegistryBuilder {

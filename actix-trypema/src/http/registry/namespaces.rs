@@ -24,8 +24,8 @@ use crate::{
 /// The backends, configured limits and defaults of `#[rate_limit]` attributes.
 ///
 /// Give it to `app_data` on the app, a scope or a resource, as it is or in `web::Data`,
-/// `web::ThinData`, `Arc` or the like. Clones are cheap and share everything. Without one, attributes count in one [`Local`](crate::Local) for the
-/// whole process.
+/// `web::ThinData`, `Arc` or the like. Clones are cheap and share everything. Without one,
+/// attributes count in one [`Local`](crate::Local) for the whole process.
 ///
 /// ```
 /// use actix_trypema::extract::{RealIp, TrustedProxies};

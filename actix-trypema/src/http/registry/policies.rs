@@ -11,6 +11,12 @@ use crate::{
 };
 
 /// One attribute, or a configured limit that no attribute has.
+///
+/// ```
+/// let registry = actix_trypema::Registry::builder().limit("site", "5/s".parse()?).build()?;
+/// assert!(registry.policies().iter().any(|policy| policy.namespace == "site"));
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PolicyInfo {
@@ -29,6 +35,12 @@ pub struct PolicyInfo {
 }
 
 /// One of an attribute's limits.
+///
+/// ```
+/// fn is_computed(policy: &actix_trypema::PolicyInfo) -> bool {
+///     policy.limits.iter().any(|window| window.limit.is_none())
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct WindowLimit {
@@ -60,6 +72,10 @@ impl fmt::Display for WindowLimit {
 
 /// The result of [`Registry::policies`](crate::Registry::policies): a slice in source order, which
 /// prints as a table.
+///
+/// ```
+/// print!("{}", actix_trypema::Registry::default().policies());
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policies(Vec<PolicyInfo>);
 

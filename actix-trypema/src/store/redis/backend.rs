@@ -22,6 +22,8 @@ use crate::{
 
 /// Counts in Redis: exact across instances, for one round trip.
 ///
+/// Needs the feature `redis`.
+///
 /// ```no_run
 /// # async fn run() -> Result<(), actix_trypema::ConfigError> {
 /// use actix_trypema::{Redis, Registry};
@@ -35,6 +37,8 @@ pub struct Redis(Arc<Handle>);
 
 /// Counts in Redis, and serves busy clients in process from leases that Redis has already charged.
 /// A fleet never exceeds a limit.
+///
+/// Needs the feature `redis`.
 ///
 /// ```no_run
 /// # async fn run() -> Result<(), actix_trypema::ConfigError> {
