@@ -65,6 +65,63 @@ impl LocalCounter {
         action(Locked { windows: &self.windows, clients, key, text: &text, time })
     }
 
+    /// Returns `false`, with nothing decided, if `max_clients` leaves no room for the key.
+    fn decide_for(&self, key: StoredKey, charge: &Charge, decision: &mut Decision) -> bool {
+        let (plan, cost) = (&self.plan, charge.cost);
+        self.with(&key, |mut client| {
+            client.read(&mut decision.quotas);
+            if !decision.is_shared && !self.track(&mut client, &decision.quotas) {
+                return false;
+            }
+            let fits = decision.quotas.iter().all(|quota| quota.has_room_for(cost));
+            let mut charged = None;
+            if !fits || plan.block_for.is_some() {
+                charged = client.examine(plan, decision, cost);
+            }
+            if decision.admits() {
+                let mut cost = cost;
+                if charge.lease > 0 && !decision.is_shared {
+                    decision.lease = self.lease(&client, &decision.quotas, charge);
+                    cost += decision.lease.as_ref().map_or(0, |lease| lease.amount);
+                }
+                if charge.is_held {
+                    let hold = Hold { since: Instant::now(), cost };
+                    client.clients.hold(key, hold);
+                    decision.reservation = self.reserve(key, hold);
+                }
+                for (index, quota) in decision.quotas.iter_mut().enumerate() {
+                    match self.windows.get(index) {
+                        Some(_) if charge.is_held || charged == Some(index) || cost == 0 => {}
+                        Some(window) => window.add(&client.text_in(quota.window), quota, cost),
+                        None if quota.limit.is_none() => continue,
+                        None => {
+                            client.clients.take_slot(key);
+                            decision.slot = Some(self.slot(key).into());
+                        }
+                    }
+                    quota.used += quota.demand(cost);
+                }
+            }
+            if charge.wants_reset {
+                client.read_resets(&mut decision.quotas);
+            }
+            true
+        })
+    }
+
+    /// Whether the client has a budget of its own.
+    #[inline]
+    fn track(&self, client: &mut Locked<'_>, quotas: &[Quota]) -> bool {
+        let ceiling = &self.namespace.ceiling;
+        if quotas.iter().any(|quota| quota.used > 0) {
+            ceiling.renew(client.key, self.lifetime);
+            return true;
+        }
+        ceiling.track(client.key, self.lifetime) != Tracked::No
+            || quotas.iter().any(|quota| quota.is_overridden)
+            || client.clients.block(client.key, Instant::now()).is_some()
+    }
+
     fn reserve(&self, key: StoredKey, hold: Hold) -> Option<Box<Reservation>> {
         let this = self.this.upgrade()?;
         Some(Box::new(Reservation::new(hold.cost, move |cost| {
@@ -110,47 +167,11 @@ impl LocalCounter {
 
 impl Counter for LocalCounter {
     fn decide(&self, charge: &Charge) -> Answer {
-        let (plan, cost) = (&self.plan, charge.cost);
-        let mut decision = Decision::admitted(plan.quotas_for(charge));
-        decision.is_shared = self.namespace.ceiling.track(&charge.key, self.lifetime)
-            == Tracked::No
-            && !self.with(&charge.key, |mut client| client.is_known(plan));
-        let key = if decision.is_shared { charge.key.shared() } else { charge.key };
-        self.with(&key, |mut client| {
-            client.read(&mut decision.quotas);
-            let fits = decision.quotas.iter().all(|quota| quota.has_room_for(cost));
-            let mut charged = None;
-            if !fits || plan.block_for.is_some() {
-                charged = client.examine(plan, &mut decision, cost);
-            }
-            if decision.admits() {
-                let mut cost = cost;
-                if charge.lease > 0 && !decision.is_shared {
-                    decision.lease = self.lease(&client, &decision.quotas, charge);
-                    cost += decision.lease.as_ref().map_or(0, |lease| lease.amount);
-                }
-                if charge.is_held {
-                    let hold = Hold { since: Instant::now(), cost };
-                    client.clients.hold(key, hold);
-                    decision.reservation = self.reserve(key, hold);
-                }
-                for (index, quota) in decision.quotas.iter_mut().enumerate() {
-                    match self.windows.get(index) {
-                        Some(_) if charge.is_held || charged == Some(index) || cost == 0 => {}
-                        Some(window) => window.add(&client.text_in(quota.window), quota, cost),
-                        None if quota.limit.is_none() => continue,
-                        None => {
-                            client.clients.take_slot(key);
-                            decision.slot = Some(self.slot(key).into());
-                        }
-                    }
-                    quota.used += quota.demand(cost);
-                }
-            }
-            if charge.wants_reset {
-                client.read_resets(&mut decision.quotas);
-            }
-        });
+        let mut decision = Decision::admitted(self.plan.quotas_for(charge));
+        if !self.decide_for(charge.key, charge, &mut decision) {
+            decision.is_shared = true;
+            self.decide_for(charge.key.shared(), charge, &mut decision);
+        }
         Answer::Ready(decision)
     }
 
@@ -223,13 +244,6 @@ impl Locked<'_> {
     #[inline]
     fn held(&self, window: Window) -> u64 {
         self.clients.held(self.key, || self.reach(window))
-    }
-
-    fn is_known(&mut self, plan: &Plan) -> bool {
-        let mut quotas = plan.quotas(&[]);
-        self.read(&mut quotas);
-        quotas.iter().any(|quota| quota.used > 0 || quota.is_overridden)
-            || self.clients.block(self.key, Instant::now()).is_some()
     }
 
     fn read_resets(&self, quotas: &mut [Quota]) {
