@@ -16,6 +16,7 @@ mod slots;
 mod soak;
 mod stored;
 mod upgrade;
+mod workers;
 
 use actix_trypema_suite::{RedisServer, Server};
 

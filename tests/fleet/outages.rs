@@ -237,18 +237,21 @@ pub fn lossy_relay(server: &RedisServer) -> (String, Arc<AtomicBool>) {
     let flag = Arc::new(AtomicBool::new(false));
     let armed = Arc::clone(&flag);
     std::thread::spawn(move || {
-        for mut client in listener.incoming().take(4).flatten() {
+        for mut client in listener.incoming().take(8).flatten() {
             let Ok(mut redis) = TcpStream::connect(("127.0.0.1", port)) else { return };
             let (mut replies, mut back) = (redis.try_clone().unwrap(), client.try_clone().unwrap());
             std::thread::spawn(move || std::io::copy(&mut replies, &mut back));
-            let mut buffer = [0; 16_384];
-            while let Ok(length @ 1..) = client.read(&mut buffer) {
-                let has_script = buffer[..length].windows(7).any(|word| word == b"EVALSHA");
-                if has_script && armed.swap(false, SeqCst) {
-                    client.shutdown(Shutdown::Both).unwrap();
+            let armed = Arc::clone(&armed);
+            std::thread::spawn(move || {
+                let mut buffer = [0; 16_384];
+                while let Ok(length @ 1..) = client.read(&mut buffer) {
+                    let has_script = buffer[..length].windows(7).any(|word| word == b"EVALSHA");
+                    if has_script && armed.swap(false, SeqCst) {
+                        client.shutdown(Shutdown::Both).unwrap();
+                    }
+                    let _ = redis.write_all(&buffer[..length]);
                 }
-                let _ = redis.write_all(&buffer[..length]);
-            }
+            });
         }
     });
     (url, flag)

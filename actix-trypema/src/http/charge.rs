@@ -60,7 +60,7 @@ pub(super) fn build_charge(
 
     let mut charge = Charge::new(StoredKey::of(key), cost);
     charge.is_held = policy.holds_cost();
-    charge.takes_slot = true;
+    charge.is_request = true;
     charge.wants_reset = policy.headers == HeaderMode::GitHub;
     if let Some(limit_fn) = &policy.limit_fn {
         charge.limits.push(Some(limit_fn(request, &key.text())));

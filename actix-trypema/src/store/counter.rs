@@ -87,8 +87,8 @@ pub struct Charge {
     pub limits: Limits,
     /// Whether the cost is only held, until the decision's reservation is settled.
     pub is_held: bool,
-    /// Whether a limit on concurrency applies, as it does to requests alone.
-    pub takes_slot: bool,
+    /// Whether it is an HTTP request's, which takes a slot and is awaited on its worker's runtime.
+    pub is_request: bool,
     /// Whether the rest of the request's cost has already been charged, by another limiter.
     pub is_partial: bool,
     /// Whether the decision must say when each window frees something, which can cost a read.
@@ -182,7 +182,7 @@ impl Plan {
     pub(crate) fn quotas_for(&self, charge: &Charge) -> Quotas {
         let mut quotas = self.quotas(&charge.limits);
         if let Some(slots) =
-            quotas.last_mut().filter(|it| it.window.is_concurrent() && !charge.takes_slot)
+            quotas.last_mut().filter(|it| it.window.is_concurrent() && !charge.is_request)
         {
             slots.limit = None;
         }
@@ -199,7 +199,7 @@ impl Charge {
             cost,
             limits: Limits::new(),
             is_held: false,
-            takes_slot: false,
+            is_request: false,
             is_partial: false,
             wants_reset: false,
             lease: 0,

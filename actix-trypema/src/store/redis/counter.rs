@@ -60,12 +60,11 @@ impl RedisCounter {
     fn submit(
         &self,
         key: StoredKey,
-        limits: Limits,
         operation: Operation,
     ) -> Result<Receiver<Outcome>, BackendFailure> {
         let is_managing = matches!(operation, Operation::Manage(_));
         let timeout = if is_managing { MANAGEMENT_TIMEOUT } else { self.policy.plan.timeout };
-        let (job, receiver) = Job::new(&self.policy, key, limits, operation, timeout);
+        let (job, receiver) = Job::new(&self.policy, key, Limits::new(), operation, timeout);
         self.store.router.submit(job).map(|()| receiver)
     }
 
@@ -74,7 +73,7 @@ impl RedisCounter {
             Lookup::Repeat(decision) => return Answer::Ready(decision),
             Lookup::Ask(None) => {}
             Lookup::Ask(Some((quota, cost))) => {
-                let _ = self.submit(charge.key, Limits::new(), Operation::Shed { quota, cost });
+                let _ = self.submit(charge.key, Operation::Shed { quota, cost });
             }
         }
         let (&Charge { cost, is_held, lease, .. }, asked, tracked) =
@@ -85,8 +84,16 @@ impl RedisCounter {
         let slot = takes_slot.then(|| self.namespace.slots.add(&self.policy, charge.key));
         let (slot_id, if_known) = (slot.as_ref().map(|slot| slot.id), tracked == Tracked::No);
         let operation = Operation::Spend { cost, is_held, lease, slot: slot_id, if_known };
-        match self.submit(charge.key, charge.limits.clone(), operation) {
-            Ok(receiver) => {
+        let (limits, timeout) = (charge.limits.clone(), self.policy.plan.timeout);
+        let (job, receiver) = Job::new(&self.policy, charge.key, limits, operation, timeout);
+        // A slot may be freed, and a lease be needed, by a job that is queued right behind this one.
+        let submitted = if charge.is_request && slot.is_none() && lease == 0 {
+            self.store.router.submit_from_worker(job)
+        } else {
+            self.store.router.submit(job)
+        };
+        match submitted {
+            Ok(()) => {
                 let (counter, charge) = (self.this(), charge.clone());
                 let sent = Sent { counter, charge, asked, tracked, slot, receiver: Some(receiver) };
                 Answer::Pending(Box::pin(sent.decision()))
@@ -138,9 +145,8 @@ impl RedisCounter {
                 this.namespace.refusals.invalidate(&key);
             }
             let amend = Operation::Amend { since, was_held, refund, cost };
-            let sent = this
-                .submit(key, Limits::new(), amend)
-                .inspect_err(|it| it.log(&this.policy.plan.namespace));
+            let sent =
+                this.submit(key, amend).inspect_err(|it| it.log(&this.policy.plan.namespace));
             Box::pin(async move { Outcome::of(&mut sent?).await.into_result().map(drop) })
         })
     }
@@ -153,7 +159,7 @@ impl Counter for RedisCounter {
 
     fn manage(&self, key: StoredKey, command: Command) -> Reply<Decision> {
         let (this, asked) = (self.this(), Instant::now());
-        let sent = self.submit(key, Limits::new(), Operation::Manage(command));
+        let sent = self.submit(key, Operation::Manage(command));
         Box::pin(async move {
             let answer = Outcome::of(&mut sent?).await.into_result()?;
             if command != Command::Read {

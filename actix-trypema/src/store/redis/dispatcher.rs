@@ -28,7 +28,9 @@ pub(super) struct Dispatcher {
 pub(super) struct State {
     pub queue: Queue,
     pub breakers: Breakers,
+    pub jobs_in_flight: usize,
     pub amendments_in_flight: usize,
+    pub is_connected: bool,
     pub is_closed: bool,
 }
 
@@ -89,6 +91,11 @@ impl Dispatcher {
 }
 
 impl State {
+    /// Whether a job would be sent at once, and with no other.
+    pub fn is_idle(&self) -> bool {
+        self.is_connected && self.queue.is_empty() && self.jobs_in_flight == 0
+    }
+
     /// Fails the waiting jobs that `picks` names. Amendments stay, and only their callers go on.
     pub fn fail_waiting(&mut self, picks: impl Fn(&Job) -> Option<BackendFailure>) {
         let Self { queue, breakers, .. } = self;

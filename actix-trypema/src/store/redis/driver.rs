@@ -124,7 +124,7 @@ impl Driver {
                 Some((id, replies)) = self.calls.next() => self.receive(id, replies),
                 Some(result) = OptionFuture::from(self.dial.as_mut()) => self.connected(result),
                 () = &mut tick => {
-                    let Some(has_work) = self.tick() else { return };
+                                        let Some(has_work) = self.tick() else { return };
                     is_idle = !has_work;
                     let pause = if is_idle { HEARTBEAT } else { TICK };
                     tick.as_mut().reset((Instant::now() + pause).into());
@@ -156,6 +156,7 @@ impl Driver {
                 return;
             }
             let mut batch = Batch::take(&mut state.queue);
+            state.jobs_in_flight += batch.jobs().count();
             state.amendments_in_flight += batch.jobs().filter(|job| job.is_amendment()).count();
             drop(state);
             let mut commands = Pipeline::new();
@@ -210,6 +211,7 @@ impl Driver {
 
     fn finish(&mut self, mut batch: Batch, reply: RedisResult<Reply>, is_current: bool) {
         let mut state = self.dispatcher.state();
+        state.jobs_in_flight -= batch.jobs().count();
         state.amendments_in_flight -= batch.jobs().filter(|job| job.is_amendment()).count();
         let reply = match reply {
             Err(error) if error.code() == Some("CROSSSLOT") && batch.has_several_clients() => {
@@ -254,13 +256,28 @@ impl Driver {
 
     /// The calls on the old connection may still be answered, but hold nothing up.
     fn replace_connection(&mut self, connection: Option<Connection>) {
+        self.dispatcher.state().is_connected = connection.is_some();
         (self.connection, self.is_suspect) = (connection, false);
         self.in_flight.iter_mut().for_each(|call| call.is_current = false);
+    }
+
+    /// Time in which this thread was kept from running, as by a handler that blocks its worker, is
+    /// not Redis's.
+    fn discount_delay(&mut self, now: Instant) {
+        if now < self.last_tick + 2 * TICK {
+            return;
+        }
+        let mut state = self.dispatcher.state();
+        let sent = self.in_flight.iter_mut().flat_map(InFlight::jobs);
+        for job in state.queue.iter_mut().chain(sent) {
+            job.queued += now.saturating_duration_since(job.queued.max(self.last_tick) + 2 * TICK);
+        }
     }
 
     /// Returns whether there is work, or `None` once the driver is to end.
     fn tick(&mut self) -> Option<bool> {
         let now = Instant::now();
+        self.discount_delay(now);
         // Deadlines are held against the tick before. If this thread was kept from running, what
         // Redis answered meanwhile has then been read.
         let (last_answer, before) = (self.last_answer, std::mem::replace(&mut self.last_tick, now));

@@ -20,5 +20,6 @@ mod sentinel;
 mod slots;
 mod store;
 mod url;
+mod workers;
 
 pub use self::backend::{Hybrid, Redis};

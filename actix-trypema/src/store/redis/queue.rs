@@ -44,6 +44,10 @@ impl Queue {
         self.namespaces.iter().flatten()
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Job> {
+        self.namespaces.iter_mut().flatten()
+    }
+
     /// Takes out the jobs that `keep` does not hand back.
     pub fn retain(&mut self, mut keep: impl FnMut(Job) -> Option<Job>) {
         for jobs in &mut self.namespaces {

@@ -23,6 +23,7 @@ use super::{
     import::Import,
     job::{Job, Outcome},
     url::Seeds,
+    workers::Workers,
 };
 use crate::error::BackendFailure;
 
@@ -40,6 +41,7 @@ pub(super) struct Router {
     seeds: usize,
     /// Told when the map is known to be wrong.
     is_outdated: Notify,
+    workers: Workers,
 }
 
 #[derive(Default)]
@@ -66,8 +68,8 @@ impl Router {
         let (redirects, redirected) = mpsc::unbounded_channel();
         let (root, is_sharded) = (format!("{prefix}.v2:"), seeds.is_cluster.into());
         let context = Arc::new(Context { root, import, is_sharded, redirects });
-        let (map, is_outdated) = Default::default();
-        let mut router = Self { runtime, context, map, seeds: 0, is_outdated };
+        let (map, is_outdated, workers) = Default::default();
+        let mut router = Self { runtime, context, map, seeds: 0, is_outdated, workers };
         seeds.connectors.into_iter().for_each(|connector| drop(router.node(connector)));
         let count = router.map().nodes.len();
         router.seeds = count;
@@ -82,6 +84,19 @@ impl Router {
 
     pub fn submit(&self, job: Job) -> Result<(), BackendFailure> {
         self.map().owner(&self.context.root, &job).submit(job)
+    }
+
+    /// For a decision that is awaited on this thread's runtime, and that no later job must follow.
+    pub fn submit_from_worker(&self, job: Job) -> Result<(), BackendFailure> {
+        let own = match &self.map().nodes[0] {
+            Node { connector: Connector::Manager(_), .. } => None,
+            _ if self.context.is_sharded() => None,
+            node => self.workers.idle(&node.dispatcher, &node.connector, &self.context),
+        };
+        match own {
+            Some(dispatcher) => dispatcher.submit(job),
+            None => self.submit(job),
+        }
     }
 
     /// The first is the first server of the URL.
