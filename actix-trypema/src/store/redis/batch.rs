@@ -14,6 +14,8 @@ use crate::{error::BackendFailure, key::StoredKey, limit::Strategy};
 
 /// Keeps a call under a millisecond of Redis's time.
 const MAX_STEPS: usize = 128;
+/// Fewer are not worth a call of their own.
+const MIN_STEPS: usize = 16;
 const MAX_JOBS: usize = 1024;
 
 #[derive(Default)]
@@ -30,7 +32,9 @@ struct Step {
 }
 
 impl Batch {
-    pub fn take(queue: &mut Queue) -> Self {
+    /// With `shares` of 2, it leaves about half of many clients for another batch.
+    pub fn take(queue: &mut Queue, shares: usize) -> Self {
+        let max_steps = queue.len().div_ceil(shares).clamp(MIN_STEPS, MAX_STEPS);
         let mut batch = Self::default();
         let mut seen: HashMap<(usize, StoredKey), usize> = HashMap::default();
         for _ in 0..MAX_JOBS {
@@ -46,7 +50,7 @@ impl Batch {
                     batch.steps.push(Step { jobs: SmallVec::from_buf([job]), client });
                 }
             }
-            if batch.steps.len() == MAX_STEPS {
+            if batch.steps.len() == max_steps {
                 break;
             }
         }

@@ -150,12 +150,12 @@ impl Driver {
             }
             return;
         }
-        while self.current().count() < MAX_IN_FLIGHT {
+        while let free @ 1.. = MAX_IN_FLIGHT.saturating_sub(self.current().count()) {
             let mut state = self.dispatcher.state();
             if state.queue.is_empty() {
                 return;
             }
-            let mut batch = Batch::take(&mut state.queue);
+            let mut batch = Batch::take(&mut state.queue, free);
             state.jobs_in_flight += batch.jobs().count();
             state.amendments_in_flight += batch.jobs().filter(|job| job.is_amendment()).count();
             drop(state);

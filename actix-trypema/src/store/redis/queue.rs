@@ -16,6 +16,10 @@ pub(super) struct Queue {
 }
 
 impl Queue {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
