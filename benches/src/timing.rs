@@ -69,7 +69,8 @@ async fn rounds(cells: &[Cell], load: &Load, barrier: &Barrier) -> Vec<Vec<f64>>
             let (mut elapsed, mut sent, mut refused) = (Duration::ZERO, 0, 0);
             // What lapsed since the last round, as it would not under a steady load, is renewed.
             let lead_in = match load.store {
-                Store::Local | Store::Hybrid => 5000,
+                Store::Local => 5000,
+                Store::Hybrid => 20_000,
                 _ => load.in_flight as u64,
             };
             let is_ours =
