@@ -82,8 +82,8 @@ async fn an_outage_shows_in_errors_and_the_breaker() {
     shows(r#"ratelimit_breaker_open{strategy="absolute"} 1"#);
 
     fixture.start();
-    actix_trypema_suite::sleep_ms(1000).await;
-    app.get("/").await;
+    let is_limited = async || app.get("/").await.limit().is_some();
+    actix_trypema_suite::within(5, "Redis decides again", is_limited).await;
     shows(r#"ratelimit_breaker_open{strategy="absolute"} 0"#);
 }
 

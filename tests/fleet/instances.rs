@@ -9,7 +9,7 @@ use actix_trypema::{
     trypema::{RateLimit, WindowSize, redis::RedisKey},
 };
 use actix_trypema_suite::{
-    Fixture, OnRedis, RedisServer, TestApp, on_shared_backends, per_minute, sleep_ms,
+    Fixture, OnRedis, RedisServer, TestApp, on_shared_backends, per_minute, sleep_ms, within,
 };
 
 use crate::{Shared, node};
@@ -93,15 +93,13 @@ async fn overrides_and_resets_reach_every_instance(fixture: impl Shared) {
 
     client.reset().await.unwrap();
     client.set_limit(WindowSize::minutes_or_panic(1), 6).await.unwrap();
-    sleep_ms(2000).await;
-    assert_eq!(other.get("/").await.limit(), Some(6));
+    within(2, "the change arrives", async || other.get("/").await.limit() == Some(6)).await;
     assert_eq!(other.admitted("/", 9).await, 5);
     let (_, restarted) = instance(&fixture, 2).await;
     assert_eq!(restarted.get("/").await.limit(), Some(6));
 
     client.clear_limit().await.unwrap();
-    sleep_ms(2000).await;
-    assert_eq!(other.get("/").await.limit(), Some(2));
+    within(2, "the change arrives", async || other.get("/").await.limit() == Some(2)).await;
 }
 
 #[actix_web::test]
