@@ -27,7 +27,7 @@ use crate::{
 /// `web::ThinData`, `Arc` or the like. Clones are cheap and share everything. Without one,
 /// attributes count in one [`Local`](crate::Local) for the whole process.
 ///
-/// ```
+/// ```standalone_crate
 /// use actix_trypema::extract::{RealIp, TrustedProxies};
 /// use actix_trypema::{Local, Registry};
 ///
