@@ -8,7 +8,7 @@ use trypema::{WindowSize, hybrid::SyncInterval, redis::RedisKey};
 use super::{
     check::check_server,
     connection::Connector,
-    handle::Handle,
+    handle::BackendHandle,
     url::{self, Seeds},
 };
 use crate::{
@@ -33,7 +33,7 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Redis(Arc<Handle>);
+pub struct Redis(Arc<BackendHandle>);
 
 /// Counts in Redis, and serves busy clients in process from leases that Redis has already charged.
 /// A fleet never exceeds a limit.
@@ -49,7 +49,7 @@ pub struct Redis(Arc<Handle>);
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Hybrid(Arc<Handle>);
+pub struct Hybrid(Arc<BackendHandle>);
 
 macro_rules! backends {
     ($($backend:ident: $may_lease:literal),*) => {$(
@@ -106,7 +106,7 @@ macro_rules! backends {
             }
 
             fn start(seeds: Seeds, settings: Settings) -> Result<Self, ConfigError> {
-                Handle::start(seeds, settings, $may_lease).map(Self)
+                BackendHandle::start(seeds, settings, $may_lease).map(Self)
             }
         }
 

@@ -8,7 +8,7 @@ use super::{
     connection::Connection,
     job::{Job, Outcome},
     queue::Queue,
-    script::{Answer, Answers, HASH, Operation, Policy, SOURCE},
+    script::{Answers, HASH, Operation, SOURCE, ScriptAnswer, ScriptPolicy},
 };
 use crate::{error::BackendFailure, key::StoredKey, limit::Strategy};
 
@@ -106,7 +106,7 @@ impl Batch {
             call.arg(&key);
         }
 
-        let mut policies: Vec<(&Policy, &[Option<u64>])> = Vec::new();
+        let mut policies: Vec<(&ScriptPolicy, &[Option<u64>])> = Vec::new();
         let mut operations = Vec::with_capacity(32 * self.steps.len());
         for Step { jobs, client } in &self.steps {
             let (policy, limits) = (&*jobs[0].policy, &jobs[0].limits[..]);
@@ -126,7 +126,7 @@ impl Batch {
     }
 
     /// Gives each job its outcome.
-    pub fn finish(self, reply: &Result<Reply, BackendFailure>) {
+    pub fn finish(self, reply: &Result<ScriptReply, BackendFailure>) {
         let mut answers = Answers(reply.as_ref().map_or(&[], |reply| &reply.answers));
         for Step { jobs, .. } in self.steps {
             if let Some(answer) = answers.next(jobs[0].policy.plan.quotas(&jobs[0].limits)) {
@@ -134,7 +134,7 @@ impl Batch {
                 continue;
             }
             let failure = match reply {
-                Ok(Reply { write_error: Some(error), .. }) => error.clone().into(),
+                Ok(ScriptReply { write_error: Some(error), .. }) => error.clone().into(),
                 Ok(_) => BackendFailure::other("the script's reply is malformed"),
                 Err(failure) => failure.clone(),
             };
@@ -153,7 +153,7 @@ fn can_merge(first: &Job, second: &Job) -> bool {
 }
 
 /// Tells each of the merged jobs what it would have been told alone.
-fn share_out(answer: &Answer, jobs: SmallVec<[Job; 1]>) {
+fn share_out(answer: &ScriptAnswer, jobs: SmallVec<[Job; 1]>) {
     for (place, job) in (1..).zip(jobs) {
         let mut own = answer.clone();
         if let (Operation::Spend { cost, .. }, Some(later)) =
@@ -168,13 +168,13 @@ fn share_out(answer: &Answer, jobs: SmallVec<[Job; 1]>) {
 
 /// What the script returned.
 #[derive(Default)]
-pub(super) struct Reply {
+pub(super) struct ScriptReply {
     answers: Vec<u8>,
     /// Why some operations could not be saved.
     pub write_error: Option<RedisError>,
 }
 
-impl Reply {
+impl ScriptReply {
     pub fn parse(value: Value) -> RedisResult<Self> {
         let Value::Array(parts) = value else {
             return value.extract_error().map(|_| Self::default());

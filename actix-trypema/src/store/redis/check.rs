@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     job::{Job, Outcome},
-    script::{Operation, Policy},
+    script::{Operation, ScriptPolicy},
     store::RedisStore,
 };
 use crate::{
@@ -32,7 +32,7 @@ pub(super) async fn check_server(store: Arc<RedisStore>) -> Result<(), ConfigErr
     // No limiter can have this namespace.
     let plan = Plan { namespace: "".into(), ..Plan::default() };
     let policy =
-        Arc::new(Policy::new(&plan, store.namespace(&plan.namespace).id, &store.settings)?);
+        Arc::new(ScriptPolicy::new(&plan, store.namespace(&plan.namespace).id, &store.settings)?);
     let key = StoredKey::of(&Key::GLOBAL);
     let (job, mut receiver) = Job::new(&policy, key, Limits::new(), Operation::Touch, ANSWER_WAIT);
     let answer = async {

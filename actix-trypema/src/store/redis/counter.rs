@@ -11,7 +11,7 @@ use tokio::sync::oneshot::Receiver;
 use super::{
     job::{Job, Outcome},
     refusals::Lookup,
-    script::{self, Operation, Policy},
+    script::{Operation, ScriptAnswer, ScriptPolicy},
     slots::Slot,
     store::{Namespace, RedisStore},
 };
@@ -30,7 +30,7 @@ const MANAGEMENT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct RedisCounter {
     this: Weak<Self>,
-    policy: Arc<Policy>,
+    policy: Arc<ScriptPolicy>,
     store: Arc<RedisStore>,
     namespace: Arc<Namespace>,
 }
@@ -48,7 +48,7 @@ struct Sent {
 impl RedisCounter {
     pub fn open(store: &Arc<RedisStore>, plan: &Plan) -> Result<Arc<Self>, ConfigError> {
         let namespace = store.namespace(&plan.namespace);
-        let policy = Arc::new(Policy::new(plan, namespace.id, &store.settings)?);
+        let policy = Arc::new(ScriptPolicy::new(plan, namespace.id, &store.settings)?);
         let store = Arc::clone(store);
         Ok(Arc::new_cyclic(|this| Self { this: this.clone(), policy, store, namespace }))
     }
@@ -163,7 +163,7 @@ impl Counter for RedisCounter {
         Box::pin(async move {
             let answer = Outcome::of(&mut sent?).await.into_result()?;
             if command != Command::Read {
-                let known = script::Answer { refusal: None, ..answer.clone() };
+                let known = ScriptAnswer { refusal: None, ..answer.clone() };
                 this.namespace.refusals.learn(&this.policy, &Charge::new(key, 0), &known, asked);
             }
             Ok(decision_of(answer))
@@ -214,7 +214,7 @@ impl Sent {
         decision
     }
 
-    fn accept(&self, answer: script::Answer) -> Decision {
+    fn accept(&self, answer: ScriptAnswer) -> Decision {
         let Self { counter, charge, .. } = self;
         let reserve =
             |amount, is_held| counter.reservation(charge.key, answer.time, amount, is_held);
@@ -260,7 +260,7 @@ impl Drop for Sent {
     }
 }
 
-fn decision_of(answer: script::Answer) -> Decision {
+fn decision_of(answer: ScriptAnswer) -> Decision {
     let verdict = answer.refusal.map_or(Verdict::Admitted, |it| Verdict::Refused(Box::new(it)));
     Decision { verdict, factor: answer.factor, ..Decision::admitted(answer.quotas) }
 }

@@ -18,7 +18,7 @@ use redis::{Pipeline, RedisError, RedisResult, Value};
 use tokio::{sync::mpsc::UnboundedSender, time::sleep};
 
 use super::{
-    batch::{self, Batch, Reply},
+    batch::{self, Batch, ScriptReply},
     connection::{Connection, Connector, ping},
     dispatcher::Dispatcher,
     import::Import,
@@ -203,13 +203,13 @@ impl Driver {
             let reply = replies.as_mut().map_err(|error| error.clone());
             self.finish(
                 batch,
-                reply.and_then(|all| Reply::parse(std::mem::take(&mut all[place]))),
+                reply.and_then(|all| ScriptReply::parse(std::mem::take(&mut all[place]))),
                 is_current,
             );
         }
     }
 
-    fn finish(&mut self, mut batch: Batch, reply: RedisResult<Reply>, is_current: bool) {
+    fn finish(&mut self, mut batch: Batch, reply: RedisResult<ScriptReply>, is_current: bool) {
         let mut state = self.dispatcher.state();
         state.jobs_in_flight -= batch.jobs().count();
         state.amendments_in_flight -= batch.jobs().filter(|job| job.is_amendment()).count();

@@ -32,15 +32,15 @@ thread_local! {
 }
 
 /// No background task holds one, because dropping it blocks.
-pub(super) struct Handle {
+pub(super) struct BackendHandle {
     pub store: Arc<RedisStore>,
     leases: Arc<OnceMap<Arc<str>, Leases>>,
     may_lease: bool,
 }
 
-struct FlushOnDrop(Weak<Handle>);
+struct FlushOnDrop(Weak<BackendHandle>);
 
-impl Handle {
+impl BackendHandle {
     pub fn start(
         seeds: Seeds,
         settings: Settings,
@@ -95,7 +95,7 @@ impl Handle {
     }
 }
 
-impl Drop for Handle {
+impl Drop for BackendHandle {
     fn drop(&mut self) {
         self.flush_blocking();
     }
@@ -107,7 +107,7 @@ impl Drop for FlushOnDrop {
     }
 }
 
-impl fmt::Debug for Handle {
+impl fmt::Debug for BackendHandle {
     // The connection's `Debug` would print its address.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.store.settings.fmt(f)

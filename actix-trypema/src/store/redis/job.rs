@@ -7,11 +7,11 @@ use std::{
 
 use tokio::sync::oneshot::{self, Receiver, Sender};
 
-use super::script::{Answer, Operation, Policy};
+use super::script::{Operation, ScriptAnswer, ScriptPolicy};
 use crate::{error::BackendFailure, key::StoredKey, store::counter::Limits};
 
 pub(super) struct Job {
-    pub policy: Arc<Policy>,
+    pub policy: Arc<ScriptPolicy>,
     pub key: StoredKey,
     pub limits: Limits,
     pub operation: Operation,
@@ -27,7 +27,7 @@ pub(super) struct Job {
 
 #[expect(clippy::large_enum_variant, reason = "nearly all are answers")]
 pub(super) enum Outcome {
-    Answered(Answer),
+    Answered(ScriptAnswer),
     /// It timed out in our queue, so Redis never saw it.
     Unsent(BackendFailure),
     /// It timed out, and may still be answered.
@@ -38,7 +38,7 @@ pub(super) enum Outcome {
 
 impl Job {
     pub fn new(
-        policy: &Arc<Policy>,
+        policy: &Arc<ScriptPolicy>,
         key: StoredKey,
         limits: Limits,
         operation: Operation,
@@ -104,7 +104,7 @@ impl Outcome {
         receiver.await.unwrap_or_else(|_| Self::Failed(BackendFailure::other("the call was lost")))
     }
 
-    pub fn into_result(self) -> Result<Answer, BackendFailure> {
+    pub fn into_result(self) -> Result<ScriptAnswer, BackendFailure> {
         match self {
             Self::Answered(answer) => Ok(answer),
             Self::Unsent(failure) | Self::Late(failure, _) | Self::Failed(failure) => Err(failure),

@@ -9,7 +9,7 @@ use std::{
 use foldhash::fast::RandomState;
 use lru::LruCache;
 
-use super::script::{Answer, Policy};
+use super::script::{ScriptAnswer, ScriptPolicy};
 use crate::{
     key::StoredKey,
     limit::{Decision, Quotas, Refusal},
@@ -36,10 +36,10 @@ impl Default for Stripe {
 }
 
 struct Known {
-    policy: Arc<Policy>,
+    policy: Arc<ScriptPolicy>,
     limits: Limits,
     cost: u64,
-    answer: Answer,
+    answer: ScriptAnswer,
     /// Redis answered between these. What ends is timed from the first, and waits from the second.
     asked: Instant,
     answered: Instant,
@@ -55,7 +55,7 @@ pub(super) enum Lookup {
 
 impl Refusals {
     /// Repeats a refusal, if Redis is sure to give the same.
-    pub fn look_up(&self, policy: &Policy, charge: &Charge) -> Lookup {
+    pub fn look_up(&self, policy: &ScriptPolicy, charge: &Charge) -> Lookup {
         let mut stripe = self.0.lock(&charge.key);
         let Some(known) = stripe.0.get_mut(&charge.key).filter(|known| known.is_for(policy)) else {
             return Lookup::Ask(None);
@@ -80,7 +80,7 @@ impl Refusals {
     /// a refusal if the client's wait has not ended.
     pub fn recall(
         &self,
-        policy: &Policy,
+        policy: &ScriptPolicy,
         charge: &Charge,
         quotas: &mut Quotas,
     ) -> Option<Decision> {
@@ -102,7 +102,13 @@ impl Refusals {
             .then(|| known.repeat(standing, refusal, now))
     }
 
-    pub fn learn(&self, policy: &Arc<Policy>, charge: &Charge, answer: &Answer, asked: Instant) {
+    pub fn learn(
+        &self,
+        policy: &Arc<ScriptPolicy>,
+        charge: &Charge,
+        answer: &ScriptAnswer,
+        asked: Instant,
+    ) {
         let Stripe(clients) = &mut *self.0.lock(&charge.key);
         // Answers are handed to several threads, so an earlier one can come second.
         let is_later = |known: &Known| {
@@ -149,7 +155,7 @@ impl Refusals {
 
 impl Known {
     /// Limiters that share a namespace may differ in windows, strategy or blocking.
-    fn is_for(&self, policy: &Policy) -> bool {
+    fn is_for(&self, policy: &ScriptPolicy) -> bool {
         let (ours, theirs) = (&self.policy.plan, &policy.plan);
         (ours.strategy, ours.block_for) == (theirs.strategy, theirs.block_for)
             && ours.rates.iter().map(|it| it.window).eq(theirs.rates.iter().map(|it| it.window))

@@ -24,7 +24,7 @@ pub(super) static HASH: LazyLock<String> =
 const MAX_BUCKETS: u32 = 50_000;
 
 /// A plan, with the backend's settings that the script needs.
-pub(super) struct Policy {
+pub(super) struct ScriptPolicy {
     pub plan: Plan,
     /// A small number that no other namespace of the backend has.
     pub namespace_id: usize,
@@ -66,7 +66,7 @@ pub(super) enum Operation {
 
 /// The script's answer to one operation.
 #[derive(Clone)]
-pub(super) struct Answer {
+pub(super) struct ScriptAnswer {
     /// How many of the operation's requests were admitted. The others get the refusal.
     pub admitted: u64,
     pub is_unknown: bool,
@@ -79,7 +79,7 @@ pub(super) struct Answer {
     pub lease_lifetime: Duration,
 }
 
-impl Policy {
+impl ScriptPolicy {
     pub fn new(plan: &Plan, namespace_id: usize, settings: &Settings) -> Result<Self, ConfigError> {
         let mut bucket_widths = Vec::new();
         for rate in plan.timed_rates() {
@@ -121,7 +121,7 @@ impl Policy {
 
 impl Operation {
     /// `key` and `argument` are the places of the client and the policy, from 1.
-    pub fn pack(self, policy: &Policy, [key, argument, times]: [u16; 3], out: &mut Vec<u8>) {
+    pub fn pack(self, policy: &ScriptPolicy, [key, argument, times]: [u16; 3], out: &mut Vec<u8>) {
         let (kind, cost, extra, detail) = match self {
             Self::Spend { cost, is_held, lease, slot, if_known } => (
                 u8::from(is_held) + 128 * u8::from(if_known),
@@ -159,7 +159,7 @@ pub(super) struct Answers<'a>(pub &'a [u8]);
 
 impl Answers<'_> {
     /// `None` if Redis could not save the operation, or the reply is cut short.
-    pub fn next(&mut self, mut quotas: Quotas) -> Option<Answer> {
+    pub fn next(&mut self, mut quotas: Quotas) -> Option<ScriptAnswer> {
         let [state, admitted, time, factor, lease, lease_lifetime] = self.numbers()?;
         for quota in &mut quotas {
             let [own_limit, used, frees_in] = self.numbers()?;
@@ -185,7 +185,7 @@ impl Answers<'_> {
             }
             _ => return None,
         };
-        Some(Answer {
+        Some(ScriptAnswer {
             admitted: whole(admitted)?,
             is_unknown: whole(state)? == 4,
             refusal,

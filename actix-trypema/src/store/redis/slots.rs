@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use super::{
     job::Job,
     router::Router,
-    script::{Operation, Policy},
+    script::{Operation, ScriptPolicy},
 };
 use crate::{
     key::StoredKey,
@@ -28,7 +28,7 @@ pub(super) struct Slots {
 }
 
 struct Held {
-    policy: Arc<Policy>,
+    policy: Arc<ScriptPolicy>,
     key: StoredKey,
     renewed: Instant,
     /// Whether Redis may know of it. One that a failure policy admitted is stored when it is renewed.
@@ -46,7 +46,7 @@ impl Slots {
         Self { router, held: Mutex::default() }
     }
 
-    pub fn add(self: &Arc<Self>, policy: &Arc<Policy>, key: StoredKey) -> Slot {
+    pub fn add(self: &Arc<Self>, policy: &Arc<ScriptPolicy>, key: StoredKey) -> Slot {
         let mut held = lock(&self.held);
         // The ids of a record's slots must add up to less than the script's largest total.
         let mut ids = std::iter::repeat_with(|| fastrand::u64(1..1 << 35));

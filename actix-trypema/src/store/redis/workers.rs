@@ -40,12 +40,12 @@ impl Workers {
         let (mut workers, is_healthy) = (lock(&self.0), !breakers.has_failures());
         if let Some(worker) = workers.get(&runtime.id())
             && is_healthy
+            && worker.is_running()
             && worker.background.has_changed().is_ok_and(|has_changed| !has_changed)
         {
             return worker.dispatcher.state().is_idle().then(|| Arc::clone(&worker.dispatcher));
         }
-        // A driver ends with its worker.
-        workers.retain(|id, it| *id != runtime.id() && Arc::strong_count(&it.dispatcher) > 1);
+        workers.retain(|id, it| *id != runtime.id() && it.is_running());
         if is_healthy {
             let dispatcher = Arc::<Dispatcher>::default();
             dispatcher.state().breakers = breakers;
@@ -58,6 +58,13 @@ impl Workers {
             );
         }
         None
+    }
+}
+
+impl Worker {
+    /// Its driver holds the dispatcher too, and ends with the worker's runtime.
+    fn is_running(&self) -> bool {
+        Arc::strong_count(&self.dispatcher) > 1
     }
 }
 
