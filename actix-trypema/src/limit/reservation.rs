@@ -22,6 +22,14 @@ impl Reservation {
         Self { cost, settle: Some(Box::new(settle)) }
     }
 
+    /// One whose settling leaves nothing to wait for.
+    pub fn immediate(cost: u64, settle: impl FnOnce(u64) + Send + Sync + 'static) -> Self {
+        Self::new(cost, |cost| {
+            settle(cost);
+            Box::pin(ready(Ok(())))
+        })
+    }
+
     pub fn settle(mut self, cost: u64) -> Reply<()> {
         match self.settle.take() {
             Some(settle) => settle(cost),

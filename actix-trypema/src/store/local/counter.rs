@@ -124,9 +124,8 @@ impl LocalCounter {
 
     fn reserve(&self, key: StoredKey, hold: Hold) -> Option<Box<Reservation>> {
         let this = self.this.upgrade()?;
-        Some(Box::new(Reservation::new(hold.cost, move |cost| {
+        Some(Box::new(Reservation::immediate(hold.cost, move |cost| {
             this.with(&key, |mut client| client.settle(this.plan.quotas(&[]), hold, cost));
-            Box::pin(ready(Ok(())))
         })))
     }
 
@@ -142,7 +141,7 @@ impl LocalCounter {
         let turn = quotas.iter().filter_map(|quota| client.turns_in(quota.window));
         let lifetime = self.windows.iter().map(|window| window.lease_lifetime).chain(turn).min()?;
         let (this, key, time) = (self.this.upgrade()?, charge.key, client.time);
-        let reservation = Reservation::new(0, move |spent| {
+        let reservation = Reservation::immediate(0, move |spent| {
             if spent < amount {
                 this.with(&key, |client| {
                     let client = Locked { time, ..client };
@@ -151,16 +150,14 @@ impl LocalCounter {
                     }
                 });
             }
-            Box::pin(ready(Ok(())))
         });
         Some(Box::new(Lease { amount, expires: Instant::now() + lifetime, reservation }))
     }
 
     fn slot(&self, key: StoredKey) -> Reservation {
         let namespace = Arc::clone(&self.namespace);
-        Reservation::new(1, move |_| {
+        Reservation::immediate(1, move |_| {
             namespace.stripes.lock(&key).free_slot(&key);
-            Box::pin(ready(Ok(())))
         })
     }
 }

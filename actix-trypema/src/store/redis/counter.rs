@@ -125,9 +125,8 @@ impl RedisCounter {
     /// A slot is renewed only while its backend lives.
     fn keep_open_for(&self, slot: Slot) -> Reservation {
         let this = self.this();
-        Reservation::new(1, move |_| {
+        Reservation::immediate(1, move |_| {
             drop((slot, this));
-            Box::pin(ready(Ok(())))
         })
     }
 
@@ -207,9 +206,8 @@ impl Sent {
         };
         // The failure policy has yet to say whether the request is served, and so what it costs.
         let mut decision = counter.failed(charge, failure, slot);
-        decision.reservation = Some(Box::new(Reservation::new(0, move |cost| {
+        decision.reservation = Some(Box::new(Reservation::immediate(0, move |cost| {
             self.reconcile(receiver, cost);
-            Box::pin(ready(Ok(())))
         })));
         decision
     }
