@@ -19,7 +19,7 @@ on_every_backend!(
 );
 
 /// Answers with the status in the path, after the milliseconds in the path.
-async fn answer(path: web::Path<(u16, u64)>) -> HttpResponse {
+pub async fn answer(path: web::Path<(u16, u64)>) -> HttpResponse {
     sleep_ms(path.1).await;
     HttpResponse::new(StatusCode::from_u16(path.0).expect("the test asks for a panic"))
 }

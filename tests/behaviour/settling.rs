@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use actix_trypema::{Count, rate_limit, trypema::RateLimit};
 use actix_trypema_suite::{Fixture, TestApp, on_every_backend, per_minute, sleep_ms};
-use actix_web::{App, HttpResponse, error, get, http::StatusCode, middleware::from_fn, web};
+use actix_web::{App, HttpResponse, error, get, middleware::from_fn, web};
 use futures_util::future::{join, join_all};
+
+use crate::login::answer;
 
 on_every_backend!(
     running_requests_start_no_block_and_lengthen_no_wait,
@@ -13,12 +15,6 @@ on_every_backend!(
     a_success_takes_back_its_own_cost_and_not_a_later_failures,
     another_limiters_refusal_is_not_a_failure,
 );
-
-/// Answers with the status in the path, after the milliseconds in the path.
-async fn answer(path: web::Path<(u16, u64)>) -> HttpResponse {
-    sleep_ms(path.1).await;
-    HttpResponse::new(StatusCode::from_u16(path.0).unwrap())
-}
 
 #[rate_limit(namespace = "recipe", limit = 5, window = "15m", count = failures, block_for = "30m", backend_timeout = "5s")]
 #[get("/attribute/{status}/{delay}")]
