@@ -5,6 +5,9 @@ use std::{fmt, sync::Arc, time::Duration};
 use humantime::format_duration;
 use trypema::TrypemaError;
 
+/// The longest window, block or timeout.
+pub(crate) const MAX_DURATION: Duration = Duration::from_hours(3650 * 24);
+
 /// A mistake in the set-up of a limiter, a backend or a registry. Its message says how to mend it.
 ///
 /// ```
@@ -234,7 +237,7 @@ impl fmt::Debug for ConfigError {
 impl ConfigError {
     /// The bound keeps every deadline within what `Instant` and Redis can hold.
     pub(crate) fn check_duration(name: &'static str, value: Duration) -> Result<(), Self> {
-        let allowed = Duration::from_millis(1)..=Duration::from_hours(3650 * 24);
+        let allowed = Duration::from_millis(1)..=MAX_DURATION;
         if allowed.contains(&value) { Ok(()) } else { Err(Self::InvalidDuration(name)) }
     }
 }
@@ -371,6 +374,12 @@ impl BackendFailure {
         return self.redis_error().and_then(redis_code);
         #[cfg(not(feature = "redis"))]
         None
+    }
+
+    /// The task that had the call ended without an answer.
+    #[cfg(feature = "redis")]
+    pub(crate) fn lost() -> Self {
+        Self::other("the call was lost")
     }
 
     #[cfg(feature = "redis")]

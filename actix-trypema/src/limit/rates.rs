@@ -1,9 +1,7 @@
-use std::time::Duration;
-
 use trypema::WindowSize;
 
 use super::window::{Rate, Window};
-use crate::error::ConfigError;
+use crate::error::{ConfigError, MAX_DURATION, ParseLimitError};
 
 pub(super) const MAX_WINDOWS: usize = 8;
 
@@ -92,9 +90,7 @@ impl Limit {
                 self.windows[..index].iter().any(|(it, _)| it.seconds == window.seconds);
             let reason = match () {
                 () if limit == 0 => "a limit of 0 would refuse every request; make it at least 1",
-                () if window.length() > Duration::from_hours(3650 * 24) => {
-                    "a window is at most 3650 days"
-                }
+                () if window.length() > MAX_DURATION => "a window is at most 3650 days",
                 () if !window.fits_the_calendar() => {
                     "a `utc` window must go evenly into a day; write `day utc` or `month`"
                 }
@@ -112,9 +108,7 @@ impl Limit {
     pub(crate) fn rates(&self) -> Result<Vec<Rate>, ConfigError> {
         if let Some((index, reason)) = self.fault() {
             let (window, limit) = self.windows[index];
-            return Err(
-                crate::error::ParseLimitError::new(&format!("{limit}/{window}"), reason).into()
-            );
+            return Err(ParseLimitError::new(&format!("{limit}/{window}"), reason).into());
         }
         Ok(self
             .windows

@@ -308,7 +308,7 @@ impl Locked<'_> {
         let mut least_room = MAX_COUNT;
         for (index, (window, quota)) in self.windows.iter().zip(quotas).enumerate() {
             let mut room = quota.remaining();
-            if quota.used + cost > quota.capacity() {
+            if !quota.has_room_for(cost) {
                 let settled = quota.used.saturating_sub(self.held(quota.window));
                 let is_settled = settled + cost > quota.capacity();
                 let oldest = window.oldest(self.text, quota);
@@ -342,7 +342,7 @@ impl Locked<'_> {
     fn shedding_window(&self, quotas: &[Quota], cost: u64) -> Option<usize> {
         let mut windows = self.windows.iter().zip(quotas);
         (windows.rposition(|(window, quota)| quota.used + cost > window.hard_limit(quota)))
-            .or_else(|| quotas.iter().rposition(|quota| quota.used + cost > quota.capacity()))
+            .or_else(|| quotas.iter().rposition(|quota| !quota.has_room_for(cost)))
     }
 
     /// Counts the final cost from now. A window that the hold has already left gets only the excess.

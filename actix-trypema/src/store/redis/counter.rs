@@ -178,7 +178,7 @@ impl Sent {
     async fn decision(mut self) -> Decision {
         let outcome = match &mut self.receiver {
             Some(receiver) => Outcome::of(receiver).await,
-            None => Outcome::Failed(BackendFailure::other("the call was lost")),
+            None => Outcome::Failed(BackendFailure::lost()),
         };
         self.receiver = None;
         let slot = match (&outcome, self.slot.take()) {

@@ -101,7 +101,7 @@ impl Job {
 
 impl Outcome {
     pub async fn of(receiver: &mut Receiver<Self>) -> Self {
-        receiver.await.unwrap_or_else(|_| Self::Failed(BackendFailure::other("the call was lost")))
+        receiver.await.unwrap_or_else(|_| Self::Failed(BackendFailure::lost()))
     }
 
     pub fn into_result(self) -> Result<ScriptAnswer, BackendFailure> {
