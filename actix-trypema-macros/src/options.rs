@@ -4,12 +4,12 @@ use std::{collections::HashMap, time::Duration};
 
 use syn::{Expr, Ident, LitBool, LitStr};
 
-pub const UNITS: [(&str, u64); 5] = [
-    ("per_second", 1),
-    ("per_minute", 60),
-    ("per_hour", 3600),
-    ("per_day", 86_400),
-    ("per_month", 30 * 86_400),
+pub const UNITS: [(&str, Window); 5] = [
+    ("per_second", Window::Seconds(1)),
+    ("per_minute", Window::Seconds(60)),
+    ("per_hour", Window::Seconds(3600)),
+    ("per_day", Window::Seconds(86_400)),
+    ("per_month", Window::Month),
 ];
 
 /// The options that were written, or seem to have been meant. One that is only misspelt or has a
@@ -19,7 +19,7 @@ pub type Mentioned = HashMap<&'static str, Ident>;
 #[derive(Default)]
 pub struct Options {
     pub namespace: Option<LitStr>,
-    /// Shortest window first, once validated.
+    /// Once validated, the shortest window comes first and `concurrent` last.
     pub rates: Vec<Rate>,
     /// The `configured` of `limit = configured`.
     pub configured: Option<Ident>,
@@ -45,9 +45,16 @@ pub struct Options {
 pub struct Rate {
     /// The option that set the window.
     pub name: Ident,
-    /// In seconds, or `u64::MAX` for `concurrent`, which comes last.
-    pub window: u64,
+    /// `None` for `concurrent`.
+    pub window: Option<Window>,
     pub limit: Amount,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Window {
+    Seconds(u64),
+    /// A calendar month.
+    Month,
 }
 
 pub enum Amount {
@@ -73,9 +80,23 @@ pub struct Choice {
     pub argument: Option<Expr>,
 }
 
+impl Window {
+    /// A month is known as 30 days, as it is in the runtime.
+    pub fn seconds(self) -> u64 {
+        match self {
+            Self::Seconds(seconds) => seconds,
+            Self::Month => 30 * 86_400,
+        }
+    }
+}
+
 impl Rate {
     pub fn is_timed(&self) -> bool {
-        self.name != "concurrent"
+        self.window.is_some()
+    }
+
+    pub fn seconds(&self) -> Option<u64> {
+        self.window.map(Window::seconds)
     }
 }
 
@@ -90,7 +111,7 @@ impl Amount {
 
 impl Options {
     pub fn is_calendar(&self, rate: &Rate) -> bool {
-        rate.name == "per_month"
+        rate.window == Some(Window::Month)
             || (self.align.is_some() && rate.name != "window" && rate.is_timed())
     }
 

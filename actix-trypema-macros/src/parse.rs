@@ -9,7 +9,7 @@ use syn::{
 
 use crate::{
     errors::{Errors, alternatives, nearest},
-    options::{Mentioned, Options, Rate, UNITS},
+    options::{Mentioned, Options, Rate, UNITS, Window},
     validate, values,
 };
 
@@ -101,7 +101,7 @@ fn set(
     options: &mut Options,
     name: &Ident,
     value: &Expr,
-    window: Option<(&Ident, u64)>,
+    window: Option<(&Ident, Window)>,
 ) -> syn::Result<()> {
     let choice = |valid| values::choice(name, value, valid).map(Some);
     match name.to_string().as_str() {
@@ -112,7 +112,7 @@ fn set(
         }
         "concurrent" => {
             let limit = values::concurrent(value)?;
-            options.rates.push(Rate { name: name.clone(), window: u64::MAX, limit });
+            options.rates.push(Rate { name: name.clone(), window: None, limit });
         }
         "key" => options.key = Some(values::key(name, value)?),
         "cost" => {
@@ -138,10 +138,10 @@ fn set(
         }
         rate => {
             let unit = UNITS.iter().find(|(unit, _)| *unit == rate);
-            let window = unit.map(|&(_, seconds)| (name, seconds)).or(window);
-            let limit = values::limit(value, window.map(|(_, seconds)| seconds))?;
+            let window = unit.map(|&(_, window)| (name, window)).or(window);
+            let limit = values::limit(value, window.map(|(_, window)| window.seconds()))?;
             if let Some((name, window)) = window {
-                options.rates.push(Rate { name: name.clone(), window, limit });
+                options.rates.push(Rate { name: name.clone(), window: Some(window), limit });
             }
         }
     }

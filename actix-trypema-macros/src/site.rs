@@ -4,7 +4,7 @@ use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{Expr, Ident, ext::IdentExt, spanned::Spanned};
 
-use crate::options::{Amount, Choice, Key, Options};
+use crate::options::{Amount, Choice, Key, Options, Window};
 
 pub struct Site<'a> {
     pub runtime: &'a Ident,
@@ -27,12 +27,13 @@ impl Site<'_> {
         let mut limits = Vec::new();
         let mut rates = Vec::new();
         for (index, rate) in options.rates.iter().enumerate() {
-            let seconds = rate.window;
-            let window = match options.is_calendar(rate) {
-                _ if rate.name == "per_month" => quote!(MONTH),
-                _ if !rate.is_timed() => quote!(CONCURRENT),
-                true => quote!(calendar(#seconds)),
-                false => quote!(sliding(#seconds)),
+            let window = match rate.window {
+                None => quote!(CONCURRENT),
+                Some(Window::Month) => quote!(MONTH),
+                Some(Window::Seconds(seconds)) if options.is_calendar(rate) => {
+                    quote!(calendar(#seconds))
+                }
+                Some(Window::Seconds(seconds)) => quote!(sliding(#seconds)),
             };
             let mut limit = quote!(None);
             if let Amount::Constant(expr, _) = &rate.limit {

@@ -6,7 +6,7 @@ use syn::{Expr, ExprPath, Ident, PatIdent, Signature, visit::Visit};
 
 use crate::{
     errors::Errors,
-    options::{Amount, Key, Mentioned, Options, UNITS},
+    options::{Amount, Key, Mentioned, Options, UNITS, Window},
 };
 
 pub fn check(options: &mut Options, mentioned: &Mentioned, errors: &mut Errors) {
@@ -19,9 +19,9 @@ pub fn check(options: &mut Options, mentioned: &Mentioned, errors: &mut Errors) 
         }
     }
 
-    options.rates.sort_by_key(|rate| rate.window);
+    options.rates.sort_by_key(|rate| (!rate.is_timed(), rate.seconds()));
     for (first, second) in options.rates.iter().zip(options.rates.iter().skip(1)) {
-        if first.window == second.window {
+        if first.seconds() == second.seconds() {
             let message =
                 format!("`{}` already limits this window; remove one of them", first.name);
             errors.at(&second.name, message);
@@ -74,11 +74,9 @@ fn check_suppressed(options: &Options, errors: &mut Errors) {
         refuse(reserve, "change a request's cost", "reserve");
     }
     if let Some(rate) = options.rates.iter().find(|rate| options.is_calendar(rate)) {
-        refuse(
-            &rate.name,
-            "follow the calendar",
-            if rate.name == "per_month" { "per_month" } else { "align" },
-        );
+        let is_month = rate.window == Some(Window::Month);
+        let option = if is_month { rate.name.to_string() } else { "align".into() };
+        refuse(&rate.name, "follow the calendar", &option);
     }
 }
 

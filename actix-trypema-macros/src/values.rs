@@ -7,7 +7,7 @@ use syn::{Expr, ExprLit, ExprUnary, Ident, Lit, LitBool, LitStr, UnOp, spanned::
 
 use crate::{
     errors::alternatives,
-    options::{Amount, Choice, Key},
+    options::{Amount, Choice, Key, Window},
 };
 
 const LONGEST: Duration = Duration::from_hours(3650 * 24);
@@ -86,13 +86,17 @@ pub fn duration(value: &Expr) -> syn::Result<Duration> {
     }
 }
 
-pub fn window(value: &Expr) -> syn::Result<u64> {
+pub fn window(value: &Expr) -> syn::Result<Window> {
+    // As in the text of a `Limit`. humantime would read it as 30.44 days.
+    if matches!(&*string(value, "\"15m\"")?.value().replace(' ', ""), "1month" | "1months") {
+        return Ok(Window::Month);
+    }
     let length = duration(value)?;
     if length.subsec_nanos() > 0 {
         let whole = length.as_secs() + 1;
         return fail(value, format!("a window is a whole number of seconds; try \"{whole}s\""));
     }
-    Ok(length.as_secs())
+    Ok(Window::Seconds(length.as_secs()))
 }
 
 /// `valid` spells a value that takes an argument as `word(..)`.

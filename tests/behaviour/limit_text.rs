@@ -98,3 +98,27 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_window_means_the_same_in_the_attribute_and_in_text() {
+    macro_rules! check {
+        ($($name:ident: $namespace:literal, $window:literal;)*) => {$(
+            #[actix_trypema::rate_limit(namespace = $namespace, limit = 1000, window = $window)]
+            #[expect(dead_code, reason = "it only needs to be linked")]
+            async fn $name() -> &'static str {
+                ""
+            }
+            let policies = actix_trypema::Registry::default().policies();
+            let policy = policies.iter().find(|policy| policy.namespace == $namespace).unwrap();
+            let limit: Limit = concat!("1000/", $window).parse().unwrap();
+            assert_eq!(policy.limits[0].to_string(), limit.to_string());
+        )*};
+    }
+    check! {
+        month: "text-month", "1month";
+        months: "text-months", "1 months";
+        days: "text-days", "30d";
+        week: "text-week", "1week";
+        mixed: "text-mixed", "1h 30m";
+    }
+}
