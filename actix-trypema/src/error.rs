@@ -431,8 +431,11 @@ pub enum ClientError {
         "no #[rate_limit] or configured limit has the namespace {0:?}; `Registry::policies` lists them"
     )]
     UnknownNamespace(String),
-    /// No request could have the key.
-    #[error("no request could have this key; write it as the namespace's extractor would")]
+    /// No request could have the key, or it is a range of addresses or a stored key.
+    #[error(
+        "no request could have this key; name one client as the namespace's extractor would, and \
+         not by a range or by the stored key in `RejectionInfo`"
+    )]
     InvalidKey,
     /// The namespace has no limit over the window.
     #[error("the namespace has no window of {}; name one of its own", format_duration(*.0))]

@@ -144,3 +144,30 @@ async fn usage_says_when_each_window_next_frees_something(fixture: impl Fixture)
         })
     );
 }
+
+#[rate_limit(namespace = "accounts", per_minute = 1, key = header("account"))]
+#[get("/accounts")]
+async fn accounts() -> &'static str {
+    ""
+}
+
+#[actix_web::test]
+async fn a_range_or_a_stored_key_is_not_taken_for_some_other_client() {
+    let registry = Registry::builder().limit("any-key", "1/m".parse().unwrap()).build().unwrap();
+    let is_invalid = |namespace, key: &str| {
+        matches!(registry.client(namespace, key), Err(ClientError::InvalidKey))
+    };
+    for range in ["198.51.100.0/24", " 198.51.100.7/24", "2001:db8::/32"] {
+        assert!(is_invalid("managed", range) && is_invalid("any-key", range), "{range}");
+    }
+    for namespace in ["managed", "accounts", "any-key"] {
+        for key in ["alice", "203.0.113.7", "2001:db8::/64", "2001:db8::1", ""] {
+            let stored = actix_trypema::derived_key(namespace, key);
+            assert!(is_invalid(namespace, &stored), "{stored}");
+        }
+    }
+    // A header may hold any of these.
+    for key in ["198.51.100.0/24", "accounts_hello", "accounts_", "managed_global"] {
+        assert!(registry.client("accounts", key).is_ok(), "{key}");
+    }
+}

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use actix_web::dev::ServiceRequest;
 use ipnet::IpNet;
 
-use super::extract::{KeyExtractor, is_private, network};
+use super::extract::{KeyExtractor, counts_by_address, is_private, network};
 use crate::key::{Key, Plain};
 
 #[derive(Clone, Default)]
@@ -25,8 +25,8 @@ impl AllowList {
 
     /// Returns whether it is a range, and the extractor's keys are addresses.
     pub(crate) fn add_key_range(&mut self, text: &str, extractor: &dyn KeyExtractor) -> bool {
-        let by_address = matches!(extractor.parse("192.0.2.1"), Some(Key(Plain::Address(_))));
-        network(text.trim()).filter(|_| by_address).map(|it| self.key_ranges.push(it)).is_some()
+        let range = network(text.trim()).filter(|_| counts_by_address(extractor));
+        range.map(|range| self.key_ranges.push(range)).is_some()
     }
 
     pub(crate) fn set_addresses(&mut self, ranges: Vec<IpNet>, client_ip: Arc<dyn KeyExtractor>) {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     error::ConfigError,
-    key::Key,
+    key::{Key, is_derived_key},
     store::{Limits, Plan},
 };
 
@@ -101,6 +101,8 @@ impl Policy {
             _ if text.is_empty() && self.on_key_error == KeyErrorPolicy::UseGlobalKey => {
                 Some(Key::GLOBAL)
             }
+            // Reading it back would let a user choose a name that manages another's budget.
+            _ if is_derived_key(&self.plan.namespace, text.trim()) => None,
             Some(extractor) => extractor.parse(text),
             None => Some(text.into()),
         }

@@ -7,5 +7,5 @@ mod text;
 pub use self::{
     plain::{Key, Plain},
     stored::StoredKey,
-    text::{KeyText, derived_key},
+    text::{KeyText, derived_key, is_derived_key},
 };

@@ -1,6 +1,8 @@
 //! A stored key as text. It is part of the format kept in Redis.
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
+
+use ipnet::IpNet;
 
 use super::stored::{Kind, StoredKey};
 
@@ -19,6 +21,18 @@ use super::stored::{Kind, StoredKey};
 #[must_use]
 pub fn derived_key(namespace: &str, key: &str) -> String {
     format!("{namespace}{}", KeyText::stem("").with(&StoredKey::of(&key.into())).as_str())
+}
+
+/// Whether `text` is what [`derived_key`] gives for some client of `namespace`.
+pub fn is_derived_key(namespace: &str, text: &str) -> bool {
+    let is_digest = |hex: &str| hex.len() == 32 && hex.bytes().all(|digit| HEX.contains(&digit));
+    let is_address = |text: &str| text.parse::<IpAddr>().is_ok() || text.parse::<IpNet>().is_ok();
+    let client = text.strip_prefix(namespace).and_then(|rest| rest.strip_prefix('_'));
+    client.is_some_and(|client| {
+        client == "global"
+            || client.strip_prefix('h').is_some_and(is_digest)
+            || is_address(&client.replace('-', ":"))
+    })
 }
 
 /// A namespace of 32, `_`, an IPv6 network of 43 and a period of 11, rounded up to blocks of 16.

@@ -1,7 +1,7 @@
 use actix_web::dev::ServiceRequest;
 
 use super::error::KeyError;
-use crate::key::Key;
+use crate::key::{Key, Plain};
 
 /// Finds the client that a request is counted against.
 ///
@@ -38,6 +38,11 @@ pub trait KeyExtractor: Send + Sync + 'static {
     fn describe(&self) -> String {
         std::any::type_name::<Self>().to_owned()
     }
+}
+
+/// Whether the extractor's keys are addresses, or can be.
+pub(crate) fn counts_by_address(extractor: &dyn KeyExtractor) -> bool {
+    matches!(extractor.parse("192.0.2.1"), Some(Key(Plain::Address(_))))
 }
 
 impl<F> KeyExtractor for F

@@ -11,7 +11,7 @@ mod peer_ip;
 mod proxies;
 mod real_ip;
 
-pub(crate) use self::{address::is_private, proxies::network};
+pub(crate) use self::{address::is_private, extractor::counts_by_address, proxies::network};
 pub use self::{
     composite::Composite,
     error::KeyError,

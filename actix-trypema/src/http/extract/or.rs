@@ -1,6 +1,10 @@
 use actix_web::dev::ServiceRequest;
+use ipnet::IpNet;
 
-use super::{error::KeyError, extractor::KeyExtractor};
+use super::{
+    error::KeyError,
+    extractor::{KeyExtractor, counts_by_address},
+};
 use crate::key::Key;
 
 /// Counts by one key where a request has it, and else by another: by user, or else by address.
@@ -37,7 +41,10 @@ impl<A: KeyExtractor, B: KeyExtractor> KeyExtractor for Or<A, B> {
     }
 
     fn parse<'t>(&self, text: &'t str) -> Option<Key<'t>> {
-        self.second.parse(text).or_else(|| self.first.parse(text).map(Key::into_name))
+        // Beside addresses, a range is meant as many clients, and not as one client's name.
+        let is_range = || text.trim().parse::<IpNet>().is_ok() && counts_by_address(&self.second);
+        let name = || self.first.parse(text).filter(|_| !is_range()).map(Key::into_name);
+        self.second.parse(text).or_else(name)
     }
 
     fn describe(&self) -> String {
