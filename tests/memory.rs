@@ -25,8 +25,7 @@ async fn memory() {
     #[cfg(feature = "redis")]
     {
         let (peak, _) = heap_of_one_off_clients(actix_trypema_suite::OnHybrid::default()).await;
-        // `max_clients` needs a hash and a time for each, in a table that doubles.
-        assert!(peak < 5000 * 40, "Hybrid kept {peak} bytes for clients that came once");
+        assert!(peak < 5000 * 10, "Hybrid kept {peak} bytes for clients that came once");
     }
 }
 

@@ -1,11 +1,13 @@
 //! The two stages. The first leaves the function as it is, so that neighbouring attributes see the
 //! signature that was written; the second runs after all of them, and puts the guard in.
 
+use std::collections::HashSet;
+
 use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{
-    FnArg, Ident, ItemFn, PatType, ReturnType, Type, parse_quote,
+    FnArg, Ident, ItemFn, LitStr, PatType, ReturnType, Type, parse_quote,
     visit_mut::{self, VisitMut},
 };
 
@@ -90,34 +92,15 @@ fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
     InferImplTrait.visit_type_mut(&mut inferred);
 
     let declarations = sites.iter().map(|site| site.declaration(&signature.ident));
-    let check = |site: &Site<'_>| {
-        let name = &site.name;
-        let args = if site.options.uses_args() {
-            // The block lets an expression use `?`, which then answers as a failed extractor does.
-            let args = site.args();
-            quote_spanned! {local=>
-                Some(&match async { ::core::result::Result::Ok::<_, #private::Error>(#args) }.await {
-                    ::core::result::Result::Ok(__args) => __args,
-                    ::core::result::Result::Err(__error) => break 'guard #private::Guarded::failed(__error),
-                })
-            }
-        } else {
-            quote!(None)
-        };
-        quote_spanned! {local=>
-            if let ::core::option::Option::Some(__check) = __guard.check(&#name, ::core::option::Option::#args) {
-                if let ::core::option::Option::Some(__refusal) = __guard.wait(__check).await {
-                    break 'guard #private::Guarded::new(*__refusal);
-                }
-            }
-        }
-    };
     let (late, early): (Vec<_>, Vec<_>) = sites.iter().partition(|site| site.options.uses_args());
+    let namespaces: HashSet<_> =
+        sites.iter().map(|it| it.options.namespace.as_ref().map(LitStr::value)).collect();
+    let (may_overlap, has_later_point) = (namespaces.len() < sites.len(), !late.is_empty());
     let record = late.iter().any(|site| site.options.records());
     let record = record.then(|| quote_spanned!(local=> __guard.record();));
     let reserves = sites.iter().any(|site| site.options.reserve.is_some());
     let reserves = reserves.then(|| quote_spanned!(local=> __guard.expect_actual_cost();));
-    let (early, late) = (early.into_iter().map(check), late.into_iter().map(check));
+    let (early, late) = (decision(&early, &private), decision(&late, &private));
 
     let recordings = parameters.iter().map(Parameter::recording);
     let values = parameters.iter().map(|parameter| &parameter.value);
@@ -128,18 +111,19 @@ fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
 
     let body = quote_spanned! {local=>
         #(#declarations)*
-        let mut __guard = __request.guard();
+        let mut __guard = __request.guard(#may_overlap, #has_later_point);
         #(#recordings)*
         #record
         #reserves
         let mut __guarded = 'guard: {
-            #(#early)*
+            #early
             let (#(#values,)*) = match __guard.extract::<(#(#types,)*)>().await {
                 ::core::result::Result::Ok(__values) => __values,
-                ::core::result::Result::Err(__error) => break 'guard #private::Guarded::failed(__error),
+                ::core::result::Result::Err(__error) => break 'guard __guard.fail(__error),
             };
             #(#bindings)*
-            #(#late)*
+            #late
+            __guard.start();
             let #output = async {
                 // Never taken: it gives the block the return type before the body is checked.
                 if let ::core::option::Option::Some(__never) = ::core::option::Option::None::<#inferred> {
@@ -156,6 +140,31 @@ fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
         __guarded
     };
     function.block.stmts = vec![syn::Stmt::Expr(syn::Expr::Verbatim(body), None)];
+}
+
+/// Decides the attributes as one. Either all of them use `arg(..)`, or none does.
+fn decision(sites: &[&Site<'_>], private: &TokenStream) -> Option<TokenStream> {
+    let local = Span::mixed_site();
+    let args = if sites.first()?.options.uses_args() {
+        // The block lets an expression use `?`, which then answers as a failed extractor does.
+        let args = sites.iter().map(|site| site.args());
+        quote_spanned! {local=>
+            match async { ::core::result::Result::Ok::<_, #private::Error>([#(#args),*]) }.await {
+                ::core::result::Result::Ok(__args) => __args,
+                ::core::result::Result::Err(__error) => break 'guard __guard.fail(__error),
+            }
+        }
+    } else {
+        quote!([])
+    };
+    let names = sites.iter().map(|site| &site.name);
+    Some(quote_spanned! {local=>
+        if let ::core::option::Option::Some(__check) = __guard.check(&[#(&#names),*], &#args) {
+            if let ::core::option::Option::Some(__refusal) = __guard.wait(__check).await {
+                break 'guard #private::Guarded::new(*__refusal);
+            }
+        }
+    })
 }
 
 /// One of the handler's own parameters.

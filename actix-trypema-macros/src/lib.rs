@@ -18,8 +18,8 @@ use proc_macro::TokenStream;
 ///
 /// `#[rate_limit(namespace = "login", per_minute = 5, headers = off, on_error = fail_closed)]`
 ///
-/// It goes on an `async fn`, above or below the route attribute. Several are checked top to bottom,
-/// those without `arg` first. On an inline module, it applies to each function that has a route
+/// It goes on an `async fn`, above or below the route attribute. Several on one function are one
+/// decision: a request that any of them refuses is charged to none. On an inline module, it applies to each function that has a route
 /// attribute and no `#[rate_limit]` of its own; `#[rate_limit(skip)]` exempts one.
 ///
 /// | Option | Values (default first) | Meaning |

@@ -52,7 +52,7 @@ pub struct Rate {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Window {
-    Seconds(u64),
+    Seconds(u32),
     /// A calendar month.
     Month,
 }
@@ -82,7 +82,7 @@ pub struct Choice {
 
 impl Window {
     /// A month is known as 30 days, as it is in the runtime.
-    pub fn seconds(self) -> u64 {
+    pub fn seconds(self) -> u32 {
         match self {
             Self::Seconds(seconds) => seconds,
             Self::Month => 30 * 86_400,
@@ -95,7 +95,7 @@ impl Rate {
         self.window.is_some()
     }
 
-    pub fn seconds(&self) -> Option<u64> {
+    pub fn seconds(&self) -> Option<u32> {
         self.window.map(Window::seconds)
     }
 }

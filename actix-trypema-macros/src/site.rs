@@ -27,13 +27,13 @@ impl Site<'_> {
         let mut limits = Vec::new();
         let mut rates = Vec::new();
         for (index, rate) in options.rates.iter().enumerate() {
-            let window = match rate.window {
-                None => quote!(CONCURRENT),
-                Some(Window::Month) => quote!(MONTH),
+            let kind = match rate.window {
+                None => quote!(AtOnce),
+                Some(Window::Month) => quote!(Month),
                 Some(Window::Seconds(seconds)) if options.is_calendar(rate) => {
-                    quote!(calendar(#seconds))
+                    quote!(Calendar(#seconds))
                 }
-                Some(Window::Seconds(seconds)) => quote!(sliding(#seconds)),
+                Some(Window::Seconds(seconds)) => quote!(Sliding(#seconds)),
             };
             let mut limit = quote!(None);
             if let Amount::Constant(expr, _) = &rate.limit {
@@ -47,8 +47,8 @@ impl Site<'_> {
                 limit = quote!(Some(#value));
             }
             rates.push(quote! {
-                ::#runtime::__private::Rate {
-                    window: ::#runtime::__private::Window::#window,
+                ::#runtime::__private::Rule {
+                    kind: ::#runtime::__private::RuleKind::#kind,
                     limit: ::core::option::Option::#limit,
                 }
             });
@@ -86,7 +86,7 @@ impl Site<'_> {
                     key: ::#runtime::__private::KeySpec::#key,
                     key_source: #key_source,
                     configure: |#policy| {
-                        #policy.plan.rates = ::std::vec![#(#rates),*];
+                        #policy.rules = ::std::vec![#(#rates),*];
                         #(#policy.#settings;)*
                     },
                     #operation
@@ -174,7 +174,7 @@ impl Site<'_> {
             quote!(responder = #responder)
         }));
         let choices = [
-            (&options.strategy, quote!(plan.strategy), quote!(Strategy)),
+            (&options.strategy, quote!(strategy), quote!(Strategy)),
             (&options.headers, quote!(headers), quote!(HeaderMode)),
             (&options.on_key_error, quote!(on_key_error), quote!(KeyErrorPolicy)),
             (&options.count, quote!(count), quote!(Count)),
@@ -198,9 +198,9 @@ impl Site<'_> {
             let (seconds, nanos) = (length.as_secs(), length.subsec_nanos());
             let length = quote!(::core::time::Duration::new(#seconds, #nanos));
             if name == "block_for" {
-                quote!(plan.block_for = ::core::option::Option::Some(#length))
+                quote!(block_for = ::core::option::Option::Some(#length))
             } else {
-                quote!(plan.timeout = #length)
+                quote!(backend_timeout = #length)
             }
         }));
         settings

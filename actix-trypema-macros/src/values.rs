@@ -96,7 +96,7 @@ pub fn window(value: &Expr) -> syn::Result<Window> {
         let whole = length.as_secs() + 1;
         return fail(value, format!("a window is a whole number of seconds; try \"{whole}s\""));
     }
-    Ok(Window::Seconds(length.as_secs()))
+    Ok(Window::Seconds(length.as_secs().try_into().unwrap_or(u32::MAX)))
 }
 
 /// `valid` spells a value that takes an argument as `word(..)`.
@@ -192,7 +192,7 @@ fn reserve(value: &Expr) -> Option<Ident> {
     }
 }
 
-pub fn limit(value: &Expr, window: Option<u64>) -> syn::Result<Amount> {
+pub fn limit(value: &Expr, window: Option<u32>) -> syn::Result<Amount> {
     if word(value, "configured").is_some() {
         return fail(value, "the registry gives the windows too; write `limit = configured` alone");
     }
@@ -218,14 +218,14 @@ pub fn concurrent(value: &Expr) -> syn::Result<Amount> {
 }
 
 /// The same rate as a whole number, over the shortest window that allows it.
-fn whole(rate: f64, window: Option<u64>) -> String {
+fn whole(rate: f64, window: Option<u32>) -> String {
     let is_whole = |number: f64| number > 0.5 && (number - number.round()).abs() < 1e-9;
     match ((1..=1000).find(|&times| is_whole(rate * f64::from(times))), window) {
         (Some(1), _) => format!("write `{rate}`"),
         (Some(times), Some(window)) => format!(
             "for this rate, use a longer window: `limit = {}, window = \"{}\"`",
             (rate * f64::from(times)).round(),
-            humantime::format_duration(Duration::from_secs(window) * times),
+            humantime::format_duration(Duration::from_secs(window.into()) * times),
         ),
         _ => "for a slower rate, use a longer window".to_owned(),
     }

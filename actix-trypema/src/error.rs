@@ -53,9 +53,7 @@ pub enum ConfigError {
     CostAboveLimit,
 
     /// `max_clients` is 0.
-    #[error(
-        "with a `max_clients` of 0, no client would have a budget of its own; make it at least 1"
-    )]
+    #[error("with a `max_clients` of 0, no client could be counted; make it at least 1")]
     ZeroClients,
 
     /// A duration is zero or longer than 3650 days.
@@ -88,6 +86,17 @@ pub enum ConfigError {
          one; use a sliding window or `Strategy::Absolute`"
     )]
     SuppressedCalendar,
+
+    /// The suppressed strategy was asked of a backend that has a `TestClock`.
+    #[error(
+        "`Strategy::Suppressed` sheds by Trypema's own clock, which a `TestClock` cannot move; use \
+         `Local::default()` or `Strategy::Absolute`"
+    )]
+    SuppressedTestClock,
+
+    /// An option about rates was given to a limiter that only limits requests at once.
+    #[error("`{0}` is about rates, and `concurrent` is not one; add a limit, or remove `{0}`")]
+    NeedsRate(&'static str),
 
     /// An entry of `allow_keys` is not a key that the extractor could produce.
     #[error("entry {0} of `allow_keys` (from 0) can never match; write it as the extractor would")]
@@ -338,9 +347,10 @@ pub enum BackendFailure {
     /// No answer came within `backend_timeout`.
     #[error("the backend did not answer within {0:?}")]
     Timeout(Duration),
-    /// The backend could not be reached, or answered with an error.
+    /// The backend could not be reached, or answered with an error. The cause is a
+    /// `redis::RedisError` where Redis or its connection gave one.
     #[error("the backend failed")]
-    Error(#[source] Arc<TrypemaError>),
+    Error(#[source] Arc<dyn std::error::Error + Send + Sync>),
     /// Too many of the namespace's requests already wait for the backend. No failure policy is
     /// asked: the request gets 503.
     #[error("too many requests are waiting for the backend")]
@@ -359,7 +369,7 @@ impl BackendFailure {
     #[cfg(feature = "redis")]
     pub(crate) fn redis_error(&self) -> Option<&redis::RedisError> {
         match self {
-            Self::Error(error) if let TrypemaError::RedisError(error) = &**error => Some(error),
+            Self::Error(error) => error.downcast_ref(),
             _ => None,
         }
     }
@@ -383,8 +393,13 @@ impl BackendFailure {
     }
 
     #[cfg(feature = "redis")]
-    pub(crate) fn other(message: &str) -> Self {
-        TrypemaError::CustomError(message.into()).into()
+    pub(crate) fn malformed() -> Self {
+        Self::other("the script's reply is malformed")
+    }
+
+    #[cfg(feature = "redis")]
+    fn other(message: &str) -> Self {
+        Self::Error(Box::<dyn std::error::Error + Send + Sync>::from(message).into())
     }
 }
 
@@ -405,12 +420,6 @@ pub(crate) fn redis_code(error: &redis::RedisError) -> Option<&str> {
 #[cfg(feature = "redis")]
 impl From<redis::RedisError> for BackendFailure {
     fn from(error: redis::RedisError) -> Self {
-        TrypemaError::RedisError(error).into()
-    }
-}
-
-impl From<TrypemaError> for BackendFailure {
-    fn from(error: TrypemaError) -> Self {
         Self::Error(Arc::new(error))
     }
 }

@@ -29,6 +29,7 @@
 //! | `utoipa` | `openapi::RateLimits`, which adds the limits to an API's description. |
 //! | `metrics` | Counters, latency and the breaker's state, through the `metrics` facade. |
 
+mod clock;
 mod error;
 #[cfg(doc)]
 pub mod guide;
@@ -37,6 +38,7 @@ mod key;
 mod limit;
 mod limiter;
 mod store;
+mod sync;
 mod throttle;
 
 pub use actix_trypema_macros::rate_limit;
@@ -52,6 +54,7 @@ pub use crate::http::responder::{JsonResponder, ProblemResponder};
 #[cfg(feature = "redis")]
 pub use crate::store::{Hybrid, Redis};
 pub use crate::{
+    clock::TestClock,
     error::{BackendFailure, ClientError, ConfigError, Fault, Location, ParseLimitError},
     http::{
         actual_cost::ActualCost,
@@ -92,6 +95,6 @@ pub mod __private {
             policy::{Args, OnError, Policy},
             site::{KeySpec, Linked, Site, SiteState},
         },
-        limit::{Rate, Window},
+        limit::{Rule, RuleKind},
     };
 }

@@ -286,7 +286,7 @@ async fn cfg_is_kept() {
 }
 
 #[actix_web::test]
-async fn stacked_attributes_are_checked_from_the_top() {
+async fn attributes_on_either_side_of_the_route_are_one_decision() {
     #[rate_limit(namespace = "top", per_minute = 3)]
     #[get("/")]
     #[rate_limit(namespace = "bottom", per_minute = 2)]
@@ -294,7 +294,7 @@ async fn stacked_attributes_are_checked_from_the_top() {
         ""
     }
     let app = TestApp::fresh(handler).await;
-    for refuser in [None, None, Some("bottom"), Some("top")] {
+    for refuser in [None, None, Some("bottom"), Some("bottom")] {
         let rejection = app.get("/").await.rejection;
         assert_eq!(rejection.as_ref().map(|info| &*info.namespace), refuser);
     }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod ceiling;
+mod changes;
 mod clients;
 mod concurrency;
 mod configured;
@@ -17,12 +18,14 @@ mod middleware;
 mod model;
 mod modules;
 mod neighbours;
+mod nesting;
 mod outcomes;
 mod registry;
 mod reserving;
 mod settling;
 mod setup;
 mod spending;
+mod stacks;
 mod truthful;
 mod users;
 mod waits;

@@ -67,20 +67,27 @@ async fn workers_share_what_they_build() {
         .unwrap()
         .bind("127.0.0.1:0")
         .unwrap();
-    let (addresses, server) = (server.addrs(), server.run());
+    assert_eq!(admitted_by(server.addrs(), server.run(), ["/attribute", "/a", "/b"]).await, [5; 3]);
+}
+
+/// Runs the server, and returns how many requests to each path it admits on all of its sockets.
+async fn admitted_by<const N: usize>(
+    addresses: Vec<SocketAddr>,
+    server: actix_web::dev::Server,
+    paths: [&'static str; N],
+) -> [usize; N] {
     let handle = server.handle();
     let requests = web::block(move || {
-        let admitted = |path| {
+        paths.map(|path| {
             addresses.iter().flat_map(|it| statuses(*it, path)).filter(|it| it == "200").count()
-        };
-        ["/attribute", "/a", "/b"].map(admitted)
+        })
     });
     let requests = async {
         let admitted = requests.await;
         handle.stop(true).await;
         admitted
     };
-    assert_eq!(futures_util::join!(server, requests).1.unwrap(), [5; 3]);
+    futures_util::join!(server, requests).1.unwrap()
 }
 
 #[test]
@@ -122,4 +129,39 @@ async fn a_request_is_charged_to_one_budget_once(fixture: impl Fixture) {
     let registry = Registry::builder().backend("default", backend.clone()).build().unwrap();
     let app = App::new().app_data(registry).wrap(limiter("set-up", 5, 1)).service(five);
     assert_eq!(TestApp::new(app).await.admitted("/attribute", 9).await, 5);
+}
+
+/// A budget of one for whoever calls this. Returns whether that one was still there.
+async fn spends_from_a_new_backend() -> HttpResponse {
+    let limiter = TrypemaLimiter::builder(Local::default()).namespace("socket").rate(per_minute(1));
+    let limiter = limiter.extractor(PeerIp::default()).build().unwrap();
+    let spent = limiter.client("192.0.2.1").unwrap().spend(1).await;
+    // As an open WebSocket would, this keeps the backend alive.
+    std::mem::forget(limiter);
+    spent.map_or_else(HttpResponse::from_error, |_| HttpResponse::Ok().finish())
+}
+
+async fn handlers_get_backends_of_their_own() {
+    let server = HttpServer::new(|| {
+        let built_later = || async {
+            actix_trypema_suite::sleep_ms(5).await;
+            actix_trypema_suite::sleep_ms(5).await;
+            Registry::builder().backend("default", Local::default()).build()
+        };
+        App::new().data_factory(built_later).service(five)
+    });
+    let server = server.workers(3).disable_signals().bind("127.0.0.1:0").unwrap();
+    assert_eq!(admitted_by(server.addrs(), server.run(), ["/attribute"]).await, [5]);
+
+    let server = HttpServer::new(|| App::new().route("/", web::to(spends_from_a_new_backend)));
+    let server = server.workers(3).disable_signals().bind("127.0.0.1:0").unwrap();
+    assert_eq!(admitted_by(server.addrs(), server.run(), ["/"]).await, [24]);
+}
+
+#[test]
+fn a_backend_built_in_a_handler_is_its_own_and_one_from_a_data_factory_is_shared() {
+    actix_web::rt::System::new().block_on(handlers_get_backends_of_their_own());
+    let under_tokio =
+        || actix_web::rt::Runtime::new().unwrap().block_on(handlers_get_backends_of_their_own());
+    std::thread::spawn(under_tokio).join().unwrap();
 }

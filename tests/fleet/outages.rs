@@ -137,7 +137,8 @@ async fn down_at_start(fixture: impl Shared) {
 async fn out_of_memory(fixture: impl Shared) {
     let app = every_policy(&fixture).await;
     fixture.run::<()>("CONFIG SET maxmemory 1");
-    policies_apply(&app, 502).await;
+    // Here `fail_open` counts in process, as a fallback does.
+    expect(&app, "192.0.2.1", [[200, 200, 429], [503; 3], [200, 200, 429], [502; 3]]).await;
     fixture.run::<()>("CONFIG SET maxmemory 0");
     limiting_resumes_within_a_second(&app).await;
 }

@@ -153,7 +153,7 @@ async fn clients_over_their_limit_stay_refused_when_redis_is_full(fixture: impl 
     fixture.run::<()>("CONFIG SET maxmemory 1");
     for client in 0..9 {
         let reply = second.send(from(&address(client), "/")).await;
-        assert_eq!((reply.status, reply.limit()), (200, None));
+        assert_eq!((reply.status, reply.limit()), (200, Some(1)));
     }
     assert_eq!(second.admitted("/", 5).await, 0);
 }

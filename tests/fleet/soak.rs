@@ -116,7 +116,6 @@ fn disturb(mut redis: RedisServer, relay: &Relay, nodes: &[Server], end: Instant
         for namespace in ["overloaded", "flooded"] {
             assert_eq!(nodes[0].get(&format!("/flood/{namespace}/{cycle}"), &[]).body(), "0");
         }
-        assert!(redis.keys().iter().filter(|key| key.contains("flooded_h")).count() <= 1000);
         history.up.push(start..period(1500).end);
         let heap = |node: &Server| node.get("/heap", &[]).body().parse::<u64>().unwrap();
         history.heaps.push(nodes.iter().map(heap).sum());

@@ -1,177 +1,110 @@
-//! What is left to do once an admitted request has its response.
+//! What one limiter has left to do once a request that it let through has its response.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll, ready},
-};
+use std::ops::Deref;
 
-use actix_web::{
-    HttpMessage, HttpResponse,
-    body::{BodySize, BoxBody, MessageBody},
-    dev::ServiceRequest,
-    web::Bytes,
-};
+use actix_web::{Error, HttpResponse, dev::ServiceRequest};
 
 use super::{
-    actual_cost::ActualCost,
-    headers::{HeaderWriter, PendingHeaders, Written},
-    responder::RejectionInfo,
+    actual_cost::ActualCost, charge::Claim, headers::PendingHeaders, limiter::HttpLimiter,
 };
 use crate::{
-    limit::{Decision, Quotas, Reservation, Verdict},
-    limiter::Limiter,
+    limiter::{Payments, Reservation},
+    store::{Charge, Decision, Operation},
 };
 
 pub(crate) enum Admission {
-    /// Its cost is final.
-    Settled(PendingHeaders),
     /// It holds a slot, or a cost whose final amount its headers wait for.
-    Held(Box<Held>),
+    Open(Box<Open>),
+    /// Only its headers are left.
+    Closed(Option<PendingHeaders>),
 }
 
 /// If this is dropped, as after a panic, the cost stays counted.
-pub(crate) struct Held {
+pub(crate) struct Open {
     decision: Decision,
+    charged: u64,
+    is_by_address: bool,
+    cost: Reservation,
+    slot: Reservation,
+    /// Under `reserve`, the cost is left to this.
     actual_cost: Option<ActualCost>,
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        if let Some((actual_cost, reservation)) =
-            self.actual_cost.take().zip(self.decision.reservation.take())
-        {
-            actual_cost.adopt(*reservation);
-        }
-    }
 }
 
 impl Admission {
     /// `None` if there is nothing left to do.
     #[inline]
-    pub fn new(
-        headers: &HeaderWriter,
-        decision: &mut Decision,
-        actual_cost: impl FnOnce() -> Option<ActualCost>,
+    pub fn new<L: Deref<Target = HttpLimiter>>(
+        claim: &Claim<L>,
+        request: &ServiceRequest,
+        operation: &Operation,
+        payments: Option<&Payments>,
     ) -> Option<Self> {
-        if decision.reservation.is_some() || decision.slot.is_some() {
-            let decision = std::mem::replace(decision, Decision::admitted(Quotas::new()));
-            return Some(Self::Held(Box::new(Held { decision, actual_cost: actual_cost() })));
+        let is_final = operation.spend().is_some_and(|spend| spend.charge == Charge::Final);
+        if is_final && !operation.takes_slot() {
+            return claim
+                .limiter
+                .headers
+                .prepare(&operation.decision)
+                .map(|it| Self::Closed(Some(it)));
         }
-        Self::settled(headers, decision)
+        let http = &*claim.limiter;
+        let cost = (!is_final).then(|| Reservation::of_cost(&http.limiter, operation, payments));
+        Some(Self::Open(Box::new(Open {
+            decision: operation.decision.clone(),
+            charged: operation.cost(),
+            is_by_address: claim.is_by_address,
+            cost: cost.unwrap_or_default(),
+            slot: Reservation::of_slot(&http.limiter, operation),
+            actual_cost: http.policy.reserves.then(|| ActualCost::of(request)),
+        })))
     }
 
-    /// Nothing is known of a request that a failure policy let through.
     #[inline]
-    fn settled(headers: &HeaderWriter, decision: &Decision) -> Option<Self> {
-        matches!(decision.verdict, Verdict::Admitted)
-            .then(|| headers.prepare(decision))?
-            .map(Self::Settled)
+    pub fn is_open(&self) -> bool {
+        matches!(self, Self::Open(_))
     }
 
-    #[inline]
-    pub fn is_held(&self) -> bool {
-        matches!(self, Self::Held(_))
-    }
-
-    /// Has the response's body hold the request's slot, if it has one.
-    pub fn pass_slot_to(&mut self, response: HttpResponse) -> HttpResponse {
-        let Self::Held(held) = self else { return response };
-        let Some(slot) = held.decision.slot.take() else { return response };
-        response.map_body(|_, body| BoxBody::new(BodyWithSlot { body, slot: Some(slot) }))
-    }
-
-    /// Gives a held cost back if the response does not count. Else it stands, or is left to the
-    /// request's `ActualCost`.
-    pub async fn settle(
-        self,
-        limiter: &Limiter,
-        headers: &HeaderWriter,
-        counts: bool,
-    ) -> Option<Self> {
-        let Self::Held(mut held) = self else { return Some(self) };
-        let Held { decision, actual_cost } = &mut *held;
-        if let Some(reserved) = decision.reservation.as_ref().map(|reservation| reservation.cost) {
-            let cost = if counts {
-                actual_cost.as_ref().and_then(ActualCost::get).unwrap_or(reserved)
-            } else {
-                0
-            };
-            for quota in decision.quotas.iter_mut().filter(|quota| quota.is_rate()) {
-                quota.used = quota.used.saturating_sub(reserved).saturating_add(cost);
+    /// Works out the request's final cost. Returns that, to be settled now, and its slot. `is_refused`
+    /// says that a later limiter of the same entry point refused the request.
+    pub fn close(
+        &mut self,
+        http: &HttpLimiter,
+        ending: Result<&HttpResponse, &Error>,
+        is_refused: bool,
+    ) -> (Reservation, Reservation) {
+        let Self::Open(open) = self else { return Default::default() };
+        // A limit by address is what guards the extraction, so a refusal after that does not undo it.
+        let is_free = (is_refused && !open.is_by_address)
+            || !http.policy.count.keeps(ending)
+            || open.actual_cost.as_ref().is_some_and(|it| it.handler_never_ran(ending));
+        let mut cost = open.actual_cost.as_ref().and_then(ActualCost::get).unwrap_or(open.charged);
+        if is_free {
+            (cost, open.actual_cost) = (0, None);
+            open.cost.set_cost(0);
+        }
+        if !open.cost.is_empty() {
+            for quota in open.decision.quotas.iter_mut().filter(|quota| quota.is_rate()) {
+                quota.used = quota
+                    .used
+                    .saturating_sub(quota.needs(open.charged))
+                    .saturating_add(quota.needs(cost));
             }
-            if let Some(reservation) =
-                decision.reservation.take_if(|_| !counts || actual_cost.is_none())
-            {
-                limiter.amend(*reservation, cost).await;
-            }
         }
-        Self::settled(headers, decision)
-    }
-
-    #[inline]
-    pub fn advertise<B>(
-        &self,
-        headers: &HeaderWriter,
-        response: &mut HttpResponse<B>,
-        nesting: Nesting,
-    ) {
-        let Self::Settled(pending) = self else { return };
-        let extensions = response.extensions();
-        if extensions.contains::<RejectionInfo>() {
-            return;
-        }
-        let mut written = extensions.get::<Written>().copied().unwrap_or_default();
-        drop(extensions);
-        headers.admitted(pending, response.headers_mut(), &mut written);
-        if nesting == Nesting::Inner {
-            response.extensions_mut().insert(written);
-        }
+        let cost = if open.actual_cost.is_some() {
+            Reservation::default()
+        } else {
+            std::mem::take(&mut open.cost)
+        };
+        let slot = std::mem::take(&mut open.slot);
+        *self = Self::Closed(http.headers.prepare(&open.decision));
+        (cost, slot)
     }
 }
 
-struct BodyWithSlot {
-    body: BoxBody,
-    slot: Option<Box<Reservation>>,
-}
-
-impl MessageBody for BodyWithSlot {
-    type Error = <BoxBody as MessageBody>::Error;
-
-    fn size(&self) -> BodySize {
-        self.body.size()
-    }
-
-    fn poll_next(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Bytes, Self::Error>>> {
-        let next = ready!(Pin::new(&mut self.body).poll_next(cx));
-        if !matches!(next, Some(Ok(_))) {
-            self.slot = None;
+impl Drop for Open {
+    fn drop(&mut self) {
+        if let Some(actual_cost) = &self.actual_cost {
+            actual_cost.adopt(std::mem::take(&mut self.cost));
         }
-        Poll::Ready(next)
-    }
-}
-
-/// Whether another limiter will see the response, and must be told which headers are not the
-/// handler's. Telling costs an allocation, so a limiter on its own does not.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Nesting {
-    Outermost,
-    Inner,
-}
-
-/// In the extensions of a request that a middleware is waiting to finish.
-struct Wrapped;
-
-impl Nesting {
-    #[inline]
-    pub fn of(request: &ServiceRequest) -> Self {
-        if request.extensions().contains::<Wrapped>() { Self::Inner } else { Self::Outermost }
-    }
-
-    /// As [`of`](Self::of), and makes every later limiter an inner one.
-    pub fn wrap(request: &ServiceRequest) -> Self {
-        request.extensions_mut().insert(Wrapped).map_or(Self::Outermost, |_| Self::Inner)
     }
 }

@@ -1,39 +1,69 @@
-//! From a request to its charge: who is counted, for how much, and against which limits.
+//! From a request to its operation: who is counted, for how much, and against which limits.
 
-use std::sync::Once;
+use std::ops::Deref;
 
-use actix_web::dev::ServiceRequest;
+use smallvec::SmallVec;
 
 use super::{
-    extract::KeyError,
-    options::{HeaderMode, KeyErrorPolicy},
-    policy::{Args, Policy},
+    extract::KeyError, limiter::HttpLimiter, options::KeyErrorPolicy, passage::RequestContext,
+    policy::Args,
 };
 use crate::{
-    key::{Key, StoredKey},
-    store::Charge,
+    key::{Key, Plain, StoredKey},
+    limit::Strategy,
+    limiter::Payments,
+    store::{Action, Charge, Decision, Operation, Spend},
 };
 
-/// `None` for a request that is not counted.
+/// One limiter's part in a decision.
+#[derive(Clone)]
+pub(crate) struct Claim<L> {
+    pub limiter: L,
+    /// Whether it has an operation.
+    pub is_counted: bool,
+    /// Whether the same limiter has decided the request already.
+    pub is_repeated: bool,
+    pub is_by_address: bool,
+}
+
+impl<L> Claim<L> {
+    #[inline]
+    pub fn new(limiter: L) -> Self {
+        Self { limiter, is_counted: false, is_repeated: false, is_by_address: false }
+    }
+}
+
+/// Adds the limiter's operation, unless it does not count the request.
 #[inline]
-pub(super) fn build_charge(
-    policy: &Policy,
-    request: &ServiceRequest,
+pub(super) fn add<L: Deref<Target = HttpLimiter>>(
+    claim: &mut Claim<L>,
+    context: RequestContext<'_>,
     args: Option<&Args>,
-    no_peer_logged: &Once,
-) -> Result<Option<Charge>, KeyError> {
+    payments: Option<&Payments>,
+    operations: &mut SmallVec<[Operation; 4]>,
+) -> Result<(), KeyError> {
+    let (http, request) = (&*claim.limiter, context.request);
+    let (policy, limiter) = (&http.policy, &http.limiter);
+    claim.is_repeated = payments.is_some_and(|payments| payments.has_met(limiter));
+    if claim.is_repeated {
+        return Ok(());
+    }
+    let bypass = || {
+        limiter.note_bypass();
+        Ok(())
+    };
     if policy.is_disabled
         || policy.excludes.iter().any(|excludes| excludes(request))
         || policy.allowed.has_sender_of(request)
     {
-        return Ok(None);
+        return bypass();
     }
     let cost = match &policy.cost_fn {
         Some(cost_fn) => cost_fn(request),
         None => args.and_then(|args| args.cost).unwrap_or(policy.cost),
     };
     if cost == 0 && !policy.reserves {
-        return Ok(None);
+        return bypass();
     }
 
     let extracted = match (args.and_then(|args| args.key.as_deref()), &policy.extractor) {
@@ -44,38 +74,34 @@ pub(super) fn build_charge(
     let key = match &extracted {
         Ok(key) => key,
         Err(error) => {
-            if *error == KeyError::NoPeerAddress {
-                no_peer_logged.call_once(|| explain_no_peer(&policy.plan.namespace));
-            }
+            http.explain(error);
             match policy.on_key_error {
                 KeyErrorPolicy::Reject => return Err(error.clone()),
-                KeyErrorPolicy::Bypass => return Ok(None),
+                KeyErrorPolicy::Bypass => return bypass(),
                 KeyErrorPolicy::UseGlobalKey => &Key::GLOBAL,
             }
         }
     };
     if policy.allowed.has_key(key) {
-        return Ok(None);
+        return bypass();
     }
 
-    let mut charge = Charge::new(StoredKey::of(key), cost);
-    charge.is_held = policy.holds_cost();
-    charge.is_request = true;
-    charge.wants_reset = policy.headers == HeaderMode::GitHub;
-    if let Some(limit_fn) = &policy.limit_fn {
-        charge.limits.push(Some(limit_fn(request, &key.text())));
-    } else if let Some(args) = args.filter(|args| !args.limits.is_empty()) {
-        charge.limits.extend_from_slice(&args.limits);
+    claim.is_counted = true;
+    claim.is_by_address =
+        policy.key_is_ip || matches!(key.0, Plain::Address(_) | Plain::Embedded(_));
+    let charge = match context.has_later_point && !claim.is_by_address {
+        _ if policy.holds_cost() => Charge::Held,
+        // Being held, a cost that may yet be given back starts no block for another request.
+        true if policy.block_for.is_some() && policy.strategy == Strategy::Absolute => Charge::Held,
+        true => Charge::Returnable,
+        false => Charge::Final,
+    };
+    let action = Action::Spend(Spend::new(cost, charge, true));
+    let computed = policy.limit_fn.as_ref().map(|limit_fn| [Some(limit_fn(request, &key.text()))]);
+    let limits = computed.as_ref().map_or(args.map_or(&[][..], |args| &args.limits), |it| it);
+    operations.push(Operation::new(limiter.terms, StoredKey::of(key), action, Decision::default()));
+    if let Some(operation) = operations.last_mut() {
+        limiter.add_rules(operation, limits);
     }
-    Ok(Some(charge))
-}
-
-/// A missing peer address is the developer's to mend, not the client's.
-#[cold]
-fn explain_no_peer(namespace: &str) {
-    tracing::warn!(
-        namespace,
-        "a request has no peer address to count by; behind a proxy on a Unix socket, use \
-         `RealIp::xff(TrustedProxies::new([\"unix\"])?)`; in a test, set `TestRequest::peer_addr`"
-    );
+    Ok(())
 }

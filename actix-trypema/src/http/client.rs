@@ -2,7 +2,6 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use futures_timer::Delay;
 use trypema::WindowSize;
 
 use super::{
@@ -10,10 +9,12 @@ use super::{
     spending::{Admitted, Refused},
 };
 use crate::{
+    clock::nanos,
     error::ClientError,
-    key::{KeyText, StoredKey},
-    limiter::Usage,
-    store::Charge,
+    key::StoredKey,
+    limit::{MAX_COUNT, RuleKind},
+    limiter::{Usage, decide},
+    store::{Action, Charge, Spend},
 };
 
 /// One client of one namespace, from [`Registry::client`](crate::Registry::client) or
@@ -80,16 +81,22 @@ impl Client {
             http.limiter.note_bypass();
             return Ok(Admitted::UNCOUNTED);
         }
-        let charge = Charge::new(*key, cost);
-        if let Some(standing) = http.limiter.spend_leased(&charge) {
-            return Ok(Admitted::of_standing(standing));
+        let action = Action::Spend(Spend::new(cost, Charge::Final, false));
+        let mut operation = http.limiter.operation(*key, action, &[]);
+        if let Some(slots) =
+            operation.decision.quotas.last_mut().filter(|it| !it.rule.kind.is_window())
+        {
+            slots.rule.limit = None;
         }
-        let decision = http.limiter.spend(&charge).decision().await;
-        if http.limiter.serves(&decision) {
-            Ok(Admitted::of(&decision))
-        } else {
-            Err(Refused::new(http, *key, decision))
+        if let Some(deciding) =
+            decide([&http.limiter].into_iter(), std::slice::from_mut(&mut operation))
+        {
+            operation = deciding.await.swap_remove(0);
         }
+        if operation.stops_request() {
+            return Err(Refused::new(http, operation));
+        }
+        Ok(Admitted::of(&operation.decision))
     }
 
     /// As [`spend`](Self::spend), but sleeps until `cost` fits. If it is cancelled, it has spent
@@ -99,9 +106,13 @@ impl Client {
     ///
     /// At once, if `cost` is above a limit, or the backend fails and the failure policy refuses.
     pub async fn wait(&self, cost: u64) -> Result<Admitted, Refused> {
+        let clock = self.limiters[0].0.limiter.clock();
         loop {
+            let asked = clock.now();
             match self.spend(cost).await {
-                Err(refused) => Delay::new(refused.pause().ok_or(refused)?).await,
+                Err(refused) => {
+                    clock.sleep_until(asked + nanos(refused.pause().ok_or(refused)?)).await;
+                }
                 admitted => return admitted,
             }
         }
@@ -115,52 +126,50 @@ impl Client {
     pub async fn usage(&self) -> Result<Usage, ClientError> {
         let mut usage = Usage::default();
         for (http, key) in &self.limiters {
-            let Usage { windows, running, blocked_for } = http.limiter.usage(*key).await?;
-            usage.windows.extend(windows);
-            usage.running = usage.running.max(running);
-            usage.blocked_for = usage.blocked_for.max(blocked_for);
+            usage.add(&http.limiter.manage(*key, Action::Read).await?);
         }
-        // Handlers that share the budget each report it.
-        usage.windows.sort_by_key(|usage| usage.window);
-        usage.windows.dedup_by_key(|usage| usage.window);
         Ok(usage)
     }
 
-    /// Forgets the client's usage, and ends a block. A limit of its own stays.
+    /// Forgets the client's usage in any window that it has used, and ends a block. A limit of its own
+    /// stays.
     ///
     /// # Errors
     ///
     /// If the backend fails.
     pub async fn reset(&self) -> Result<(), ClientError> {
-        for (http, key) in &self.limiters {
-            http.limiter.reset(*key).await?;
-        }
-        Ok(())
+        self.manage(Action::Reset).await
     }
 
     /// Gives the client its own limit over one of the namespace's windows, in place of the written
     /// or computed one. Its usage is kept. A calendar month is named as 30 days. A limit of 0
-    /// refuses every request.
+    /// refuses every request, even after the namespace's windows have changed.
     ///
     /// # Errors
     ///
     /// If the namespace has no such window, or the backend fails.
     pub async fn set_limit(&self, window: WindowSize, limit: u64) -> Result<(), ClientError> {
-        let (seconds, mut is_known) = (window.as_seconds(), false);
-        for (http, key) in &self.limiters {
-            is_known |= http.limiter.set_override(*key, seconds, limit).await?;
+        let seconds = RuleKind::sliding(window.as_seconds()).seconds();
+        let has_window =
+            |http: &HttpLimiter| http.limiter.rules().iter().any(|it| it.kind.seconds() == seconds);
+        if !self.limiters.iter().any(|(http, _)| has_window(http)) {
+            return Err(ClientError::UnknownWindow(Duration::from_secs(window.as_seconds())));
         }
-        is_known.then_some(()).ok_or(ClientError::UnknownWindow(Duration::from_secs(seconds)))
+        self.manage(Action::Override { seconds, limit: limit.min(MAX_COUNT) }).await
     }
 
-    /// Takes the client's own limits away, in every window.
+    /// Takes the client's own limits away, those of windows that have since gone included.
     ///
     /// # Errors
     ///
     /// If the backend fails.
     pub async fn clear_limit(&self) -> Result<(), ClientError> {
+        self.manage(Action::ClearOverrides).await
+    }
+
+    async fn manage(&self, action: Action) -> Result<(), ClientError> {
         for (http, key) in &self.limiters {
-            http.limiter.clear_overrides(*key).await?;
+            http.limiter.manage(*key, action).await?;
         }
         Ok(())
     }
@@ -169,7 +178,7 @@ impl Client {
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (http, key) = &self.limiters[0];
-        let text = KeyText::stem(&http.policy.plan.namespace).with(key);
+        let text = http.limiter.terms.namespace.key_text(key);
         f.debug_tuple("Client").field(&text.as_str()).finish()
     }
 }

@@ -4,7 +4,11 @@ use std::{fmt, sync::Arc};
 
 use actix_web::http::StatusCode;
 
-use crate::{error::BackendFailure, limit::FailureAction, limiter::FailurePolicy, store::Local};
+use crate::{
+    error::BackendFailure,
+    limiter::FailurePolicy,
+    store::{AnyBackend, FailureAction, Local},
+};
 
 /// What happens to a request when its backend fails.
 ///
@@ -17,7 +21,7 @@ use crate::{error::BackendFailure, limit::FailureAction, limiter::FailurePolicy,
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub enum BackendErrorPolicy {
-    /// Admit it.
+    /// Admit it. While Redis is too full to write, the limit is enforced in this process.
     #[default]
     FailOpen,
     /// Answer 503.
@@ -40,9 +44,9 @@ impl BackendErrorPolicy {
 
     pub(crate) fn for_limiter(&self) -> FailurePolicy {
         match self.clone() {
-            Self::FailOpen => FailurePolicy::Choose(Arc::new(|_| FailureAction::Admit)),
+            Self::FailOpen => FailurePolicy::Open,
             Self::FailClosed => FailurePolicy::Choose(Arc::new(|_| FailureAction::Refuse(None))),
-            Self::Fallback(local) => FailurePolicy::Fallback(Arc::new(local)),
+            Self::Fallback(local) => FailurePolicy::Fallback(AnyBackend::from(local).0),
             Self::Custom(choose) => FailurePolicy::Choose(Arc::new(move |it| match choose(it) {
                 ErrorAction::Admit => FailureAction::Admit,
                 ErrorAction::Reject { status } => FailureAction::Refuse(Some(status.as_u16())),

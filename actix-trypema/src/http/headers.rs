@@ -3,7 +3,8 @@
 use std::{borrow::Cow, fmt::Write as _, num::NonZero, sync::Arc, time::Duration};
 
 use actix_web::{
-    HttpResponseBuilder,
+    HttpMessage, HttpResponse, HttpResponseBuilder,
+    dev::ServiceRequest,
     http::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
 };
 
@@ -11,10 +12,12 @@ use super::{
     intern::intern,
     options::HeaderMode,
     policy::Policy,
-    responder::{RejectionInfo, policy_name, window_to_name},
+    responder::{RejectionInfo, policy_name, rule_to_name},
 };
-use crate::limit::{
-    Decision, Quota, Quotas, Standing, Strategy, tightest, unix_time, whole_seconds,
+use crate::{
+    clock::{Clock, whole_seconds},
+    limit::Strategy,
+    store::{Decision, Quota, tightest},
 };
 
 static LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
@@ -27,7 +30,7 @@ static STATE: HeaderName = HeaderName::from_static("ratelimit");
 /// Which of a response's headers limiters wrote. The others are the handler's, and stay.
 #[derive(Clone, Copy, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "one for each header")]
-pub(crate) struct Written {
+struct Written {
     /// What remains of the limit that the legacy headers show, and that limit.
     shown: Option<(u64, u64)>,
     remaining: bool,
@@ -45,7 +48,7 @@ pub(crate) enum PendingHeaders {
     /// The window with the least left.
     OneLimit { limit: u64, remaining: u64, reset: Option<NonZero<u64>>, factor: Option<f64> },
     /// Every window, unless the limiter's usual header says all.
-    Ietf(Option<Box<Quotas>>),
+    Ietf(Option<Box<[Quota]>>),
 }
 
 /// One limiter's headers.
@@ -54,64 +57,71 @@ pub(crate) struct HeaderWriter {
     shows_remaining: bool,
     shows_factor: bool,
     namespace: Arc<str>,
+    clock: Clock,
     /// The limits as written, and the values that they always give.
-    usual: Quotas,
+    usual: Vec<Quota>,
     usual_limits: Vec<(u64, HeaderValue)>,
     usual_policy: HeaderValue,
 }
 
 impl HeaderWriter {
-    pub fn new(policy: &Policy) -> Self {
-        let (namespace, usual) = (Arc::clone(&policy.plan.namespace), policy.plan.quotas(&[]));
-        let limits = usual.iter().filter_map(|quota| quota.limit);
+    pub fn new(policy: &Policy, clock: Clock) -> Self {
+        let namespace = Arc::clone(&policy.namespace);
+        let usual: Vec<_> = policy.rules.iter().copied().map(Quota::new).collect();
+        let limits = usual.iter().filter_map(Quota::limit);
         Self {
             // A limit that is not enforced is not advertised.
             mode: if policy.permissive { HeaderMode::Off } else { policy.headers },
             shows_remaining: policy.remaining_header || policy.headers == HeaderMode::GitHub,
-            shows_factor: policy.plan.strategy == Strategy::Suppressed,
+            shows_factor: policy.strategy == Strategy::Suppressed,
             usual_limits: limits.map(|limit| (limit, lasting(&limit.to_string()))).collect(),
             usual_policy: lasting(&policies(&namespace, &usual)),
             namespace,
+            clock,
             usual,
         }
     }
 
-    /// As [`prepare`](Self::prepare), for the modes that show no more than this.
-    #[inline]
-    pub fn prepare_brief(&self, Standing { limit, remaining }: Standing) -> Option<PendingHeaders> {
-        let factor = self.shows_factor.then_some(0.0);
-        (self.mode == HeaderMode::Legacy).then(|| PendingHeaders::OneLimit {
-            limit,
-            remaining,
-            reset: None,
-            factor,
-        })
-    }
-
-    /// `None` if there is nothing to advertise.
+    /// `None` if there is nothing to advertise, as for a request that a failure policy let through.
     #[inline]
     pub fn prepare(&self, decision: &Decision) -> Option<PendingHeaders> {
-        if self.mode == HeaderMode::Off {
+        if self.mode == HeaderMode::Off || !decision.is_admitted() {
             return None;
         }
         let quota = tightest(&decision.quotas)?;
         if self.mode == HeaderMode::Ietf {
             let differs = self.shows_remaining || !self.is_usual(&decision.quotas);
-            return Some(PendingHeaders::Ietf(differs.then(|| Box::new(decision.quotas.clone()))));
+            return Some(PendingHeaders::Ietf(differs.then(|| decision.quotas[..].into())));
         }
         let factor = self.shows_factor.then(|| decision.factor.unwrap_or(0.0));
-        let reset = (self.mode == HeaderMode::GitHub).then(|| reset_time(quota, quota.frees_in));
+        let reset =
+            (self.mode == HeaderMode::GitHub).then(|| self.reset_time(quota, quota.frees_in()));
         let (limit, remaining, reset) =
-            (quota.limit?, quota.remaining(), reset.and_then(NonZero::new));
+            (quota.limit()?, quota.remaining(), reset.and_then(NonZero::new));
         Some(PendingHeaders::OneLimit { limit, remaining, reset, factor })
     }
 
-    pub fn admitted(
+    /// Adds nothing to an inner limiter's refusal.
+    #[inline]
+    pub fn admitted<B>(
         &self,
         pending: &PendingHeaders,
-        headers: &mut HeaderMap,
-        written: &mut Written,
+        response: &mut HttpResponse<B>,
+        nesting: Nesting,
     ) {
+        let extensions = response.extensions();
+        if extensions.contains::<RejectionInfo>() {
+            return;
+        }
+        let mut written = extensions.get::<Written>().copied().unwrap_or_default();
+        drop(extensions);
+        self.write(pending, response.headers_mut(), &mut written);
+        if nesting == Nesting::Inner {
+            response.extensions_mut().insert(written);
+        }
+    }
+
+    fn write(&self, pending: &PendingHeaders, headers: &mut HeaderMap, written: &mut Written) {
         match *pending {
             PendingHeaders::OneLimit { limit, remaining, reset, factor } => {
                 if written.shown.is_some_and(|shown| shown <= (remaining, limit)) {
@@ -131,8 +141,8 @@ impl HeaderWriter {
                 prepend(headers, &POLICY, self.policy(&name, quotas), &mut written.policy);
                 if self.shows_remaining {
                     let items = list(&name, quotas, |quota| {
-                        let turns_in = quota.frees_in.filter(|_| quota.window.is_calendar());
-                        let reset = turns_in.map_or(quota.window.seconds, whole_seconds);
+                        let turns_in = quota.frees_in().filter(|_| quota.rule.kind.is_calendar());
+                        let reset = whole_seconds(turns_in.unwrap_or(quota.rule.kind.length()));
                         Some(format!("r={};t={reset}", quota.remaining()))
                     });
                     prepend(headers, &STATE, value(items), &mut written.state);
@@ -155,7 +165,7 @@ impl HeaderWriter {
         }
         match self.mode {
             // These headers are about rates, and none of those refused.
-            _ if quotas[refusal.quota].window.is_concurrent() => {}
+            _ if !quotas[refusal.quota].rule.kind.is_window() => {}
             HeaderMode::Legacy | HeaderMode::GitHub => {
                 set(&LIMIT, self.limit(info.limit));
                 if let Some(factor) = info.suppression_factor {
@@ -164,7 +174,7 @@ impl HeaderWriter {
                 if self.mode == HeaderMode::GitHub {
                     // GitHub's clients know a rate limit by this 0.
                     set(&REMAINING, 0.into());
-                    set(&RESET, reset_time(&quotas[refusal.quota], info.retry_after).into());
+                    set(&RESET, self.reset_time(&quotas[refusal.quota], info.retry_after).into());
                 } else if self.shows_remaining {
                     let open = tightest(quotas).filter(|_| refusal.blocked_for.is_none());
                     set(&REMAINING, open.map_or(0, Quota::remaining).into());
@@ -173,8 +183,8 @@ impl HeaderWriter {
             HeaderMode::Ietf => {
                 set(&POLICY, self.policy(&self.namespace, quotas));
                 let state = seconds.map_or("r=0".into(), |seconds| format!("r=0;t={seconds}"));
-                let refusing = quotas[refusal.quota].window;
-                let item = |quota: &Quota| (quota.window == refusing).then(|| state.clone());
+                let refusing = quotas[refusal.quota].rule.kind;
+                let item = |quota: &Quota| (quota.rule.kind == refusing).then(|| state.clone());
                 set(&STATE, value(list(&self.namespace, quotas, item)));
             }
             HeaderMode::Off => {}
@@ -195,7 +205,7 @@ impl HeaderWriter {
     }
 
     fn is_usual(&self, quotas: &[Quota]) -> bool {
-        let rate = |quota: &Quota| (quota.window, quota.limit);
+        let rate = |quota: &Quota| (quota.rule.kind, quota.limit());
         quotas.iter().map(rate).eq(self.usual.iter().map(rate))
     }
 
@@ -210,14 +220,38 @@ impl HeaderWriter {
         }
         namespace.into()
     }
+
+    /// In Unix seconds, rounded up. Where no time is known, it is a whole window from now.
+    fn reset_time(&self, quota: &Quota, after: Option<Duration>) -> u64 {
+        let now = Duration::from_nanos(self.clock.unix_time());
+        let time = now.saturating_add(after.unwrap_or(quota.rule.kind.length()));
+        // A calendar window ends on a whole second, and the store said how far off that is a moment ago.
+        let is_turn = quota.rule.kind.is_calendar() && after == quota.frees_in();
+        whole_seconds(time.saturating_sub(Duration::from_millis(if is_turn { 500 } else { 0 })))
+    }
 }
 
-/// In Unix seconds, rounded up. Where no time is known, it is a whole window from now.
-fn reset_time(quota: &Quota, after: Option<Duration>) -> u64 {
-    let time = unix_time().saturating_add(after.unwrap_or(quota.window.length()));
-    // A calendar window ends on a whole second, and the store said how far off that is a moment ago.
-    let is_turn = quota.window.is_calendar() && after == quota.frees_in;
-    whole_seconds(time.saturating_sub(Duration::from_millis(if is_turn { 500 } else { 0 })))
+/// Whether another limiter will see the response, and must be told which headers are not the
+/// handler's. Telling costs an allocation, so a limiter on its own does not.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Nesting {
+    Outermost,
+    Inner,
+}
+
+/// In the extensions of a request that a middleware is waiting to finish.
+struct Wrapped;
+
+impl Nesting {
+    #[inline]
+    pub fn of(request: &ServiceRequest) -> Self {
+        if request.extensions().contains::<Wrapped>() { Self::Inner } else { Self::Outermost }
+    }
+
+    /// As [`of`](Self::of), and makes every later limiter an inner one.
+    pub fn wrap(request: &ServiceRequest) -> Self {
+        request.extensions_mut().insert(Wrapped).map_or(Self::Outermost, |_| Self::Inner)
+    }
 }
 
 fn suppression(factor: f64) -> HeaderValue {
@@ -225,7 +259,9 @@ fn suppression(factor: f64) -> HeaderValue {
 }
 
 fn policies(name: &str, quotas: &[Quota]) -> String {
-    list(name, quotas, |quota| Some(format!("q={};w={}", quota.capacity(), quota.window.seconds)))
+    list(name, quotas, |quota| {
+        Some(format!("q={};w={}", quota.capacity(), quota.rule.kind.seconds()))
+    })
 }
 
 /// A Structured Field list.
@@ -234,7 +270,7 @@ fn list(name: &str, quotas: &[Quota], parameters: impl Fn(&Quota) -> Option<Stri
     for quota in quotas.iter().filter(|quota| quota.is_rate()) {
         let Some(parameters) = parameters(quota) else { continue };
         let comma = if items.is_empty() { "" } else { ", " };
-        let name = policy_name(name, window_to_name(quotas, quota));
+        let name = policy_name(name, rule_to_name(quotas, quota));
         let _ = write!(items, "{comma}\"{name}\";{parameters}");
     }
     items

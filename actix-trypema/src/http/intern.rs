@@ -1,6 +1,6 @@
 use std::{collections::BTreeSet, sync::Mutex};
 
-use crate::store::lock;
+use crate::sync::lock;
 
 /// A lasting copy of a name or a number from the set-up. Each text is leaked once.
 pub(super) fn intern(text: &str) -> &'static str {

@@ -29,11 +29,7 @@ use utoipa::{
 };
 
 use super::{
-    middleware::TrypemaLimiter,
-    options::HeaderMode,
-    policy::Policy,
-    registry::{Registry, WindowLimit},
-    site::Site,
+    middleware::TrypemaLimiter, options::HeaderMode, policy::Policy, registry::Registry, site::Site,
 };
 
 /// Adds the 429, its headers and the limit to each operation whose handler has `#[rate_limit]`. The
@@ -132,13 +128,9 @@ impl Modify for RegistryRateLimits {
 
 fn describe(operation: &mut Operation, policies: &[Policy]) {
     let limit = |policy: &Policy| {
-        let rates = policy
-            .plan
-            .rates
-            .iter()
-            .map(|rate| WindowLimit::of(rate).to_string().replace("arg", "varies"));
+        let rates = policy.rules.iter().map(|rule| rule.to_string().replace("arg", "varies"));
         let rates = Some(rates.collect::<Vec<_>>().join(", ")).filter(|rates| !rates.is_empty());
-        format!("{}: {}", policy.plan.namespace, rates.as_deref().unwrap_or("as configured"))
+        format!("{}: {}", policy.namespace, rates.as_deref().unwrap_or("as configured"))
     };
     let limits: Vec<_> = policies.iter().map(limit).collect();
 
@@ -169,7 +161,7 @@ fn headers(policy: &Policy) -> Vec<(&'static str, Type, &'static str)> {
     let reset = ("x-ratelimit-reset", Type::Integer, "When to try again, in Unix seconds.");
     let policies = ("ratelimit-policy", Type::String, "Every limit and its window.");
     let state = ("ratelimit", Type::String, "The limit that refused, and the wait.");
-    let has_only_slots = policy.plan.rates.first().is_some_and(|rate| rate.window.is_concurrent());
+    let has_only_slots = policy.rules.first().is_some_and(|rule| !rule.kind.is_window());
     match if has_only_slots { HeaderMode::Off } else { policy.headers } {
         HeaderMode::Off => vec![wait],
         HeaderMode::Ietf => vec![wait, policies, state],

@@ -71,19 +71,16 @@ impl Count {
         !matches!(self, Self::All)
     }
 
-    pub(crate) fn keeps(self, response: &HttpResponse) -> bool {
-        match self {
-            Self::All => true,
-            Self::Failures => {
+    /// `ending` is the response or an inner middleware's error, whose response can be built only once.
+    pub(crate) fn keeps(self, ending: Result<&HttpResponse, &actix_web::Error>) -> bool {
+        match (self, ending) {
+            (Self::Failures, Ok(response)) => {
                 is_failure(response.status()) && !response.extensions().contains::<RejectionInfo>()
             }
-            Self::When(counts) => counts(response),
+            (Self::Failures, Err(error)) => is_failure(error.as_response_error().status_code()),
+            (Self::When(counts), Ok(response)) => counts(response),
+            (Self::All, _) | (Self::When(_), Err(_)) => true,
         }
-    }
-
-    /// For an inner middleware's error, whose response can be built only once.
-    pub(crate) fn keeps_error(self, error: &actix_web::Error) -> bool {
-        !matches!(self, Self::Failures) || is_failure(error.as_response_error().status_code())
     }
 }
 

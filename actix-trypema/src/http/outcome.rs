@@ -11,7 +11,8 @@ use std::{
 use actix_web::{FromRequest, HttpMessage, HttpRequest, dev::Payload, error};
 
 use crate::{
-    limit::{Decision, Standing, Verdict},
+    limit::MAX_COUNT,
+    store::{Decision, Quota, Verdict, tightest},
     throttle::Throttle,
 };
 
@@ -55,12 +56,13 @@ pub enum LimitOutcome {
 impl LimitOutcome {
     pub(super) fn of(decision: &Decision) -> Self {
         match (&decision.verdict, decision.factor) {
+            (Verdict::Undecided, _) => Self::Bypassed,
             (Verdict::Failed(_), _) => Self::BackendError,
             (Verdict::Admitted, Some(factor)) => Self::Suppressed { factor, admitted: true },
             (Verdict::Admitted, None) => {
-                let Standing { limit, remaining } =
-                    Standing::of(&decision.quotas).unwrap_or(Standing::UNLIMITED);
-                Self::Admitted { limit, remaining }
+                let quota = tightest(&decision.quotas);
+                let limit = quota.and_then(Quota::limit).unwrap_or(u64::MAX);
+                Self::Admitted { limit, remaining: quota.map_or(MAX_COUNT, Quota::remaining) }
             }
             (Verdict::Refused(refusal), Some(factor)) if refusal.wait.is_none() => {
                 Self::Suppressed { factor, admitted: false }
@@ -84,17 +86,17 @@ impl LimitOutcome {
 /// }
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct RateLimitInfo(Rc<Next>);
+pub struct RateLimitInfo(Rc<Link>);
 
 // An append-only list: a limit with `arg(..)` is decided after the handler's `RateLimitInfo` was
 // extracted, and must still show up in it.
-type Next = OnceCell<Box<Entry>>;
+type Link = OnceCell<Box<Entry>>;
 
 #[derive(Debug)]
 struct Entry {
     namespace: Arc<str>,
     outcome: LimitOutcome,
-    next: Next,
+    next: Link,
 }
 
 impl RateLimitInfo {
@@ -122,7 +124,7 @@ impl RateLimitInfo {
 
     pub(crate) fn record(&self, namespace: Arc<str>, outcome: LimitOutcome) {
         let end = self.entries().last().map_or(&*self.0, |entry| &entry.next);
-        end.get_or_init(|| Box::new(Entry { namespace, outcome, next: Next::new() }));
+        end.get_or_init(|| Box::new(Entry { namespace, outcome, next: Link::new() }));
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use actix_web::dev::ServiceRequest;
+use smallvec::SmallVec;
 
 use super::{
     allow::AllowList,
@@ -13,8 +14,9 @@ use super::{
 };
 use crate::{
     error::ConfigError,
-    key::{Key, is_derived_key},
-    store::{Limits, Plan},
+    key::{Key, Namespace, is_derived_key},
+    limit::{MAX_AT_ONCE, Rule, Strategy},
+    store::Terms,
 };
 
 pub type RequestFn<T> = Arc<dyn Fn(&ServiceRequest) -> T + Send + Sync>;
@@ -28,10 +30,17 @@ type LimitFn = Arc<dyn Fn(&ServiceRequest, &str) -> u64 + Send + Sync>;
     reason = "the fields are the options of the attribute and the builder"
 )]
 pub struct Policy {
-    pub plan: Plan,
+    pub namespace: Arc<str>,
+    /// The shortest window comes first, and `AtOnce` last.
+    pub rules: Vec<Rule>,
+    pub strategy: Strategy,
+    pub block_for: Option<Duration>,
+    pub backend_timeout: Duration,
     pub limit_fn: Option<LimitFn>,
     /// `None` where the key is one of the handler's arguments.
     pub extractor: Option<Arc<dyn KeyExtractor>>,
+    /// Whether the attribute counts by `ip`, whatever its registry makes of that.
+    pub key_is_ip: bool,
     pub cost: u64,
     /// Whether the cost is an estimate, which an `ActualCost` replaces.
     pub reserves: bool,
@@ -65,16 +74,21 @@ pub struct Args {
     pub key: Option<String>,
     /// The cost.
     pub cost: Option<u64>,
-    /// For each window that has no limit of its own, shortest first.
-    pub limits: Limits,
+    /// For each rule that has no limit of its own, in their order.
+    pub limits: SmallVec<[Option<u64>; 2]>,
 }
 
 impl Default for Policy {
     fn default() -> Self {
         Self {
-            plan: Plan::default(),
+            namespace: Arc::default(),
+            rules: Vec::new(),
+            strategy: Strategy::default(),
+            block_for: None,
+            backend_timeout: Duration::from_millis(200),
             limit_fn: None,
             extractor: None,
+            key_is_ip: false,
             cost: 1,
             reserves: false,
             cost_fn: None,
@@ -102,15 +116,59 @@ impl Policy {
                 Some(Key::GLOBAL)
             }
             // Reading it back would let a user choose a name that manages another's budget.
-            _ if is_derived_key(&self.plan.namespace, text.trim()) => None,
+            _ if is_derived_key(&self.namespace, text.trim()) => None,
             Some(extractor) => extractor.parse(text),
             None => Some(text.into()),
         }
     }
 
-    pub(crate) fn check_cost(&self, plan: &Plan) -> Result<(), ConfigError> {
-        let is_too_low = plan.timed_rates().any(|rate| rate.limit.is_some_and(|it| self.cost > it));
-        if is_too_low { Err(ConfigError::CostAboveLimit) } else { Ok(()) }
+    /// Checks that the options can work together, under these rules. The macro makes the same checks
+    /// where it can see the values, and a test holds the two together.
+    pub(crate) fn check(&self, rules: &[Rule]) -> Result<Terms, ConfigError> {
+        let namespace = Namespace::new(&self.namespace)?;
+        let is_suppressed = self.strategy == Strategy::Suppressed;
+        if is_suppressed && self.holds_cost() {
+            return Err(ConfigError::SuppressedCannotGiveBack);
+        }
+        for &Rule { kind, limit } in rules {
+            return Err(match limit {
+                Some(0) => ConfigError::ZeroLimit,
+                Some(limit) if !kind.is_window() && limit > MAX_AT_ONCE => {
+                    ConfigError::TooManyConcurrent
+                }
+                _ if is_suppressed && kind.is_calendar() => ConfigError::SuppressedCalendar,
+                Some(limit) if kind.is_window() && limit < self.cost => ConfigError::CostAboveLimit,
+                _ => continue,
+            });
+        }
+        let about_rates = [
+            ("reserve_fn", self.reserves),
+            ("count", self.count.gives_back()),
+            ("block_for", self.block_for.is_some()),
+            ("strategy", is_suppressed),
+            ("remaining_header", self.remaining_header),
+        ];
+        if let Some((option, _)) = about_rates.into_iter().find(|(_, is_set)| *is_set)
+            && !rules.iter().any(|rule| rule.kind.is_window())
+        {
+            return Err(ConfigError::NeedsRate(option));
+        }
+        let Self { strategy, block_for, backend_timeout: timeout, permissive: is_shadow, .. } =
+            *self;
+        ConfigError::check_duration("backend_timeout", timeout)?;
+        block_for.map_or(Ok(()), |length| ConfigError::check_duration("block_for", length))?;
+        Ok(Terms { namespace, strategy, block_for, timeout, is_shadow })
+    }
+
+    /// Its rules, with `configured` in place of the windows that have a constant limit.
+    pub(crate) fn rules_with(&self, configured: &[Rule]) -> Result<Vec<Rule>, ConfigError> {
+        let kept = self.rules.iter().filter(|rule| rule.limit.is_none() || !rule.kind.is_window());
+        let mut rules: Vec<_> = kept.chain(configured).copied().collect();
+        Rule::sort(&mut rules);
+        match rules.array_windows().find(|[a, b]| a.kind.seconds() == b.kind.seconds()) {
+            Some([rule, _]) => Err(ConfigError::WindowConflict(rule.kind.to_string())),
+            None => Ok(rules),
+        }
     }
 
     #[inline]

@@ -6,7 +6,11 @@ use actix_web::{
 };
 use smallvec::SmallVec;
 
-use crate::limit::{Quota, Strategy, Window, whole_seconds};
+use crate::{
+    clock::whole_seconds,
+    limit::{RuleKind, Strategy},
+    store::Quota,
+};
 
 /// Why a request was refused. It is also in the refusal's response extensions.
 ///
@@ -36,7 +40,7 @@ pub struct RejectionInfo {
     /// Under the suppressed strategy, the share of requests being shed.
     pub suppression_factor: Option<f64>,
     /// For [`policy_name`].
-    pub(super) violated: SmallVec<[Option<Window>; 2]>,
+    pub(super) violated: SmallVec<[Option<RuleKind>; 2]>,
 }
 
 impl RejectionInfo {
@@ -49,22 +53,23 @@ impl RejectionInfo {
     /// The names that the IETF headers give the windows that refused.
     #[must_use]
     pub fn violated_policies(&self) -> Vec<String> {
-        let name = |window: &Option<Window>| policy_name(&self.namespace, *window).to_string();
+        let name = |kind: &Option<RuleKind>| policy_name(&self.namespace, *kind).to_string();
         self.violated.iter().map(name).collect()
     }
 }
 
-/// The window, where a limiter has others to tell it from.
-pub(super) fn window_to_name(quotas: &[Quota], quota: &Quota) -> Option<Window> {
-    let is_alone = quotas.iter().all(|it| it.window == quota.window || it.window.is_concurrent());
-    (!is_alone).then_some(quota.window)
+/// The rule's kind, where a limiter has windows to tell it from.
+pub(super) fn rule_to_name(quotas: &[Quota], quota: &Quota) -> Option<RuleKind> {
+    let is_alone =
+        quotas.iter().all(|it| it.rule.kind == quota.rule.kind || !it.rule.kind.is_window());
+    (!is_alone).then_some(quota.rule.kind)
 }
 
 /// No namespace holds a `.`, so the names made with one are new.
-pub(super) fn policy_name(limiter: &str, window: Option<Window>) -> impl fmt::Display {
-    fmt::from_fn(move |f| match window {
-        Some(Window::CONCURRENT) => write!(f, "{limiter}.concurrent"),
-        Some(window) => write!(f, "{limiter}.{}s", window.seconds),
+pub(super) fn policy_name(limiter: &str, kind: Option<RuleKind>) -> impl fmt::Display {
+    fmt::from_fn(move |f| match kind {
+        Some(RuleKind::AtOnce) => write!(f, "{limiter}.concurrent"),
+        Some(window) => write!(f, "{limiter}.{}s", window.seconds()),
         None => f.write_str(limiter),
     })
 }

@@ -7,8 +7,7 @@ use actix_web::{HttpResponse, ResponseError, http::StatusCode};
 use super::limiter::{HttpLimiter, failure_status};
 use crate::{
     error::BackendFailure,
-    key::StoredKey,
-    limit::{Decision, Standing, Verdict},
+    store::{Decision, Operation, Quota, tightest},
 };
 
 /// A cost that was let through.
@@ -29,13 +28,8 @@ impl Admitted {
     pub(super) const UNCOUNTED: Self = Self { remaining: None };
 
     pub(super) fn of(decision: &Decision) -> Self {
-        let standing = Standing::of(&decision.quotas)
-            .filter(|_| !matches!(decision.verdict, Verdict::Failed(_)));
-        standing.map_or(Self::UNCOUNTED, Self::of_standing)
-    }
-
-    pub(super) fn of_standing(standing: Standing) -> Self {
-        Self { remaining: Some(standing.remaining) }
+        let quota = tightest(&decision.quotas).filter(|_| decision.failure().is_none());
+        Self { remaining: quota.map(Quota::remaining) }
     }
 
     /// What is left in the window with the least left. `None` if no limit applied, or a failure
@@ -59,19 +53,18 @@ pub struct Refused(Box<Cause>);
 
 struct Cause {
     limiter: Arc<HttpLimiter>,
-    key: StoredKey,
-    decision: Decision,
+    operation: Operation,
 }
 
 impl Refused {
-    pub(super) fn new(limiter: &Arc<HttpLimiter>, key: StoredKey, decision: Decision) -> Self {
-        Self(Box::new(Cause { limiter: Arc::clone(limiter), key, decision }))
+    pub(super) fn new(limiter: &Arc<HttpLimiter>, operation: Operation) -> Self {
+        Self(Box::new(Cause { limiter: Arc::clone(limiter), operation }))
     }
 
     /// When to try again. `None` if no wait is known or none would help.
     #[must_use]
     pub fn retry_after(&self) -> Option<Duration> {
-        self.0.limiter.retry_after(&self.0.decision)
+        self.0.limiter.retry_after(&self.0.operation.decision)
     }
 
     /// Whether a limit refused it, and not a backend's failure.
@@ -83,10 +76,7 @@ impl Refused {
     /// The failure, if that is why it was refused.
     #[must_use]
     pub fn backend_failure(&self) -> Option<&BackendFailure> {
-        match &self.0.decision.verdict {
-            Verdict::Failed(failure) => Some(&failure.cause),
-            _ => None,
-        }
+        self.0.operation.decision.failure().map(|failure| &failure.cause)
     }
 
     /// How long to sleep before trying again, or `None` if a limit will never admit it.
@@ -94,7 +84,7 @@ impl Refused {
         // A reset, a raised limit or a finished request may end the wait early.
         const LONGEST: Duration = Duration::from_secs(1);
         const AFTER_SHEDDING: Duration = Duration::from_millis(100);
-        let decision = &self.0.decision;
+        let decision = &self.0.operation.decision;
         let wait = decision.refusal()?.wait.or(decision.factor.map(|_| AFTER_SHEDDING))?;
         Some(wait.clamp(Duration::from_millis(1), LONGEST))
     }
@@ -102,7 +92,7 @@ impl Refused {
 
 impl fmt::Display for Refused {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let namespace = &self.0.limiter.policy.plan.namespace;
+        let namespace = &self.0.limiter.policy.namespace;
         match self.backend_failure() {
             Some(_) => write!(f, "the rate limiter of {namespace:?} is unavailable"),
             None => write!(f, "over the rate limit of {namespace:?}"),
@@ -113,7 +103,7 @@ impl fmt::Display for Refused {
 impl fmt::Debug for Refused {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Refused")
-            .field("namespace", &self.0.limiter.policy.plan.namespace)
+            .field("namespace", &self.0.limiter.policy.namespace)
             .field("is_limited", &self.is_limited())
             .field("retry_after", &self.retry_after())
             .finish()
@@ -128,13 +118,11 @@ impl std::error::Error for Refused {
 
 impl ResponseError for Refused {
     fn status_code(&self) -> StatusCode {
-        match &self.0.decision.verdict {
-            Verdict::Failed(failure) => failure_status(failure.action),
-            _ => StatusCode::TOO_MANY_REQUESTS,
-        }
+        let failure = self.0.operation.decision.failure();
+        failure.map_or(StatusCode::TOO_MANY_REQUESTS, |failure| failure_status(failure.action))
     }
 
     fn error_response(&self) -> HttpResponse {
-        self.0.limiter.refusal(&self.0.key, &self.0.decision)
+        self.0.limiter.refusal(&self.0.operation)
     }
 }

@@ -20,13 +20,9 @@ pub struct StoredKey {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Ipv4,
-    Ipv6 {
-        prefix_len: u8,
-    },
+    Ipv6 { prefix_len: u8 },
     Digest,
     Global,
-    /// One of the budgets that clients past `max_clients` share.
-    Shared,
 }
 
 impl StoredKey {
@@ -72,31 +68,6 @@ impl StoredKey {
     #[inline]
     pub(super) fn bits(&self) -> u128 {
         u128::from(self.high) << 64 | u128::from(self.low)
-    }
-
-    /// Which of 4,096 budgets the client shares when it cannot have its own. Every instance picks
-    /// the same.
-    pub fn shared(&self) -> Self {
-        Self::new(Kind::Shared, (self.spread() >> 52).into())
-    }
-
-    /// Equal only for equal keys. The last is below 2^16.
-    #[inline]
-    pub fn words(&self) -> [u64; 3] {
-        let kind = match self.kind {
-            Kind::Ipv4 => 0,
-            Kind::Digest => 1,
-            Kind::Global => 2,
-            Kind::Shared => 3,
-            Kind::Ipv6 { prefix_len } => 256 + u64::from(prefix_len),
-        };
-        [self.high, self.low, kind]
-    }
-
-    /// A cheap hash without a secret, whose top bits differ for most keys.
-    #[inline]
-    pub fn spread(&self) -> u64 {
-        (self.high.rotate_left(32) ^ self.high ^ self.low).wrapping_mul(0x9E37_79B9_7F4A_7C15)
     }
 }
 

@@ -1,6 +1,9 @@
 //! A stored key as text. It is part of the format kept in Redis.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::{
+    hash::{Hash, Hasher},
+    net::{IpAddr, Ipv6Addr},
+};
 
 use ipnet::IpNet;
 
@@ -35,8 +38,8 @@ pub fn is_derived_key(namespace: &str, text: &str) -> bool {
     })
 }
 
-/// A namespace of 32, `_`, an IPv6 network of 43 and a period of 11, rounded up to blocks of 16.
-const CAPACITY: usize = 96;
+/// A namespace of 32, `_`, and an IPv6 network of 43, rounded up to blocks of 16.
+const CAPACITY: usize = 80;
 const HEX: &[u8; 16] = b"0123456789abcdef";
 
 /// Each octet in decimal with its dot, and how many bytes that is.
@@ -67,6 +70,20 @@ pub struct KeyText {
     len: usize,
 }
 
+impl PartialEq for KeyText {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes[..self.len] == other.bytes[..other.len]
+    }
+}
+
+impl Eq for KeyText {}
+
+impl Hash for KeyText {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(&self.bytes[..self.len]);
+    }
+}
+
 impl KeyText {
     /// What all keys of a valid namespace start with.
     pub fn stem(namespace: &str) -> Self {
@@ -84,24 +101,12 @@ impl KeyText {
             Kind::Ipv4 => self.push_octets(&bytes[12..]),
             Kind::Ipv6 { prefix_len } => self.push_ipv6(key.bits().into(), prefix_len),
             Kind::Global => self.push(b"global"),
-            Kind::Shared => {
-                self.push(b"shared-");
-                self.push_hex(&bytes[14..]);
-            }
             Kind::Digest => {
                 // No address starts with `h`.
                 self.push(b"h");
                 self.push_hex(&bytes);
             }
         }
-        self
-    }
-
-    /// The key of one period of a calendar window, by its start.
-    #[must_use]
-    pub fn in_period(mut self, start: u64) -> Self {
-        self.push(b"@");
-        self.push_hex(&start.to_be_bytes()[3..]);
         self
     }
 

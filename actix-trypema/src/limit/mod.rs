@@ -1,16 +1,12 @@
-//! Limits, and the decisions made under them.
+//! Limits as users write them, and the rules that stores enforce.
 
-mod decision;
 mod rates;
-mod reservation;
+mod rule;
 mod strategy;
 mod text;
-mod window;
 
 pub use self::{
-    decision::{Decision, FailureAction, Quota, Quotas, Refusal, Standing, Verdict, tightest},
-    rates::Limit,
-    reservation::{Lease, Reply, Reservation},
+    rates::{Limit, limit_of},
+    rule::{MAX_AT_ONCE, MAX_COUNT, Rule, RuleKind},
     strategy::Strategy,
-    window::{MAX_CONCURRENT, MAX_COUNT, Rate, Window, limit_of, unix_time, whole_seconds},
 };

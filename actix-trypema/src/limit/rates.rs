@@ -1,6 +1,6 @@
-use trypema::WindowSize;
+use trypema::{RateLimit, WindowSize};
 
-use super::window::{Rate, Window};
+use super::rule::{Rule, RuleKind};
 use crate::error::{ConfigError, MAX_DURATION, ParseLimitError};
 
 pub(super) const MAX_WINDOWS: usize = 8;
@@ -20,52 +20,52 @@ pub(super) const MAX_WINDOWS: usize = 8;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Limit {
     /// Shortest first.
-    pub(super) windows: Vec<(Window, u64)>,
+    pub(super) rules: Vec<Rule>,
 }
 
 impl Limit {
     /// At most `limit` in any second.
     #[must_use]
     pub fn per_second(limit: u64) -> Self {
-        Self::new(Window::sliding(1), limit)
+        Self::new(RuleKind::Sliding(1), limit)
     }
 
     /// At most `limit` in any minute.
     #[must_use]
     pub fn per_minute(limit: u64) -> Self {
-        Self::new(Window::sliding(60), limit)
+        Self::new(RuleKind::Sliding(60), limit)
     }
 
     /// At most `limit` in any hour.
     #[must_use]
     pub fn per_hour(limit: u64) -> Self {
-        Self::new(Window::sliding(3600), limit)
+        Self::new(RuleKind::Sliding(3600), limit)
     }
 
     /// At most `limit` in any 24 hours.
     #[must_use]
     pub fn per_day(limit: u64) -> Self {
-        Self::new(Window::sliding(86_400), limit)
+        Self::new(RuleKind::Sliding(86_400), limit)
     }
 
     /// At most `limit` in a calendar month, in UTC.
     #[must_use]
     pub fn per_month(limit: u64) -> Self {
-        Self::new(Window::MONTH, limit)
+        Self::new(RuleKind::Month, limit)
     }
 
     /// At most `limit` in any window of that length.
     #[must_use]
     pub fn per(limit: u64, window: WindowSize) -> Self {
-        Self::new(Window::sliding(window.as_seconds()), limit)
+        Self::new(RuleKind::sliding(window.as_seconds()), limit)
     }
 
     /// Both limits. Of two over one window, the lower stays.
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
-        self.windows.extend(other.windows);
-        self.windows.sort_unstable();
-        self.windows.dedup_by_key(|(window, _)| *window);
+        self.rules.extend(other.rules);
+        Rule::sort(&mut self.rules);
+        self.rules.dedup_by_key(|rule| rule.kind);
         self
     }
 
@@ -73,25 +73,25 @@ impl Limit {
     /// a day a whole number of times.
     #[must_use]
     pub fn utc(mut self) -> Self {
-        for (window, _) in self.windows.iter_mut().filter(|(window, _)| !window.is_calendar()) {
-            *window = Window::calendar(window.seconds);
-        }
+        self.rules.iter_mut().for_each(|rule| rule.kind = rule.kind.in_utc());
         self
     }
 
-    pub(super) fn new(window: Window, limit: u64) -> Self {
-        Self { windows: vec![(window, limit)] }
+    fn new(kind: RuleKind, limit: u64) -> Self {
+        Self { rules: vec![Rule { kind, limit: Some(limit) }] }
     }
 
-    /// The first window that cannot be enforced, and why.
+    /// The first rule that cannot be enforced, and why.
     pub(super) fn fault(&self) -> Option<(usize, &'static str)> {
-        let fault = |(index, &(window, limit)): (usize, &(Window, u64))| {
+        let fault = |(index, &Rule { kind, limit }): (usize, &Rule)| {
             let is_repeated =
-                self.windows[..index].iter().any(|(it, _)| it.seconds == window.seconds);
+                self.rules[..index].iter().any(|it| it.kind.seconds() == kind.seconds());
             let reason = match () {
-                () if limit == 0 => "a limit of 0 would refuse every request; make it at least 1",
-                () if window.length() > MAX_DURATION => "a window is at most 3650 days",
-                () if !window.fits_the_calendar() => {
+                () if limit == Some(0) => {
+                    "a limit of 0 would refuse every request; make it at least 1"
+                }
+                () if kind.length() > MAX_DURATION => "a window is at most 3650 days",
+                () if !kind.fits_the_calendar() => {
                     "a `utc` window must go evenly into a day; write `day utc` or `month`"
                 }
                 () if is_repeated => {
@@ -102,18 +102,29 @@ impl Limit {
             };
             Some((index, reason))
         };
-        self.windows.iter().enumerate().find_map(fault)
+        self.rules.iter().enumerate().find_map(fault)
     }
 
-    pub(crate) fn rates(&self) -> Result<Vec<Rate>, ConfigError> {
-        if let Some((index, reason)) = self.fault() {
-            let (window, limit) = self.windows[index];
-            return Err(ParseLimitError::new(&format!("{limit}/{window}"), reason).into());
+    pub(crate) fn into_rules(self) -> Result<Vec<Rule>, ConfigError> {
+        match self.fault() {
+            Some((index, reason)) => {
+                Err(ParseLimitError::new(&self.rules[index].to_string(), reason).into())
+            }
+            None => Ok(self.rules),
         }
-        Ok(self
-            .windows
-            .iter()
-            .map(|&(window, limit)| Rate { window, limit: Some(limit) })
-            .collect())
     }
+}
+
+/// The whole requests that `rate` allows in `window`, undoing the rounding of its division.
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_precision_loss,
+    clippy::cast_sign_loss,
+    reason = "a rate is positive, and the cast saturates"
+)]
+pub fn limit_of(rate: RateLimit, window: WindowSize) -> u64 {
+    let product = rate.as_per_second() * window.as_seconds() as f64;
+    let nearest = product.round();
+    let is_whole = (product - nearest).abs() <= nearest * 4.0 * f64::EPSILON;
+    (if is_whole { nearest } else { product }) as u64
 }

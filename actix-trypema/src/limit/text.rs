@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use super::{
     rates::{Limit, MAX_WINDOWS},
-    window::Window,
+    rule::{Rule, RuleKind},
 };
 use crate::error::ParseLimitError;
 
@@ -23,17 +23,17 @@ impl FromStr for Limit {
         if parts.is_empty() {
             return Err(ParseLimitError::new(text, FORM));
         }
-        let parse = |part: &&str| rate(part).map_err(|reason| ParseLimitError::new(part, reason));
-        let mut limit = Self { windows: parts.iter().map(parse).collect::<Result<_, _>>()? };
+        let parse = |part: &&str| rule(part).map_err(|reason| ParseLimitError::new(part, reason));
+        let mut limit = Self { rules: parts.iter().map(parse).collect::<Result<_, _>>()? };
         if let Some((index, reason)) = limit.fault() {
             return Err(ParseLimitError::new(parts[index], reason));
         }
-        limit.windows.sort_unstable();
+        Rule::sort(&mut limit.rules);
         Ok(limit)
     }
 }
 
-fn rate(part: &str) -> Result<(Window, u64), &'static str> {
+fn rule(part: &str) -> Result<Rule, &'static str> {
     if part.split(|c: char| !c.is_alphabetic()).any(|word| word == "M") {
         return Err("`M` could be minutes, months or millions; write `m`, `month` or the digits");
     }
@@ -46,8 +46,8 @@ fn rate(part: &str) -> Result<(Window, u64), &'static str> {
             FORM
         });
     };
-    let count = self::count(count)?;
-    Ok((self::window(window.trim())?, count))
+    let limit = Some(self::count(count)?);
+    Ok(Rule { kind: self::window(window.trim())?, limit })
 }
 
 fn count(text: &str) -> Result<u64, &'static str> {
@@ -64,12 +64,12 @@ fn count(text: &str) -> Result<u64, &'static str> {
     }
 }
 
-fn window(text: &str) -> Result<Window, &'static str> {
+fn window(text: &str) -> Result<RuleKind, &'static str> {
     let (text, is_utc) = text.strip_suffix("utc").map_or((text, false), |text| (text.trim(), true));
     let text =
         if text.starts_with(char::is_alphabetic) { format!("1{text}") } else { text.to_owned() };
     if matches!(&*text.replace(' ', ""), "1month" | "1months" | "1mo") {
-        return Ok(Window::MONTH);
+        return Ok(RuleKind::Month);
     }
     if text
         .split(|c: char| !c.is_alphabetic())
@@ -83,13 +83,13 @@ fn window(text: &str) -> Result<Window, &'static str> {
     if length.is_zero() || length.subsec_nanos() > 0 {
         return Err("a window is a whole number of seconds, and at least one");
     }
-    Ok(if is_utc { Window::calendar(length.as_secs()) } else { Window::sliding(length.as_secs()) })
+    let sliding = RuleKind::sliding(length.as_secs());
+    Ok(if is_utc { sliding.in_utc() } else { sliding })
 }
 
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts: Vec<_> =
-            self.windows.iter().map(|(window, limit)| format!("{limit}/{window}")).collect();
+        let parts: Vec<_> = self.rules.iter().map(Rule::to_string).collect();
         f.pad(&parts.join(", "))
     }
 }

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use super::spend::Limiter;
+use super::{dispatch, limits::Limiter};
 use crate::{
     error::BackendFailure,
     key::StoredKey,
-    limit::{MAX_COUNT, Quota, Rate},
-    store::Command,
+    store::{Action, Decision, Quota},
 };
 
 /// A client's standing. With the feature `serde` it is `Serialize`, with times in whole seconds:
@@ -70,55 +69,51 @@ fn seconds<S: serde::Serializer>(
     length: &(impl Copy + Into<Option<Duration>>),
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
-    serde::Serialize::serialize(&(*length).into().map(crate::limit::whole_seconds), serializer)
+    serde::Serialize::serialize(&(*length).into().map(crate::clock::whole_seconds), serializer)
 }
 
 impl Limiter {
-    pub async fn usage(&self, key: StoredKey) -> Result<Usage, BackendFailure> {
-        let standing = self.counters.get().backend.manage(key, Command::Read).await?;
-        let window = |quota: &Quota| WindowUsage {
-            window: quota.window.length(),
-            calendar: quota.window.is_calendar(),
-            frees_in: quota.frees_in.filter(|_| quota.used > 0),
-            used: quota.used,
-            limit: quota.limit,
-            overridden: quota.is_overridden,
-        };
-        let (slots, rates): (Vec<&Quota>, Vec<&Quota>) =
-            standing.quotas.iter().partition(|it| it.window.is_concurrent());
-        Ok(Usage {
-            windows: rates.into_iter().map(window).collect(),
-            running: slots.first().map(|slots| slots.used),
-            blocked_for: standing.refusal().and_then(|refusal| refusal.blocked_for),
-        })
-    }
-
-    pub async fn reset(&self, key: StoredKey) -> Result<(), BackendFailure> {
-        let counters = self.counters.get();
-        for counter in counters.fallback.iter().chain([&counters.backend]) {
-            counter.manage(key, Command::Reset).await?;
+    /// Carries out any action but a spend, and tells the client's standing after it. That is a refusal
+    /// if the client is blocked.
+    pub async fn manage(&self, key: StoredKey, action: Action) -> Result<Decision, BackendFailure> {
+        let mut operations = [self.operation(key, action, &[])];
+        if let (Action::Reset, Some(fallback)) = (action, self.fallback()) {
+            fallback.apply(&mut operations.clone());
         }
-        Ok(())
+        dispatch::collect(self.store.apply(&mut operations), &mut operations).await;
+        let [operation] = operations;
+        match operation.decision.failure() {
+            Some(failure) => Err(failure.cause.clone()),
+            None => Ok(operation.decision),
+        }
     }
+}
 
-    /// Returns whether the limiter has a window of that length.
-    pub async fn set_override(
-        &self,
-        key: StoredKey,
-        seconds: u64,
-        limit: u64,
-    ) -> Result<bool, BackendFailure> {
-        let counters = self.counters.get();
-        let Some(&Rate { window, .. }) =
-            counters.plan.timed_rates().find(|it| it.window.seconds == seconds)
-        else {
-            return Ok(false);
-        };
-        let command = Command::Override { window, limit: limit.min(MAX_COUNT) };
-        counters.backend.manage(key, command).await.map(|_| true)
+impl Usage {
+    /// Adds what one of the client's limiters says. Those that share the budget each report it.
+    pub(crate) fn add(&mut self, decision: &Decision) {
+        for quota in &decision.quotas {
+            if quota.rule.kind.is_window() {
+                self.windows.push(WindowUsage::of(quota));
+            } else {
+                self.running = self.running.max(Some(quota.used));
+            }
+        }
+        self.windows.sort_by_key(|usage| usage.window);
+        self.windows.dedup_by_key(|usage| usage.window);
+        self.blocked_for = self.blocked_for.max(decision.refusal().and_then(|it| it.blocked_for));
     }
+}
 
-    pub async fn clear_overrides(&self, key: StoredKey) -> Result<(), BackendFailure> {
-        self.counters.get().backend.manage(key, Command::ClearOverrides).await.map(drop)
+impl WindowUsage {
+    fn of(quota: &Quota) -> Self {
+        Self {
+            window: quota.rule.kind.length(),
+            calendar: quota.rule.kind.is_calendar(),
+            frees_in: quota.frees_in().filter(|_| quota.used > 0),
+            used: quota.used,
+            limit: quota.limit(),
+            overridden: quota.own_limit.is_some(),
+        }
     }
 }

@@ -1,13 +1,16 @@
 //! One limiter's metrics. No label holds a client's key.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use metrics::{
     Key, Label, Level, Metadata, Unit, describe_counter, describe_gauge, describe_histogram,
     with_recorder,
 };
 
-use crate::store::{Counter, Plan};
+use crate::store::{Store, Terms};
 
 const LATENCY: &str = "ratelimit_backend_latency_seconds";
 const BREAKER: &str = "ratelimit_breaker_open";
@@ -19,10 +22,12 @@ pub(super) struct Meter {
     admitted: Key,
     rejected: Key,
     bypassed: Key,
-    shared: Key,
+    evicted: Key,
     errors: Key,
     latency: Key,
     breaker: Key,
+    /// Each timeout has a breaker of its own.
+    timeout: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -36,10 +41,10 @@ impl Stopwatch {
 
 impl Meter {
     /// Describes the metrics and starts them at zero, so that an alert sees their first step.
-    pub fn new(plan: &Plan, is_shadow: bool, counter: &dyn Counter) -> Self {
+    pub fn new(terms: &Terms, store: &dyn Store) -> Self {
         let labels = vec![
-            Label::new("namespace", Arc::clone(&plan.namespace)),
-            Label::new("strategy", plan.strategy.as_str()),
+            Label::new("namespace", Arc::clone(terms.namespace.name())),
+            Label::new("strategy", terms.strategy.as_str()),
         ];
         let key = |name: &'static str| Key::from_parts(name, labels.clone());
         let count = |name: &'static str, description: &'static str, more: &[Label]| {
@@ -48,7 +53,7 @@ impl Meter {
             with_recorder(|recorder| recorder.register_counter(&key, &METADATA)).increment(0);
             key
         };
-        let shadow = [Label::new("shadow", is_shadow.to_string())];
+        let shadow = [Label::new("shadow", terms.is_shadow.to_string())];
         let meter = Self {
             admitted: count(
                 "ratelimit_admitted_total",
@@ -61,24 +66,25 @@ impl Meter {
                 &shadow,
             ),
             bypassed: count("ratelimit_bypassed_total", "Let through uncounted.", &[]),
-            shared: count(
+            evicted: count(
                 "ratelimit_overflow_total",
-                "Decided in a shared budget, past max_clients.",
+                "Made room past max_clients by forgetting another client.",
                 &[],
             ),
             errors: count("ratelimit_backend_errors_total", "Failures of the backend.", &[]),
             latency: key(LATENCY),
             breaker: key(BREAKER),
+            timeout: terms.timeout,
         };
         describe_histogram!(LATENCY, Unit::Seconds, "How long the backend took to answer.");
         describe_gauge!(BREAKER, "1 if the breaker was open at the latest request.");
         drop(with_recorder(|recorder| recorder.register_histogram(&meter.latency, &METADATA)));
-        meter.show_breaker(counter);
+        meter.show_breaker(store);
         meter
     }
 
-    pub fn shared(&self) {
-        increment(&self.shared);
+    pub fn evicted(&self) {
+        increment(&self.evicted);
     }
 
     pub fn decided(&self, is_admitted: bool) {
@@ -89,20 +95,20 @@ impl Meter {
         increment(&self.bypassed);
     }
 
-    pub fn answered(&self, stopwatch: Stopwatch, counter: &dyn Counter) {
+    pub fn answered(&self, stopwatch: Stopwatch, store: &dyn Store) {
         let elapsed = stopwatch.0.elapsed();
         with_recorder(|recorder| recorder.register_histogram(&self.latency, &METADATA))
             .record(elapsed);
-        self.show_breaker(counter);
+        self.show_breaker(store);
     }
 
-    pub fn failed(&self, counter: &dyn Counter) {
+    pub fn failed(&self, store: &dyn Store) {
         increment(&self.errors);
-        self.show_breaker(counter);
+        self.show_breaker(store);
     }
 
-    fn show_breaker(&self, counter: &dyn Counter) {
-        if let Some(is_open) = counter.breaker_is_open() {
+    fn show_breaker(&self, store: &dyn Store) {
+        if let Some(is_open) = store.breaker_is_open(self.timeout) {
             let gauge = with_recorder(|recorder| recorder.register_gauge(&self.breaker, &METADATA));
             gauge.set(u8::from(is_open));
         }

@@ -1,16 +1,23 @@
 //! The one limiter behind every entry point. It knows nothing of HTTP.
 
-mod counters;
+mod decide;
+mod dispatch;
+mod failure;
+mod limits;
 mod manage;
 #[cfg(feature = "metrics")]
 mod meter;
 #[cfg(not(feature = "metrics"))]
 #[path = "no_meter.rs"]
 mod meter;
-mod spend;
+mod payments;
+mod reservation;
 
 pub use self::{
-    counters::Counters,
+    decide::{Deciding, decide},
+    failure::FailurePolicy,
+    limits::Limiter,
     manage::{Usage, WindowUsage},
-    spend::{FailurePolicy, Limiter},
+    payments::Payments,
+    reservation::Reservation,
 };

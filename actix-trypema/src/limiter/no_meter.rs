@@ -1,7 +1,7 @@
 //! The meter without the feature `metrics`: it measures nothing, and costs nothing.
 #![expect(clippy::unused_self, reason = "it mirrors the real meter")]
 
-use crate::store::{Counter, Plan};
+use crate::store::{Store, Terms};
 
 pub(super) struct Meter;
 
@@ -15,17 +15,17 @@ impl Stopwatch {
 }
 
 impl Meter {
-    pub fn new(_: &Plan, _: bool, _: &dyn Counter) -> Self {
+    pub fn new(_: &Terms, _: &dyn Store) -> Self {
         Self
     }
 
     pub fn decided(&self, _: bool) {}
 
-    pub fn shared(&self) {}
+    pub fn evicted(&self) {}
 
     pub fn bypassed(&self) {}
 
-    pub fn answered(&self, _: Stopwatch, _: &dyn Counter) {}
+    pub fn answered(&self, _: Stopwatch, _: &dyn Store) {}
 
-    pub fn failed(&self, _: &dyn Counter) {}
+    pub fn failed(&self, _: &dyn Store) {}
 }

@@ -5,7 +5,7 @@ use trypema::{
     WindowSize, local::LocalRateLimiterProvider,
 };
 
-use super::{counter::Store, settings::Settings};
+use super::{operation::Store, settings::Settings};
 
 /// A place to count: [`Local`](crate::Local) and, with the feature `redis`, `Redis` and `Hybrid`.
 /// Clones share their counts. The trait is sealed.
@@ -17,7 +17,10 @@ use super::{counter::Store, settings::Settings};
 ///     Registry::builder().backend("default", backend).build()
 /// }
 /// ```
-pub trait Backend: Store + Clone + 'static {}
+pub trait Backend: Into<AnyBackend> + Clone + Send + Sync + 'static {}
+
+/// A backend of any kind. Users cannot name it, which is what seals [`Backend`].
+pub struct AnyBackend(pub(crate) Arc<dyn Store>);
 
 /// The settings that a backend's `configured` constructor hands to your closure.
 ///
@@ -36,11 +39,12 @@ pub struct BackendBuilder<B: Backend> {
 }
 
 impl<B: Backend> BackendBuilder<B> {
-    /// How many clients a namespace tracks one by one. Past that, new ones share 4,096 budgets, so a
-    /// flood of invented keys takes no more memory. The default is 1,000,000.
+    /// How many clients of a namespace this process keeps in memory. To make room past that, it
+    /// forgets a client that has little to lose. The default is 1,000,000, or as many as fit in
+    /// about 400 MB. It does not bound what is stored in Redis.
     #[must_use]
     pub fn max_clients(mut self, value: usize) -> Self {
-        self.settings.max_clients = value;
+        self.settings.max_clients = Some(value);
         self
     }
 
@@ -89,7 +93,14 @@ impl<B: Backend> RateLimiterBuilder for BackendBuilder<B> {
     }
 
     fn build(self) -> Result<Arc<Self::Provider>, TrypemaError> {
-        self.settings.provider()
+        let Settings { window, stale_after, cleanup_interval, cleanup, .. } = self.settings;
+        // Trypema forgets an idle key after `stale_after`, even if it still has counts.
+        let length = Duration::from_secs(window.as_seconds());
+        (self.settings.provider(window))
+            .stale_after(stale_after.max(length.saturating_add(Duration::from_secs(1))))
+            .cleanup_interval(cleanup_interval.unwrap_or(length.min(Duration::from_secs(30))))
+            .cleanup_enabled(cleanup)
+            .build()
     }
 }
 

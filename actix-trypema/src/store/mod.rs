@@ -1,24 +1,20 @@
 //! Where counts live.
 
 mod builder;
-mod ceiling;
-mod clock;
-mod counter;
-mod lease_cells;
+mod decision;
+#[cfg(feature = "redis")]
 mod leases;
 mod local;
-mod once_map;
+mod operation;
 #[cfg(feature = "redis")]
 mod redis;
 mod settings;
-mod stripes;
 
 #[cfg(feature = "redis")]
 pub use self::redis::{Hybrid, Redis};
 pub use self::{
-    builder::{Backend, BackendBuilder},
-    counter::{Answer, Charge, Command, Counter, Limits, Opened, Pending, Plan, Store},
-    lease_cells::LeaseReader,
+    builder::{AnyBackend, Backend, BackendBuilder},
+    decision::{Decision, FailureAction, Paid, Quota, Verdict, tightest},
     local::Local,
-    stripes::lock,
+    operation::{Action, Charge, Operation, Pending, Settle, Spend, Store, Terms, Ticket},
 };

@@ -1,24 +1,29 @@
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use trypema::{
     BucketSize, HardLimitFactor, RateLimiterBuilder, SuppressionFactorCachePeriod, TrypemaError,
-    WindowSize, local::LocalRateLimiterProvider,
+    WindowSize,
+    local::{LocalRateLimiterBuilder, LocalRateLimiterProvider},
 };
 
-use crate::error::ConfigError;
+use crate::{
+    clock::{Clock, Nanos},
+    error::ConfigError,
+};
 
-/// A backend's settings, kept because Trypema's builders cannot be read back and each window needs
-/// a provider of its own.
+/// A backend's settings. They apply to every window that it serves.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    pub(super) window: WindowSize,
+    /// The window of the middleware's `rate`.
+    pub(crate) window: WindowSize,
+    pub(crate) clock: Clock,
     pub(super) bucket: Option<BucketSize>,
     pub(super) hard_limit_factor: HardLimitFactor,
     pub(super) factor_cache: SuppressionFactorCachePeriod,
     pub(super) stale_after: Duration,
     pub(super) cleanup_interval: Option<Duration>,
     pub(super) cleanup: bool,
-    pub(super) max_clients: usize,
+    pub(super) max_clients: Option<usize>,
     #[cfg(feature = "redis")]
     pub(super) prefix: String,
     #[cfg(feature = "redis")]
@@ -29,13 +34,14 @@ impl Settings {
     pub(super) fn new(window: WindowSize) -> Self {
         Self {
             window,
+            clock: Clock::system(),
             bucket: None,
             hard_limit_factor: HardLimitFactor::default(),
             factor_cache: SuppressionFactorCachePeriod::default(),
             stale_after: Duration::ZERO,
             cleanup_interval: None,
             cleanup: true,
-            max_clients: 1_000_000,
+            max_clients: None,
             #[cfg(feature = "redis")]
             prefix: "actix-trypema".into(),
             #[cfg(feature = "redis")]
@@ -47,63 +53,44 @@ impl Settings {
         WindowSize::minutes_or_panic(1)
     }
 
-    pub(super) fn for_window(&self, seconds: u64) -> Result<Self, ConfigError> {
-        ConfigError::check_duration("window", Duration::from_secs(seconds))?;
-        if self.max_clients == 0 {
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
+        ConfigError::check_duration("window", Duration::from_secs(self.window.as_seconds()))?;
+        if self.max_clients == Some(0) {
             return Err(ConfigError::ZeroClients);
         }
-        let mut settings = Self { window: WindowSize::seconds(seconds)?, ..self.clone() };
-        // A bucket that suits the backend's own window may be too coarse for this one.
-        if settings.window != self.window {
-            let coarsest = Self::new(settings.window).bucket();
-            settings.bucket = self.bucket.filter(|bucket| *bucket < coarsest);
-        }
-        if u128::from(settings.bucket().as_milliseconds()) > settings.window.as_milliseconds() {
+        if u128::from(self.bucket_size(self.window.as_seconds())) > self.window.as_milliseconds() {
             let message = "bucket size must be less than or equal to window size";
             return Err(TrypemaError::InvalidBucketSize(message.into()).into());
         }
-        Ok(settings)
+        let interval = self.cleanup_interval;
+        interval.map_or(Ok(()), |length| ConfigError::check_duration("cleanup_interval", length))
     }
 
-    pub(super) fn length(&self) -> Duration {
-        Duration::from_secs(self.window.as_seconds())
+    /// In milliseconds. A bucket expires by its first request's time, so its later requests leave the
+    /// window early. The default bounds that at 1% of the window.
+    #[inline]
+    fn bucket_size(&self, window_seconds: u64) -> u64 {
+        let default = window_seconds * 10 - 1;
+        match self.bucket.map(BucketSize::as_milliseconds) {
+            // A size that suits the backend's own window may be too coarse for another.
+            Some(size) if size < default || window_seconds == self.window.as_seconds() => size,
+            _ => default,
+        }
     }
 
-    /// A bucket expires by its first request's time, so its later requests leave the window early.
-    /// The default bounds that at 1% of the window.
-    /// Trypema keeps a bucket open for a millisecond longer than its size.
-    pub(super) fn bucket(&self) -> BucketSize {
-        let one_percent = self.window.as_seconds().saturating_mul(10);
-        self.bucket.unwrap_or_else(|| BucketSize::milliseconds_or_panic(one_percent - 1))
+    /// For how long a bucket takes requests. As in Trypema, that is a millisecond more than its size.
+    #[inline]
+    pub(super) fn bucket_width(&self, window_seconds: u32) -> Nanos {
+        (self.bucket_size(window_seconds.into()) + 1) * 1_000_000
     }
 
-    /// In process, half of that time goes to Trypema's buckets, whose age it does not tell, and half
-    /// to leases. Returns the bucket's size and a lease's lifetime.
-    pub(super) fn local_bucket(&self) -> (BucketSize, Duration) {
-        let whole = self.bucket().as_milliseconds();
-        let half = (whole / 2).max(1);
-        (BucketSize::milliseconds_or_panic(half), Duration::from_millis(whole - half))
-    }
-
-    /// Cleanup forgets an idle key whatever its window, which would turn 5 an hour into 5 per
-    /// `stale_after`.
-    fn stale_after(&self) -> Duration {
-        self.stale_after.max(self.length().saturating_add(Duration::from_secs(1)))
-    }
-
-    fn cleanup_interval(&self) -> Duration {
-        self.cleanup_interval.unwrap_or(self.length().min(Duration::from_secs(30)))
-    }
-
-    pub(super) fn provider(&self) -> Result<Arc<LocalRateLimiterProvider>, TrypemaError> {
+    /// Trypema's buckets are half as wide as ours, so that each of ours starts a new one there.
+    pub(super) fn provider(&self, window: WindowSize) -> LocalRateLimiterBuilder {
+        let half = (self.bucket_size(window.as_seconds().min(u32::MAX.into())) / 2).max(1);
         LocalRateLimiterProvider::builder()
-            .window_size(self.window)
-            .bucket_size(self.local_bucket().0)
+            .window_size(window)
+            .bucket_size(BucketSize::milliseconds_or_panic(half))
             .hard_limit_factor(self.hard_limit_factor)
             .suppression_factor_cache_period(self.factor_cache)
-            .stale_after(self.stale_after())
-            .cleanup_interval(self.cleanup_interval())
-            .cleanup_enabled(self.cleanup)
-            .build()
     }
 }

@@ -13,15 +13,16 @@ use actix_web::{
     body::BoxBody,
     dev::{Payload, ServiceRequest},
     error::ErrorInternalServerError,
-    http::StatusCode,
 };
 use smallvec::SmallVec;
 
 use crate::http::{
     actual_cost::ActualCost,
-    admission::{Admission, Nesting},
-    limiter::{HttpLimiter, Next, RequestContext},
+    charge::Claim,
+    headers::Nesting,
+    limiter::HttpLimiter,
     outcome::{LimitOutcome, RateLimitInfo},
+    passage::{Passage, RequestContext, Stop},
     policy::Args,
     registry::Registry,
     site::Site,
@@ -45,12 +46,19 @@ impl FromRequest for RawRequest {
 }
 
 impl RawRequest {
-    /// Starts guarding.
+    /// Starts guarding. `may_overlap` says that two of the handler's attributes have one namespace,
+    /// and `has_later_point` that some are decided after extraction.
     #[inline]
-    pub fn guard(&mut self) -> HandlerGuard<'_> {
+    pub fn guard(&mut self, may_overlap: bool, has_later_point: bool) -> HandlerGuard<'_> {
+        let request = &self.request;
         let context =
-            RequestContext { request: &self.request, wants_outcome: false, may_overlap: false };
-        HandlerGuard { context, payload: &mut self.payload, admissions: SmallVec::new() }
+            RequestContext { request, wants_outcome: false, may_overlap, has_later_point };
+        HandlerGuard {
+            context,
+            payload: &mut self.payload,
+            passage: Passage::new(),
+            actual_cost: None,
+        }
     }
 }
 
@@ -58,11 +66,12 @@ impl RawRequest {
 pub struct HandlerGuard<'a> {
     context: RequestContext<'a>,
     payload: &'a mut Payload,
-    admissions: SmallVec<[(&'a HttpLimiter, Admission); 1]>,
+    passage: Passage<&'a HttpLimiter>,
+    actual_cost: Option<ActualCost>,
 }
 
-/// A request that an attribute did not let through at once.
-pub struct Stopped<'a>(Option<&'a HttpLimiter>, Next);
+/// A request that the attributes did not let through at once.
+pub struct Stopped<'a>(Stop<&'a HttpLimiter>);
 
 impl<'a> HandlerGuard<'a> {
     /// Turns on outcome recording if `T`, a parameter of the handler, is `RateLimitInfo`.
@@ -85,50 +94,47 @@ impl<'a> HandlerGuard<'a> {
     }
 
     /// Lets the handler extract an `ActualCost`, even if its request is not counted.
-    pub fn expect_actual_cost(&self) {
-        ActualCost::of(self.context.request);
+    pub fn expect_actual_cost(&mut self) {
+        self.actual_cost = Some(ActualCost::of(self.context.request));
+        ActualCost::note_not_started(self.context.request);
     }
 
-    /// Decides one attribute, or returns what is left to decide in [`wait`](Self::wait).
-    pub fn check(&mut self, site: &'static Site, args: Option<&Args>) -> Option<Stopped<'a>> {
-        let request = self.context.request;
-        let registry = match Registry::of(request) {
+    /// Decides the attributes as one, or returns what is left to decide in [`wait`](Self::wait). `args`
+    /// is empty, or has the values for each of them.
+    pub fn check(&mut self, sites: &[&'static Site], args: &[Args]) -> Option<Stopped<'a>> {
+        let registry = match Registry::of(self.context.request) {
             Ok(registry) => registry,
-            Err(fix) => return Some(misconfigured(site, fix)),
+            Err(fix) => return Some(self.misconfigured(sites.first()?, fix)),
         };
         if !registry.is_enabled() {
-            self.skip(site);
+            for site in sites {
+                self.skip(site);
+            }
             return None;
         }
-        let limiter = match registry.limiter(site) {
-            Ok(limiter) => limiter,
-            Err(fix) => return Some(misconfigured(site, fix)),
-        };
-        self.proceed(limiter, limiter.check(self.context, args))
+        let mut claims = SmallVec::<[_; 4]>::new();
+        for site in sites {
+            match registry.limiter(site) {
+                Ok(limiter) => claims.push(Claim::new(&**limiter)),
+                Err(fix) => return Some(self.misconfigured(site, fix)),
+            }
+        }
+        self.passage.check(self.context, &mut claims, args).map(Stopped)
     }
 
     /// The response that takes the place of the handler's, if the request is not served.
-    pub async fn wait(&mut self, mut stopped: Stopped<'a>) -> Option<Box<HttpResponse>> {
-        if let Stopped(Some(limiter), Next::Wait(waiting)) = stopped {
-            let (charge, pending) = *waiting;
-            let mut decision = pending.await;
-            stopped =
-                self.proceed(limiter, limiter.conclude(self.context, &charge, &mut decision))?;
-        }
-        match stopped.1 {
-            Next::Respond(response) => Some(response),
-            _ => None,
-        }
+    pub async fn wait(&mut self, stopped: Stopped<'a>) -> Option<Box<HttpResponse>> {
+        self.passage.wait(self.context, stopped.0).await
     }
 
-    #[inline]
-    fn proceed(&mut self, limiter: &'a HttpLimiter, next: Next) -> Option<Stopped<'a>> {
-        match next {
-            Next::Serve(None) => {}
-            Next::Serve(Some(admission)) => self.admissions.push((limiter, admission)),
-            next => return Some(Stopped(Some(limiter), next)),
+    #[cold]
+    fn misconfigured(&mut self, site: &Site, fix: impl std::fmt::Display) -> Stopped<'a> {
+        if site.state.log.allows() {
+            tracing::error!("{}: {fix}", site.location);
         }
-        None
+        self.passage.stop(self.context.request);
+        let error = ErrorInternalServerError("The rate limiter is not set up correctly");
+        Stopped(Stop::Respond(Box::new(error.into())))
     }
 
     /// A handler that reads its outcome keeps working while limiting is switched off.
@@ -143,7 +149,20 @@ impl<'a> HandlerGuard<'a> {
     /// Starts the handler's own extractors.
     #[inline]
     pub fn extract<T: FromRequest>(&mut self) -> T::Future {
+        self.context.has_later_point = false;
         T::from_request(self.context.request.request(), self.payload)
+    }
+
+    /// The answer to a failed extractor or `arg(..)`, as actix gives it.
+    pub fn fail<R>(&self, error: impl Into<Error>) -> Guarded<R> {
+        ActualCost::note_not_started(self.context.request);
+        Guarded::new(HttpResponse::from_error(error))
+    }
+
+    /// Notes that the handler's body is about to run.
+    #[inline]
+    pub fn start(&self) {
+        self.actual_cost.iter().for_each(ActualCost::note_started);
     }
 
     /// Turns what the handler's body returned into a response.
@@ -161,39 +180,18 @@ impl<'a> HandlerGuard<'a> {
     /// and returns `true`.
     #[inline]
     pub fn finish<R>(&self, guarded: &mut Guarded<R>) -> bool {
-        if self.admissions.iter().any(|(_, admission)| admission.is_held()) {
-            return true;
+        let must_settle = self.passage.must_settle();
+        if !must_settle {
+            self.passage.advertise(&mut guarded.response, || Nesting::of(self.context.request));
         }
-        for (index, (limiter, admission)) in self.admissions.iter().enumerate().rev() {
-            let nesting =
-                if index > 0 { Nesting::Inner } else { Nesting::of(self.context.request) };
-            admission.advertise(&limiter.headers, &mut guarded.response, nesting);
-        }
-        false
+        must_settle
     }
 
     /// Keeps or gives back the held costs, by the response, and then adds the headers.
     pub async fn settle<R>(&mut self, guarded: &mut Guarded<R>) {
-        for (limiter, mut admission) in std::mem::take(&mut self.admissions) {
-            let response =
-                std::mem::replace(&mut guarded.response, HttpResponse::new(StatusCode::OK));
-            guarded.response = admission.pass_slot_to(response);
-            let counts = limiter.policy.count.keeps(&guarded.response);
-            let settled =
-                Box::pin(admission.settle(&limiter.limiter, &limiter.headers, counts)).await;
-            self.admissions.extend(settled.map(|admission| (limiter, admission)));
-        }
+        Box::pin(self.passage.settle(Ok(&mut guarded.response))).await;
         self.finish(guarded);
     }
-}
-
-#[cold]
-fn misconfigured(site: &Site, fix: impl std::fmt::Display) -> Stopped<'static> {
-    if site.state.log.allows() {
-        tracing::error!("{}: {fix}", site.location);
-    }
-    let error = ErrorInternalServerError("The rate limiter is not set up correctly");
-    Stopped(None, Next::Respond(Box::new(error.into())))
 }
 
 /// A guarded handler's response. It keeps the handler's own return type `R` in the signature, where
@@ -209,11 +207,6 @@ impl<R> Guarded<R> {
     #[must_use]
     pub fn new(response: HttpResponse) -> Self {
         Self { response, output: PhantomData }
-    }
-
-    /// The answer to a failed extractor, as actix gives it.
-    pub fn failed(error: impl Into<Error>) -> Self {
-        Self::new(HttpResponse::from_error(error))
     }
 }
 

@@ -1,7 +1,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use actix_web::dev::ServiceRequest;
-use trypema::RateLimit;
+use trypema::{RateLimit, WindowSize};
 
 use super::transform::TrypemaLimiter;
 use crate::{
@@ -14,8 +14,8 @@ use crate::{
         policy::{OnError, Policy},
         responder::RejectionResponder,
     },
-    limit::{Limit, Rate, Strategy, Window, limit_of},
-    store::{Backend, Store},
+    limit::{Limit, Rule, RuleKind, Strategy, limit_of},
+    store::{AnyBackend, Backend},
 };
 
 /// Builds a [`TrypemaLimiter`]. It needs a namespace, an extractor and a limit.
@@ -79,11 +79,9 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
 
     /// The rate. The limit is the whole requests that it allows in the backend's window.
     pub fn rate(mut self, rate: RateLimit) -> Self {
-        let window = self.backend.window();
-        self.policy.plan.rates = vec![Rate {
-            window: Window::sliding(window.as_seconds()),
-            limit: Some(limit_of(rate, window)),
-        }];
+        let window = window_of(self.backend.clone());
+        let kind = RuleKind::sliding(window.as_seconds());
+        self.policy.rules = vec![Rule { kind, limit: Some(limit_of(rate, window)) }];
         (self.limit, self.policy.limit_fn) = (None, None);
         self
     }
@@ -94,9 +92,9 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         mut self,
         rate: impl Fn(&ServiceRequest, &str) -> RateLimit + Send + Sync + 'static,
     ) -> Self {
-        let window = self.backend.window();
-        self.policy.plan.rates =
-            vec![Rate { window: Window::sliding(window.as_seconds()), limit: None }];
+        let window = window_of(self.backend.clone());
+        self.policy.rules =
+            vec![Rule { kind: RuleKind::sliding(window.as_seconds()), limit: None }];
         self.limit = None;
         self.policy.limit_fn = Some(Arc::new(move |req, key| limit_of(rate(req, key), window)));
         self
@@ -154,7 +152,7 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
 
     /// A hard stop, which is the default, or gradual shedding.
     pub fn strategy(mut self, strategy: Strategy) -> Self {
-        self.policy.plan.strategy = strategy;
+        self.policy.strategy = strategy;
         self
     }
 
@@ -196,7 +194,7 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
 
     /// How long a request waits for the backend. The default is 200 ms.
     pub fn backend_timeout(mut self, timeout: Duration) -> Self {
-        self.policy.plan.timeout = timeout;
+        self.policy.backend_timeout = timeout;
         self
     }
 
@@ -220,7 +218,7 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
 
     /// Once refused by its limit, a client stays refused for this long.
     pub fn block_for(mut self, length: Duration) -> Self {
-        self.policy.plan.block_for = Some(length);
+        self.policy.block_for = Some(length);
         self
     }
 
@@ -231,28 +229,28 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
     /// If something is missing or cannot work. The message says how to mend it.
     pub fn build(self) -> Result<TrypemaLimiter, ConfigError> {
         let mut policy = self.policy;
-        policy.plan.namespace = self.namespace.ok_or(ConfigError::MissingNamespace)?.into();
+        policy.namespace = self.namespace.ok_or(ConfigError::MissingNamespace)?.into();
         let extractor = policy.extractor.clone().ok_or(ConfigError::MissingExtractor)?;
-        if let Some(limit) = &self.limit {
-            policy.plan.rates = limit.rates()?;
+        let has_rate = self.limit.is_none();
+        if let Some(limit) = self.limit {
+            policy.rules = limit.into_rules()?;
         }
-        if policy.plan.rates.is_empty() && self.concurrent.is_none() {
+        if policy.rules.is_empty() && self.concurrent.is_none() {
             return Err(ConfigError::MissingRate);
         }
-        if policy.plan.rates.iter().any(|rate| rate.limit == Some(0)) {
+        if policy.rules.iter().any(|rule| rule.limit == Some(0)) {
             return Err(ConfigError::ZeroCapacity);
         }
-        let slots =
-            self.concurrent.map(|limit| Rate { window: Window::CONCURRENT, limit: Some(limit) });
-        policy.plan.rates.extend(slots);
+        policy.rules.extend(
+            self.concurrent.map(|limit| Rule { kind: RuleKind::AtOnce, limit: Some(limit) }),
+        );
         if let OnError::Policy(BackendErrorPolicy::Fallback(local)) = &policy.on_error
-            && self.limit.is_none()
-            && local.window() != self.backend.window()
+            && let windows = [window_of(self.backend.clone()), window_of(local.clone())]
+            && let [backend, fallback] = windows.map(|it| Duration::from_secs(it.as_seconds()))
+            && has_rate
+            && backend != fallback
         {
-            return Err(ConfigError::FallbackWindowMismatch {
-                backend: Duration::from_secs(self.backend.window().as_seconds()),
-                fallback: Duration::from_secs(local.window().as_seconds()),
-            });
+            return Err(ConfigError::FallbackWindowMismatch { backend, fallback });
         }
         for (index, text) in self.allowed_keys.iter().enumerate() {
             if let Some(key) = policy.parse_key(text) {
@@ -261,8 +259,12 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
                 return Err(ConfigError::InvalidAllowedKey(index));
             }
         }
-        Ok(TrypemaLimiter(Arc::new(HttpLimiter::new(policy, Arc::new(self.backend))?)))
+        Ok(TrypemaLimiter(Arc::new(HttpLimiter::new(policy, self.backend.into().0)?)))
     }
+}
+
+fn window_of(backend: impl Into<AnyBackend>) -> WindowSize {
+    backend.into().0.settings().window
 }
 
 impl<B> fmt::Debug for TrypemaLimiterBuilder<B> {

@@ -1,6 +1,9 @@
 use std::{
+    cell::RefCell,
+    collections::HashMap,
+    ops::Deref,
     pin::Pin,
-    rc::Rc,
+    rc::{Rc, Weak},
     sync::Arc,
     task::{Context, Poll, ready},
 };
@@ -12,27 +15,59 @@ use actix_web::{
 };
 use pin_project_lite::pin_project;
 
-use crate::http::{
-    actual_cost::ActualCost,
-    admission::{Admission, Nesting},
-    limiter::{HttpLimiter, Next, RequestContext},
-    overlap::Wraps,
+use crate::{
+    http::{
+        actual_cost::ActualCost,
+        charge::Claim,
+        headers::Nesting,
+        limiter::HttpLimiter,
+        passage::{Passage, RequestContext, Stop},
+        site::Site,
+    },
+    key::Namespace,
 };
 
-type Outcome<B> = Result<ServiceResponse<EitherBody<B>>, Error>;
+type Served<B> = Result<ServiceResponse<EitherBody<B>>, Error>;
 
-/// Workers would contend for the `Arc`'s count; the `Rc` is this worker's own.
-type WorkerLimiter = Rc<Worker>;
+/// One worker's handle on a limiter. Workers would contend for the `Arc`'s count.
+#[derive(Clone)]
+struct WorkerLimiter(Rc<Worker>);
 
 struct Worker {
     http: Arc<HttpLimiter>,
-    wraps: Wraps,
+    /// Each middleware on this worker with the same namespace holds a clone.
+    namesakes: Rc<()>,
+    has_attribute: bool,
 }
 
-impl Worker {
+impl WorkerLimiter {
+    fn new(http: Arc<HttpLimiter>) -> Self {
+        thread_local! {
+            static NAMESAKES: RefCell<HashMap<Namespace, Weak<()>>> = RefCell::default();
+        }
+        let namesakes = NAMESAKES.with_borrow_mut(|all| {
+            let known = all.entry(http.limiter.terms.namespace).or_default();
+            let namesakes = known.upgrade().unwrap_or_default();
+            *known = Rc::downgrade(&namesakes);
+            namesakes
+        });
+        let has_attribute = !Site::of_namespace(&http.policy.namespace).is_empty();
+        Self(Rc::new(Worker { http, namesakes, has_attribute }))
+    }
+
     #[inline]
     fn context<'a>(&self, request: &'a ServiceRequest) -> RequestContext<'a> {
-        RequestContext { request, wants_outcome: false, may_overlap: self.wraps.may_overlap() }
+        let may_overlap = self.0.has_attribute || Rc::strong_count(&self.0.namesakes) > 1;
+        RequestContext { request, wants_outcome: false, may_overlap, has_later_point: false }
+    }
+}
+
+impl Deref for WorkerLimiter {
+    type Target = HttpLimiter;
+
+    #[inline]
+    fn deref(&self) -> &HttpLimiter {
+        &self.0.http
     }
 }
 
@@ -41,48 +76,9 @@ pub struct LimiterService<S> {
     service: Rc<S>,
 }
 
-impl<S, B> LimiterService<S>
-where
-    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
-    B: MessageBody + 'static,
-{
+impl<S> LimiterService<S> {
     pub(super) fn new(limiter: Arc<HttpLimiter>, service: S) -> Self {
-        Self {
-            limiter: Rc::new(Worker { wraps: Wraps::add(&limiter.budget), http: limiter }),
-            service: Rc::new(service),
-        }
-    }
-
-    #[inline]
-    fn proceed(&self, request: ServiceRequest, next: Next) -> Limited<S::Future, B> {
-        match next {
-            Next::Serve(admission) => {
-                let finish = admission.map(|admission| {
-                    let (limiter, nesting) = (Rc::clone(&self.limiter), Nesting::wrap(&request));
-                    Finish { limiter, admission, nesting }
-                });
-                Limited::Calling { call: self.service.call(request), finish }
-            }
-            Next::Respond(response) => {
-                Limited::Stopped { parts: Some((request.into_parts().0, response)) }
-            }
-            Next::Wait(waiting) => {
-                let this =
-                    Self { limiter: Rc::clone(&self.limiter), service: Rc::clone(&self.service) };
-                let rest = Box::pin(async move {
-                    let (charge, pending) = *waiting;
-                    let mut decision = pending.await;
-                    let next = this.limiter.http.conclude(
-                        this.limiter.context(&request),
-                        &charge,
-                        &mut decision,
-                    );
-                    drop(decision);
-                    this.proceed(request, next).await
-                });
-                Limited::Waiting { rest }
-            }
-        }
+        Self { limiter: WorkerLimiter::new(limiter), service: Rc::new(service) }
     }
 }
 
@@ -98,55 +94,61 @@ where
     forward_ready!(service);
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        if self.limiter.http.policy.reserves {
+        if self.limiter.policy.reserves {
             ActualCost::of(&request);
         }
-        let next = self.limiter.http.check(self.limiter.context(&request), None);
-        self.proceed(request, next)
+        let (mut passage, context) = (Passage::new(), self.limiter.context(&request));
+        match passage.check(context, &mut [Claim::new(self.limiter.clone())], &[]) {
+            None => Limited::calling(&*self.service, request, passage),
+            Some(Stop::Respond(response)) => Limited::stopped(request, response),
+            Some(stop) => {
+                let (limiter, service) = (self.limiter.clone(), Rc::clone(&self.service));
+                let rest = Box::pin(async move {
+                    match passage.wait(limiter.context(&request), stop).await {
+                        None => Limited::calling(&*service, request, passage).await,
+                        Some(response) => Limited::<S::Future, B>::stopped(request, response).await,
+                    }
+                });
+                Limited::Waiting { rest }
+            }
+        }
     }
 }
 
 pub struct Finish {
-    limiter: WorkerLimiter,
-    admission: Admission,
+    passage: Passage<WorkerLimiter>,
     nesting: Nesting,
 }
 
 impl Finish {
     #[inline]
     fn advertise<B>(self, result: &mut Result<ServiceResponse<B>, Error>) {
-        let Self { limiter, admission, nesting } = self;
+        let Self { passage, nesting } = self;
         match result {
-            Ok(response) => {
-                admission.advertise(&limiter.http.headers, response.response_mut(), nesting);
-            }
+            Ok(response) => passage.advertise(response.response_mut(), || nesting),
             // An inner middleware's error becomes a response further out.
             Err(error) => error.add_response_mapper(move |mut response| {
-                admission.advertise(&limiter.http.headers, &mut response, nesting);
+                passage.advertise(&mut response, || nesting);
                 response
             }),
         }
     }
 
-    async fn settle<B>(self, result: Result<ServiceResponse<B>, Error>) -> Outcome<B>
-    where
-        B: MessageBody + 'static,
-    {
-        let Self { limiter, mut admission, nesting } = self;
-        let mut result = result.map(|response| {
-            let (request, response) = response.map_into_boxed_body().into_parts();
-            ServiceResponse::new(request, admission.pass_slot_to(response))
-        });
-        let count = limiter.http.policy.count;
-        let counts = match &result {
-            Ok(response) => count.keeps(response.response()),
-            Err(error) => count.keeps_error(error),
-        };
-        if let Some(admission) =
-            admission.settle(&limiter.http.limiter, &limiter.http.headers, counts).await
+    async fn settle<B: MessageBody + 'static>(
+        mut self,
+        result: Result<ServiceResponse<B>, Error>,
+    ) -> Served<B> {
+        let mut result = result.map(ServiceResponse::map_into_boxed_body);
+        if let Ok(response) = &result
+            && response.status() == actix_web::http::StatusCode::NOT_FOUND
+            && response.request().match_pattern().is_none()
         {
-            Self { limiter, admission, nesting }.advertise(&mut result);
+            ActualCost::note_not_started(response.request());
         }
+        self.passage
+            .settle(result.as_mut().map(ServiceResponse::response_mut).map_err(|it| &*it))
+            .await;
+        self.advertise(&mut result);
         result.map(ServiceResponse::map_into_right_body)
     }
 }
@@ -157,7 +159,24 @@ pin_project! {
         Calling { #[pin] call: F, finish: Option<Finish> },
         Stopped { parts: Option<(HttpRequest, Box<HttpResponse>)> },
         // Only a request that waits for its backend is boxed.
-        Waiting { rest: Pin<Box<dyn Future<Output = Outcome<B>>>> },
+        Waiting { rest: Pin<Box<dyn Future<Output = Served<B>>>> },
+    }
+}
+
+impl<F, B> Limited<F, B> {
+    #[inline]
+    fn calling(
+        service: &impl Service<ServiceRequest, Future = F>,
+        request: ServiceRequest,
+        passage: Passage<WorkerLimiter>,
+    ) -> Self {
+        let finish =
+            (!passage.is_empty()).then(|| Finish { passage, nesting: Nesting::wrap(&request) });
+        Self::Calling { call: service.call(request), finish }
+    }
+
+    fn stopped(request: ServiceRequest, response: Box<HttpResponse>) -> Self {
+        Self::Stopped { parts: Some((request.into_parts().0, response)) }
     }
 }
 
@@ -166,9 +185,9 @@ where
     F: Future<Output = Result<ServiceResponse<B>, Error>>,
     B: MessageBody + 'static,
 {
-    type Output = Outcome<B>;
+    type Output = Served<B>;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<B>> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Served<B>> {
         let (mut result, finish) = match self.as_mut().project() {
             Projected::Calling { call, finish } => (ready!(call.poll(cx)), finish.take()),
             Projected::Waiting { rest } => return rest.as_mut().poll(cx),
@@ -180,7 +199,7 @@ where
             }
         };
         match finish {
-            Some(finish) if finish.admission.is_held() => {
+            Some(finish) if finish.passage.must_settle() => {
                 self.set(Self::Waiting { rest: Box::pin(finish.settle(result)) });
                 return self.poll(cx);
             }

@@ -18,7 +18,8 @@ use crate::{
         responder::RejectionResponder,
     },
     limit::Limit,
-    store::{Backend, lock},
+    store::Backend,
+    sync::lock,
 };
 
 /// Builds a [`Registry`].
@@ -51,7 +52,7 @@ impl RegistryBuilder {
     /// those that name none. It serves every window they ask of it, with its settings.
     pub fn backend(mut self, name: impl Into<String>, backend: impl Backend) -> Self {
         let name = name.into();
-        if self.config.backends.insert(name.clone(), Arc::new(backend)).is_some() {
+        if self.config.backends.insert(name.clone(), backend.into().0).is_some() {
             self.error.get_or_insert(ConfigError::DuplicateBackend(name));
         }
         self
@@ -76,12 +77,11 @@ impl RegistryBuilder {
     }
 
     #[track_caller]
-    #[expect(clippy::needless_pass_by_value, reason = "its callers own it")]
     fn configure(mut self, backend: Option<&str>, namespace: &str, limit: Limit) -> Self {
-        let error = match limit.rates() {
-            Ok(rates) => {
+        let error = match limit.into_rules() {
+            Ok(rules) => {
                 let earlier = lock(&self.config.limits)
-                    .insert(intern(namespace), Configured::new(rates, backend));
+                    .insert(intern(namespace), Configured::new(rules, backend));
                 earlier.map(|_| ConfigError::DuplicateLimit(namespace.into()))
             }
             Err(error) => Some(error),

@@ -18,8 +18,9 @@ use crate::{
         site::{KeySpec, Site},
     },
     key::Key,
-    limit::Rate,
-    store::{Local, Store, lock},
+    limit::Rule,
+    store::{AnyBackend, Local, Store},
+    sync::lock,
 };
 
 const DEFAULT_BACKEND: &str = "default";
@@ -36,7 +37,7 @@ pub(super) struct Config {
 /// A limit that the registry gives a namespace.
 #[derive(Clone)]
 pub(super) struct Configured {
-    pub rates: Vec<Rate>,
+    pub rules: Vec<Rule>,
     pub backend: Option<&'static str>,
     pub location: Location,
 }
@@ -65,7 +66,8 @@ impl Config {
         site: Option<&Site>,
     ) -> Result<Arc<dyn Store>, ConfigError> {
         // One for the process, so that workers never multiply a limit.
-        static IMPLICIT: LazyLock<Arc<dyn Store>> = LazyLock::new(|| Arc::new(Local::default()));
+        static IMPLICIT: LazyLock<Arc<dyn Store>> =
+            LazyLock::new(|| AnyBackend::from(Local::default()).0);
         let name = self.backend_name(namespace, site);
         if let Some(other) =
             self.configured(namespace).and_then(|it| it.backend).filter(|it| *it != name)
@@ -91,7 +93,8 @@ impl Config {
     /// The attribute's policy as it was written, without its extractor, which may fail to build.
     pub fn written(&self, site: &Site) -> Policy {
         let mut policy = self.defaults.clone();
-        policy.plan.namespace = site.namespace.into();
+        policy.namespace = site.namespace.into();
+        policy.key_is_ip = matches!(site.key, KeySpec::Ip);
         (site.configure)(&mut policy);
         policy
     }
@@ -100,7 +103,7 @@ impl Config {
     pub fn policy(&self, site: &Site) -> Result<Policy, ConfigError> {
         let mut policy = self.written(site);
         match self.configured(site.namespace) {
-            Some(configured) => policy.plan = policy.plan.with_constants(&configured.rates)?,
+            Some(configured) => policy.rules = policy.rules_with(&configured.rules)?,
             None if site.is_configured => {
                 return Err(ConfigError::MissingLimit(site.namespace.into()));
             }
@@ -127,17 +130,17 @@ impl Config {
     pub fn resolve_namespace(&self, namespace: &str) -> Result<HttpLimiter, ConfigError> {
         let site = Site::of_namespace(namespace).first().copied();
         let mut policy = self.defaults.clone();
-        policy.plan.namespace = namespace.into();
+        policy.namespace = namespace.into();
         policy.extractor = Some(address_or_text(&self.client_ip));
         if let Some(site) = site {
-            let written = self.written(site).plan;
-            (policy.plan.rates, policy.plan.strategy) = (written.rates, written.strategy);
-            policy.plan.rates.retain(|rate| rate.limit.is_some() && !rate.window.is_concurrent());
+            let written = self.written(site);
+            (policy.rules, policy.strategy) = (written.rules, written.strategy);
+            policy.rules.retain(|rule| rule.limit.is_some() && rule.kind.is_window());
         }
         if let Some(configured) = self.configured(namespace) {
-            policy.plan.rates = configured.rates;
+            policy.rules = configured.rules;
         }
-        if policy.plan.rates.is_empty() {
+        if policy.rules.is_empty() {
             return Err(ConfigError::MissingLimit(namespace.into()));
         }
         HttpLimiter::new(policy, self.backend(namespace, site)?)
@@ -168,9 +171,9 @@ impl KeyExtractor for SharedExtractor {
 
 impl Configured {
     #[track_caller]
-    pub fn new(rates: Vec<Rate>, backend: Option<&str>) -> Self {
+    pub fn new(rules: Vec<Rule>, backend: Option<&str>) -> Self {
         let caller = std::panic::Location::caller();
         let location = Location { handler: "(registry)", file: caller.file(), line: caller.line() };
-        Self { rates, backend: backend.map(intern), location }
+        Self { rules, backend: backend.map(intern), location }
     }
 }

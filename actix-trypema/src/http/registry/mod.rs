@@ -7,7 +7,6 @@ mod config;
 mod live;
 mod namespaces;
 mod policies;
-mod slots;
 mod verify;
 
 pub use self::{

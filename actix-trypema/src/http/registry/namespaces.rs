@@ -8,17 +8,16 @@ use super::{
     config::{Config, Configured, SharedExtractor},
     live::Counted,
     policies::Policies,
-    slots::Slots,
     verify,
 };
 use crate::{
     error::{ClientError, ConfigError},
     http::{
         client::Client, extract::KeyExtractor, intern::intern, limiter::HttpLimiter,
-        middleware::TrypemaLimiter, site::Site,
+        middleware::TrypemaLimiter, policy::Policy, site::Site,
     },
     limit::Limit,
-    store::lock,
+    sync::{OnceArray, lock},
 };
 
 /// The backends, configured limits and defaults of `#[rate_limit]` attributes.
@@ -45,7 +44,7 @@ pub struct Registry(Arc<Inner>);
 struct Inner {
     config: Config,
     /// Each attribute's limiter, built when it is first needed.
-    limiters: Slots<Arc<HttpLimiter>>,
+    limiters: OnceArray<Arc<HttpLimiter>>,
     /// The limiters of namespaces, for middleware and for clients that no attribute has.
     by_namespace: Mutex<HashMap<String, Arc<HttpLimiter>>>,
     /// Held across a change of limits.
@@ -120,10 +119,9 @@ impl Registry {
     ///
     /// If the namespace is unknown, or one of its limiters cannot enforce the limit. Nothing changes.
     #[track_caller]
-    #[expect(clippy::needless_pass_by_value, reason = "as `RegistryBuilder::limit` takes it")]
     pub fn set_limit(&self, namespace: &str, limit: Limit) -> Result<(), ConfigError> {
         let Inner { config, by_namespace, changing, .. } = &*self.0;
-        let (rates, _changing) = (limit.rates()?, lock(changing));
+        let (configured, _changing) = (limit.into_rules()?, lock(changing));
         self.check_is_known(namespace)?;
         let before = config.configured(namespace);
 
@@ -135,18 +133,18 @@ impl Registry {
             .into_iter()
             .map(|site| self.limiter(site).cloned())
             .collect::<Result<Vec<_>, _>>()?;
-        for site in unbuilt {
-            let policy = config.written(site);
-            let plan = policy.plan.with_constants(&rates)?;
-            plan.check().and(policy.check_cost(&plan))?;
-        }
+        let checked = |policy: &Policy| {
+            let rules = policy.rules_with(&configured)?;
+            policy.check(&rules).map(|_| rules)
+        };
+        unbuilt.into_iter().try_for_each(|site| checked(&config.written(site)).map(drop))?;
         let by_namespace = lock(by_namespace);
         limiters.extend(by_namespace.get(namespace).cloned());
-        let counters =
-            limiters.iter().map(|http| http.prepare(&rates)).collect::<Result<Vec<_>, _>>()?;
+        let rules =
+            limiters.iter().map(|http| checked(&http.policy)).collect::<Result<Vec<_>, _>>()?;
 
-        limiters.iter().zip(counters).for_each(|(http, counters)| http.limiter.install(counters));
-        let after = Configured::new(rates, before.and_then(|before| before.backend));
+        limiters.iter().zip(rules).for_each(|(http, rules)| http.limiter.set_rules(rules));
+        let after = Configured::new(configured, before.and_then(|before| before.backend));
         lock(&config.limits).insert(intern(namespace), after);
         Ok(())
     }
@@ -196,7 +194,7 @@ impl Registry {
     }
 
     #[cfg(feature = "utoipa")]
-    pub(crate) fn policy(&self, site: &Site) -> crate::http::policy::Policy {
+    pub(crate) fn policy(&self, site: &Site) -> Policy {
         self.0.config.policy_to_show(site)
     }
 
@@ -207,10 +205,10 @@ impl Registry {
     /// A fault is not kept, as `set_limit` may mend it.
     #[inline]
     pub(crate) fn limiter(&self, site: &Site) -> Result<&Arc<HttpLimiter>, ConfigError> {
-        let slot = self.0.limiters.slot(site.index());
-        match slot.get() {
+        let cell = self.0.limiters.cell(site.index());
+        match cell.get() {
             Some(limiter) => Ok(limiter),
-            None => self.0.config.resolve(site).map(|limiter| slot.get_or_init(|| limiter.into())),
+            None => self.0.config.resolve(site).map(|limiter| cell.get_or_init(|| limiter.into())),
         }
     }
 }

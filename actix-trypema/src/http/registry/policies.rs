@@ -3,12 +3,7 @@
 use std::{fmt, ops::Deref, time::Duration};
 
 use super::config::{Config, Configured};
-use crate::{
-    error::Location,
-    http::site::Site,
-    limit::{Rate, Window},
-    store::lock,
-};
+use crate::{error::Location, http::site::Site, limit::Rule, sync::lock};
 
 /// One attribute, or a configured limit that no attribute has.
 ///
@@ -50,23 +45,23 @@ pub struct WindowLimit {
     pub window: Duration,
     /// Whether the window follows the calendar in UTC.
     pub calendar: bool,
-    exact: Window,
+    rule: Rule,
 }
 
 impl WindowLimit {
-    pub(crate) fn of(&Rate { window, limit }: &Rate) -> Self {
-        Self { limit, window: window.length(), calendar: window.is_calendar(), exact: window }
+    fn of(&rule: &Rule) -> Self {
+        Self {
+            limit: rule.limit,
+            window: rule.kind.length(),
+            calendar: rule.kind.is_calendar(),
+            rule,
+        }
     }
 }
 
 impl fmt::Display for WindowLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let limit = self.limit.map_or("arg".to_owned(), |limit| limit.to_string());
-        if self.exact.is_concurrent() {
-            write!(f, "{limit} at once")
-        } else {
-            write!(f, "{limit}/{}", self.exact)
-        }
+        self.rule.fmt(f)
     }
 }
 
@@ -86,7 +81,7 @@ impl Policies {
             PolicyInfo {
                 location: site.location,
                 namespace: site.namespace,
-                limits: policy.plan.rates.iter().map(WindowLimit::of).collect(),
+                limits: policy.rules.iter().map(WindowLimit::of).collect(),
                 key: site.key_source,
                 backend: config.backend_name(site.namespace, Some(site)),
                 on_error: policy.on_error.name(),
@@ -95,7 +90,7 @@ impl Policies {
         let of_namespace = |(namespace, configured): (&'static str, Configured)| PolicyInfo {
             location: configured.location,
             namespace,
-            limits: configured.rates.iter().map(WindowLimit::of).collect(),
+            limits: configured.rules.iter().map(WindowLimit::of).collect(),
             key: "ip",
             backend: config.backend_name(namespace, None),
             on_error: config.defaults.on_error.name(),

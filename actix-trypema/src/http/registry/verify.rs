@@ -33,10 +33,10 @@ pub(super) fn faults(config: &Config) -> Vec<Fault> {
 /// taken to agree.
 fn differences(config: &Config, first: &Site, second: &Site) -> Vec<&'static str> {
     let key = |site: &Site| config.extractor(&site.key).ok().map(|key| key.map(|k| k.describe()));
-    let [ours, theirs] = [first, second].map(|site| config.policy_to_show(site).plan);
+    let [ours, theirs] = [first, second].map(|site| config.policy_to_show(site));
     let backend = |site: &Site| config.backend_name(site.namespace, Some(site));
     let aspects = [
-        ("limits", ours.rates != theirs.rates),
+        ("limits", ours.rules != theirs.rules),
         ("key", key(first).zip(key(second)).is_some_and(|(first, second)| first != second)),
         ("backend", backend(first) != backend(second)),
         ("strategy", ours.strategy != theirs.strategy),

@@ -1,6 +1,6 @@
 //! Serves busy clients from amounts that their store has already charged, so no limit is exceeded.
 
-mod counter;
-mod table;
+mod lease;
+mod wrapper;
 
-pub(super) use self::{counter::LeasedCounter, table::Leases};
+pub(super) use self::wrapper::Leases;

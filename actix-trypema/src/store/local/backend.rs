@@ -1,32 +1,21 @@
-use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-};
+use std::{fmt, sync::Arc};
 
 use trypema::{WindowSize, local::LocalRateLimiterProvider};
 
-use super::{clients::Namespace, counter::LocalCounter, window::LocalWindow, workers::PerServer};
+use super::workers::Counts;
 use crate::{
+    clock::{Clock, TestClock},
     error::ConfigError,
-    limit::{Rate, Strategy},
     store::{
-        builder::{Backend, BackendBuilder},
-        ceiling::Ceiling,
-        counter::{Opened, Plan, Store},
-        leases::{LeasedCounter, Leases},
-        once_map::OnceMap,
+        builder::{AnyBackend, Backend, BackendBuilder},
         settings::Settings,
-        stripes::Stripes,
     },
 };
 
 /// Counts in this process, exactly, across all of its workers.
 ///
 /// Clones share their counts, and so do the backends that one server's workers build at one place in
-/// `HttpServer::new`'s closure. Any other `Local` has counts of its own.
+/// `HttpServer::new`'s closure. Any other `Local`, such as one made in a handler, has counts of its own.
 ///
 /// ```
 /// use actix_trypema::{Local, Registry};
@@ -35,20 +24,7 @@ use crate::{
 /// # Ok::<_, actix_trypema::ConfigError>(())
 /// ```
 #[derive(Clone)]
-pub struct Local {
-    provider: Arc<LocalRateLimiterProvider>,
-    state: Arc<State>,
-}
-
-struct State {
-    settings: Settings,
-    /// By window, in seconds.
-    providers: OnceMap<u64, LocalRateLimiterProvider>,
-    namespaces: OnceMap<Arc<str>, Namespace>,
-    leases: OnceMap<Arc<str>, Leases>,
-    /// Whether the provider has been handed out, and so must show only what was really spent.
-    is_watched: AtomicBool,
-}
+pub struct Local(Counts);
 
 impl Local {
     /// A backend whose own window, the one that the middleware uses, is `window`.
@@ -81,36 +57,39 @@ impl Local {
         window: WindowSize,
         configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
     ) -> Result<Self, ConfigError> {
-        Self::with_settings(&BackendBuilder::configure(window, configure))
+        let settings = BackendBuilder::configure(window, configure);
+        settings.check()?;
+        Ok(Self(Counts::new(settings)))
+    }
+
+    /// A backend for tests, whose time is the clock's. It cannot serve the suppressed strategy,
+    /// because Trypema sheds by a clock of its own.
+    #[must_use]
+    #[track_caller]
+    pub fn with_clock(clock: TestClock) -> Self {
+        let settings = Settings::new(Settings::default_window());
+        Self(Counts::new(Settings { clock: Clock::Test(clock), ..settings }))
     }
 
     /// The Trypema provider of the backend's own window. Its keys are
     /// [`derived_key`](crate::derived_key)s. Read from it freely, but change a client through
-    /// [`Client`](crate::Client), which takes the lock that keeps counts exact. From the first call
-    /// on, the backend charges nothing in advance, which makes it slower for busy clients.
+    /// [`Client`](crate::Client), which takes the lock that keeps counts exact.
+    ///
+    /// From the first call on, the provider is told of each cost at once, which is slower for busy
+    /// clients. It lacks held costs, and buckets that were taken out of it to give a cost back or to
+    /// find a wait. [`Client::usage`](crate::Client::usage) has everything.
     #[must_use]
     pub fn provider(&self) -> &Arc<LocalRateLimiterProvider> {
-        if !self.state.is_watched.swap(true, SeqCst) {
-            self.state.leases.values().iter().for_each(|leases| leases.stop());
-        }
-        &self.provider
-    }
-
-    #[track_caller]
-    pub(in crate::store) fn with_settings(settings: &Settings) -> Result<Self, ConfigError> {
-        static STATES: PerServer<State> = PerServer::new();
-        let state = STATES.get_or(settings, || {
-            let (providers, namespaces, leases, is_watched) = Default::default();
-            State { settings: settings.clone(), providers, namespaces, leases, is_watched }
-        });
-        let provider = state.provider(settings.window.as_seconds())?;
-        Ok(Self { provider, state })
+        self.0.current().watch()
     }
 }
 
-impl State {
-    fn provider(&self, seconds: u64) -> Result<Arc<LocalRateLimiterProvider>, ConfigError> {
-        self.providers.get_or_try(seconds, || Ok(self.settings.for_window(seconds)?.provider()?))
+impl BackendBuilder<Local> {
+    /// The clock of [`Local::with_clock`], for a test that needs other settings too.
+    #[must_use]
+    pub fn clock(mut self, clock: TestClock) -> Self {
+        self.settings.clock = Clock::Test(clock);
+        self
     }
 }
 
@@ -118,51 +97,20 @@ impl State {
 impl Default for Local {
     #[track_caller]
     fn default() -> Self {
-        Self::new(Settings::default_window()).expect("the default settings are valid")
+        Self(Counts::new(Settings::new(Settings::default_window())))
     }
 }
 
 impl fmt::Debug for Local {
-    // The provider's `Debug` would print every client.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Local").field(&self.state.settings).finish()
+        f.debug_tuple("Local").field(&self.0.current().settings).finish()
     }
 }
 
 impl Backend for Local {}
 
-impl Store for Local {
-    fn window(&self) -> WindowSize {
-        self.state.settings.window
-    }
-
-    fn id(&self) -> usize {
-        Arc::as_ptr(&self.state).addr()
-    }
-
-    fn open(&self, plan: &Plan) -> Result<Opened, ConfigError> {
-        let state = &self.state;
-        let window = |rate: &Rate| {
-            let hard_limit_factor = state.settings.hard_limit_factor.as_multiplier();
-            // A period is a key of its own, whose counts must last until it ends.
-            let seconds = rate.window.longest().as_secs() + u64::from(rate.window.is_calendar());
-            let provider = state.provider(seconds)?;
-            let (_, lease_lifetime) = state.settings.for_window(seconds)?.local_bucket();
-            Ok(LocalWindow { provider, strategy: plan.strategy, hard_limit_factor, lease_lifetime })
-        };
-        let windows = plan.timed_rates().map(window).collect::<Result<_, ConfigError>>()?;
-        let namespace = state.namespaces.get_or(Arc::clone(&plan.namespace), || Namespace {
-            stripes: Stripes::default(),
-            ceiling: Ceiling::new(state.settings.max_clients),
-        });
-        let leases = state.leases.get_or(Arc::clone(&plan.namespace), Leases::default);
-        // Trypema cannot take a cost out of the load that the suppressed strategy has seen.
-        let may_lease = plan.strategy == Strategy::Absolute && !state.is_watched.load(SeqCst);
-        let counter = LocalCounter::new(plan.clone(), windows, namespace);
-        Ok(LeasedCounter::open(counter, leases, plan, may_lease, Arc::<State>::clone(state)))
-    }
-
-    fn fallback(&self) -> Result<Arc<dyn Store>, ConfigError> {
-        Ok(Arc::new(self.clone()))
+impl From<Local> for AnyBackend {
+    fn from(local: Local) -> Self {
+        Self(local.0.into_store())
     }
 }

@@ -1,373 +1,340 @@
-//! A decision over all of a limiter's windows. `decide.lua` makes the same one in Redis.
+//! What one client has used in one window.
+//!
+//! Trypema keeps a sliding window's buckets. The first request of a bucket starts it there. Later ones
+//! add up here, and join it in one call when the bucket closes or Trypema is next read. So a client
+//! that comes rarely costs one call of Trypema, and a busy one costs almost none.
+//!
+//! The ledger takes what Trypema cannot: held costs, buckets that had to be taken out to be seen, and
+//! all buckets of a calendar window or under a test clock.
 
-use std::{
-    borrow::Cow,
-    future::ready,
-    sync::{Arc, Weak},
-    time::{Duration, Instant},
-};
+use smallvec::SmallVec;
 
 use super::{
-    clients::{Block, Clients, Hold, Namespace},
-    window::LocalWindow,
+    ledger::{Entry, Ledger},
+    table::Place,
 };
 use crate::{
-    key::{KeyText, StoredKey},
-    limit::{
-        Decision, Lease, MAX_COUNT, Quota, Quotas, Refusal, Reply, Reservation, Strategy, Verdict,
-        Window, unix_time,
-    },
-    store::{
-        ceiling::Tracked,
-        counter::{Answer, Charge, Command, Counter, Plan},
-    },
+    clock::{Nanos, SECOND},
+    limit::{RuleKind, Strategy},
+    store::{decision::Quota, operation::Moment},
 };
 
-pub(super) struct LocalCounter {
-    this: Weak<Self>,
-    plan: Plan,
-    lifetime: Duration,
-    has_calendar: bool,
-    stem: KeyText,
-    windows: Vec<LocalWindow>,
-    namespace: Arc<Namespace>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Method {
+    Sliding,
+    Suppressed,
+    Calendar,
 }
 
-/// One client, with its stripe locked.
-struct Locked<'a> {
-    windows: &'a [LocalWindow],
-    clients: &'a mut Clients,
-    key: &'a StoredKey,
-    text: &'a KeyText,
-    /// The Unix time, if a window follows the calendar.
-    time: Duration,
+pub(super) struct Counter {
+    pub seconds: u32,
+    pub method: Method,
+    /// Whether the client's latest request found or left no room.
+    pub is_exhausted: bool,
+    /// Whether Trypema has the client's key, which must then be deleted with this counter.
+    has_series: bool,
+    /// Trypema's total when it was last read, and what has been added there since.
+    in_trypema: u64,
+    /// When Trypema's oldest bucket expires, and `in_trypema` must be read again.
+    recount_at: Nanos,
+    /// The newest bucket. Its amount is what Trypema does not have of it.
+    newest: Entry,
+    ledgers: Option<Box<Ledgers>>,
 }
 
-impl LocalCounter {
-    pub fn new(plan: Plan, windows: Vec<LocalWindow>, namespace: Arc<Namespace>) -> Arc<Self> {
-        let (stem, lifetime) = (KeyText::stem(&plan.namespace), plan.lifetime());
-        let has_calendar = plan.rates.iter().any(|rate| rate.window.is_calendar());
-        Arc::new_cyclic(|this| Self {
-            this: this.clone(),
-            plan,
-            stem,
-            windows,
-            namespace,
-            lifetime,
-            has_calendar,
+#[derive(Default)]
+struct Ledgers {
+    /// Buckets that are older than any in Trypema.
+    older: Ledger,
+    /// The costs of running requests.
+    held: Ledger,
+    /// What the suppressed strategy has given back. Trypema cannot take it out of the load.
+    returned: Ledger,
+}
+
+/// When a cost that does not fit will.
+pub(super) enum Wait {
+    /// Only held costs stand in the way.
+    Provisional,
+    /// After this long, with this much room.
+    For(Nanos, u64),
+}
+
+impl Method {
+    #[inline]
+    pub fn of(kind: RuleKind, strategy: Strategy) -> Self {
+        match strategy {
+            _ if kind.is_calendar() => Self::Calendar,
+            Strategy::Absolute => Self::Sliding,
+            Strategy::Suppressed => Self::Suppressed,
+        }
+    }
+}
+
+/// When a cost that is charged at `time` leaves the window.
+#[inline]
+pub(super) fn expiry(kind: RuleKind, time: Moment) -> Nanos {
+    if kind.is_calendar() {
+        kind.period(time.unix / SECOND).end * SECOND
+    } else {
+        time.steady + u64::from(kind.seconds()) * SECOND
+    }
+}
+
+impl Counter {
+    pub fn new(seconds: u32, method: Method) -> Self {
+        let (is_exhausted, has_series, in_trypema, recount_at, newest, ledgers) =
+            Default::default();
+        Self { seconds, method, is_exhausted, has_series, in_trypema, recount_at, newest, ledgers }
+    }
+
+    /// The moment, on the scale that this counter's times are on.
+    #[inline]
+    pub fn time(&self, moment: Moment) -> Nanos {
+        if self.method == Method::Calendar { moment.unix } else { moment.steady }
+    }
+
+    /// What is used, as of the last [`read`](Self::read).
+    #[inline]
+    pub fn used(&self) -> u64 {
+        let counted = self.in_trypema + self.newest.amount;
+        self.ledgers.as_ref().map_or(counted, |ledgers| {
+            (counted + ledgers.older.total() + ledgers.held.total())
+                .saturating_sub(ledgers.returned.total())
         })
     }
 
+    /// When the newest bucket expires.
+    pub fn expires(&self) -> Nanos {
+        self.newest.expires
+    }
+
+    /// Whether a running request holds a cost that is still in the window.
+    pub fn is_holding(&self, now: Moment) -> bool {
+        let last = self.ledgers.as_ref().and_then(|ledgers| ledgers.held.entries().next_back());
+        last.is_some_and(|hold| hold.expires > self.time(now))
+    }
+
+    /// Drops what has left the window, and fills in what is used and when that next falls.
     #[inline]
-    fn with<T>(&self, key: &StoredKey, action: impl FnOnce(Locked<'_>) -> T) -> T {
-        let (text, clients) = (self.stem.with(key), &mut *self.namespace.stripes.lock(key));
-        let time = if self.has_calendar { unix_time() } else { Duration::ZERO };
-        action(Locked { windows: &self.windows, clients, key, text: &text, time })
+    pub fn read(&mut self, place: &Place<'_>, quota: &mut Quota) {
+        let now = self.time(place.now);
+        if self.method == Method::Suppressed {
+            self.in_trypema = place.series(self.seconds).admitted();
+        } else if self.in_trypema > 0 && now >= self.recount_at {
+            self.recount(place);
+        }
+        if self.newest.expires <= now {
+            self.newest.amount = 0;
+        }
+        let in_ledgers = if self.ledgers.is_some() { self.tidy_ledgers(now) } else { Nanos::MAX };
+        let in_buckets = match self.method {
+            // Trypema does not tell the age of these buckets, so this is the latest that it can be.
+            Method::Suppressed if self.in_trypema > 0 => self.newest.expires,
+            _ if self.in_trypema > 0 => self.recount_at,
+            _ if self.newest.amount > 0 => self.newest.expires,
+            _ => Nanos::MAX,
+        };
+        quota.used += self.used();
+        let first = in_ledgers.min(in_buckets);
+        if first < Nanos::MAX {
+            quota.frees_in = first.saturating_sub(now).max(1);
+        }
     }
 
-    /// Returns `false`, with nothing decided, if `max_clients` leaves no room for the key.
-    fn decide_for(&self, key: StoredKey, charge: &Charge, decision: &mut Decision) -> bool {
-        let (plan, cost) = (&self.plan, charge.cost);
-        self.with(&key, |mut client| {
-            client.read(&mut decision.quotas);
-            if !decision.is_shared && !self.track(&mut client, &decision.quotas) {
-                return false;
-            }
-            let fits = decision.quotas.iter().all(|quota| quota.has_room_for(cost));
-            let mut charged = None;
-            if !fits || plan.block_for.is_some() {
-                charged = client.examine(plan, decision, cost);
-            }
-            if decision.admits() {
-                let mut cost = cost;
-                if charge.lease > 0 && !decision.is_shared {
-                    decision.lease = self.lease(&client, &decision.quotas, charge);
-                    cost += decision.lease.as_ref().map_or(0, |lease| lease.amount);
-                }
-                if charge.is_held {
-                    let hold = Hold { since: Instant::now(), cost };
-                    client.clients.hold(key, hold);
-                    decision.reservation = self.reserve(key, hold);
-                }
-                for (index, quota) in decision.quotas.iter_mut().enumerate() {
-                    match self.windows.get(index) {
-                        Some(_) if charge.is_held || charged == Some(index) || cost == 0 => {}
-                        Some(window) => window.add(&client.text_in(quota.window), quota, cost),
-                        None if quota.limit.is_none() => continue,
-                        None => {
-                            client.clients.take_slot(key);
-                            decision.slot = Some(self.slot(key).into());
-                        }
-                    }
-                    quota.used += quota.demand(cost);
-                }
-            }
-            if charge.wants_reset {
-                client.read_resets(&mut decision.quotas);
-            }
-            true
-        })
-    }
-
-    /// Whether the client has a budget of its own.
+    /// Counts the cost from now, whatever the limit.
     #[inline]
-    fn track(&self, client: &mut Locked<'_>, quotas: &[Quota]) -> bool {
-        let ceiling = &self.namespace.ceiling;
-        if quotas.iter().any(|quota| quota.used > 0) {
-            ceiling.renew(client.key, self.lifetime);
-            return true;
-        }
-        ceiling.track(client.key, self.lifetime) != Tracked::No
-            || quotas.iter().any(|quota| quota.is_overridden)
-            || client.clients.block(client.key, Instant::now()).is_some()
-    }
-
-    fn reserve(&self, key: StoredKey, hold: Hold) -> Option<Box<Reservation>> {
-        let this = self.this.upgrade()?;
-        Some(Box::new(Reservation::immediate(hold.cost, move |cost| {
-            this.with(&key, |mut client| client.settle(this.plan.quotas(&[]), hold, cost));
-        })))
-    }
-
-    /// What is unspent comes out of the newest bucket. That is the lease's own, since it is given back
-    /// before any other charge, and none is granted while a held cost could settle.
-    #[inline(never)]
-    fn lease(&self, client: &Locked<'_>, quotas: &[Quota], charge: &Charge) -> Option<Box<Lease>> {
-        let room = quotas.iter().map(Quota::remaining).min()?.saturating_sub(charge.cost);
-        let amount = charge.lease.min(room);
-        if amount < charge.cost || client.clients.has_holds(client.key) {
-            return None;
-        }
-        let turn = quotas.iter().filter_map(|quota| client.turns_in(quota.window));
-        let lifetime = self.windows.iter().map(|window| window.lease_lifetime).chain(turn).min()?;
-        let (this, key, time) = (self.this.upgrade()?, charge.key, client.time);
-        let reservation = Reservation::immediate(0, move |spent| {
-            if spent < amount {
-                this.with(&key, |client| {
-                    let client = Locked { time, ..client };
-                    for (window, quota) in this.windows.iter().zip(&this.plan.quotas(&[])) {
-                        window.take_back(&client.text_in(quota.window), quota, amount - spent);
-                    }
-                });
+    pub fn add(&mut self, place: &Place<'_>, quota: &Quota, cost: u64) {
+        let is_open = match self.method {
+            Method::Sliding => {
+                let width = place.settings().bucket_width(self.seconds);
+                expiry(quota.rule.kind, place.now) < self.newest.expires + width
             }
-        });
-        Some(Box::new(Lease { amount, expires: Instant::now() + lifetime, reservation }))
-    }
-
-    fn slot(&self, key: StoredKey) -> Reservation {
-        let namespace = Arc::clone(&self.namespace);
-        Reservation::immediate(1, move |_| {
-            namespace.stripes.lock(&key).free_slot(&key);
-        })
-    }
-}
-
-impl Counter for LocalCounter {
-    fn decide(&self, charge: &Charge) -> Answer {
-        let mut decision = Decision::admitted(self.plan.quotas_for(charge));
-        if !self.decide_for(charge.key, charge, &mut decision) {
-            decision.is_shared = true;
-            self.decide_for(charge.key.shared(), charge, &mut decision);
-        }
-        Answer::Ready(decision)
-    }
-
-    fn manage(&self, key: StoredKey, command: Command) -> Reply<Decision> {
-        let mut decision = Decision::admitted(self.plan.quotas(&[]));
-        self.with(&key, |client| {
-            match command {
-                Command::Read => {}
-                Command::Reset => {
-                    client.clients.reset(&key);
-                    for (window, rate) in self.windows.iter().zip(&self.plan.rates) {
-                        window.forget(&client.text_in(rate.window));
-                    }
-                }
-                Command::Override { window, limit } => {
-                    client.clients.set_override(key, window, Some(limit));
-                }
-                Command::ClearOverrides => {
-                    for rate in &self.plan.rates {
-                        client.clients.set_override(key, rate.window, None);
-                    }
-                }
+            Method::Calendar => place.now.unix < self.newest.expires,
+            Method::Suppressed => return self.add_suppressed(place, quota, cost),
+        };
+        if is_open {
+            self.newest.amount += cost;
+            if place.is_watched() {
+                self.flush(place);
             }
-            client.read(&mut decision.quotas);
-            client.read_resets(&mut decision.quotas);
-            let now = Instant::now();
-            if let Some(block) = client.clients.block(&key, now).filter(|block| now < block.ends) {
-                decision.verdict = Verdict::Refused(extend(Refusal::default(), block, now).into());
-            }
-        });
-        Box::pin(ready(Ok(decision)))
-    }
-}
-
-impl Locked<'_> {
-    #[inline]
-    fn read(&self, quotas: &mut [Quota]) {
-        if let Some(slots) = quotas.get_mut(self.windows.len()) {
-            slots.used = self.clients.slots(self.key);
-        }
-        for (window, quota) in self.windows.iter().zip(quotas) {
-            self.clients.apply_override(self.key, quota);
-            quota.used = window.used(&self.text_in(quota.window)) + self.held(quota.window);
-            quota.frees_in = self.turns_in(quota.window);
-        }
-    }
-
-    #[inline]
-    fn text_in(&self, window: Window) -> Cow<'_, KeyText> {
-        if window.is_calendar() {
-            Cow::Owned(self.text.in_period(window.period(self.time.as_secs()).start))
         } else {
-            Cow::Borrowed(self.text)
+            self.start_bucket(place, quota, cost);
         }
     }
 
-    /// How long until a calendar window starts anew.
-    #[inline]
-    fn turns_in(&self, window: Window) -> Option<Duration> {
-        let end = || Duration::from_secs(window.period(self.time.as_secs()).end);
-        window.is_calendar().then(|| end().saturating_sub(self.time))
-    }
-
-    /// How far back the window reaches.
-    fn reach(&self, window: Window) -> Duration {
-        let start = || Duration::from_secs(window.period(self.time.as_secs()).start);
-        if window.is_calendar() { self.time.saturating_sub(start()) } else { window.length() }
-    }
-
-    #[inline]
-    fn held(&self, window: Window) -> u64 {
-        self.clients.held(self.key, || self.reach(window))
-    }
-
-    fn read_resets(&self, quotas: &mut [Quota]) {
-        let windows = self.windows.iter().zip(quotas);
-        for (window, quota) in
-            windows.filter(|(_, quota)| quota.used > 0 && quota.frees_in.is_none())
-        {
-            let oldest = window.oldest(self.text, quota).filter(|(_, cost)| *cost > 0);
-            quota.frees_in = Some(oldest.map_or(quota.window.length(), |(wait, _)| wait));
+    fn start_bucket(&mut self, place: &Place<'_>, quota: &Quota, cost: u64) {
+        self.flush(place);
+        if self.newest.amount > 0 {
+            self.ledgers.get_or_insert_default().older.push(self.newest);
+        }
+        let expires = expiry(quota.rule.kind, place.now);
+        self.newest = Entry { expires, amount: cost };
+        self.has_series =
+            self.has_series || (self.method == Method::Sliding && place.try_add_series());
+        if self.has_series {
+            place.series(self.seconds).start_bucket(quota.capacity(), cost);
+            if self.in_trypema == 0 {
+                self.recount_at = expires;
+            }
+            self.in_trypema += std::mem::take(&mut self.newest.amount);
         }
     }
 
-    /// Decides a cost that does not fit, or whose client may be blocked. Returns the window that
-    /// has already counted it, if one has.
+    /// Hands Trypema the rest of its newest bucket.
+    pub fn flush(&mut self, place: &Place<'_>) {
+        if self.in_trypema > 0 && self.newest.amount > 0 {
+            let amount = std::mem::take(&mut self.newest.amount);
+            self.in_trypema = place.series(self.seconds).add_to_newest(self.in_trypema, amount);
+        }
+    }
+
+    /// Reads Trypema's total again, and returns its oldest bucket.
     #[inline(never)]
-    fn examine(&mut self, plan: &Plan, decision: &mut Decision, cost: u64) -> Option<usize> {
-        let now = Instant::now();
-        let block = plan.block_for.and_then(|_| self.clients.block(self.key, now));
-        let quotas = &decision.quotas;
-        if let Some(quota) = quotas.iter().position(|quota| quota.is_too_low_for(cost)) {
-            decision.verdict = Verdict::Refused(Box::new(Refusal { quota, ..Refusal::default() }));
+    fn recount(&mut self, place: &Place<'_>) -> Option<Entry> {
+        self.flush(place);
+        let series = (self.in_trypema > 0).then(|| place.series(self.seconds))?;
+        self.in_trypema = series.total();
+        let Some((wait, amount)) = (self.in_trypema > 0).then(|| series.oldest()).flatten() else {
+            self.in_trypema = 0;
+            return None;
+        };
+        self.recount_at = place.now.steady + wait;
+        Some(Entry { expires: self.recount_at, amount })
+    }
+
+    /// Trypema shows only its oldest bucket. To see further, this moves buckets to the ledger until
+    /// those there and the oldest that is left hold `amount`. Returns that oldest one.
+    fn uncover(
+        &mut self,
+        place: &Place<'_>,
+        mut oldest: Option<Entry>,
+        amount: u64,
+    ) -> Option<Entry> {
+        let in_ledger = |this: &Self| this.ledgers.as_ref().map_or(0, |it| it.older.total());
+        while let Some(bucket) = oldest.filter(|bucket| in_ledger(self) + bucket.amount < amount) {
+            if place.series(self.seconds).remove_oldest(self.in_trypema, bucket.amount) {
+                self.ledgers.get_or_insert_default().older.push(bucket);
+            }
+            oldest = self.recount(place);
+        }
+        oldest
+    }
+
+    /// For a cost that did not fit. Returns `None` if it does once Trypema has been read again.
+    pub fn wait(&mut self, place: &Place<'_>, quota: &mut Quota, cost: u64) -> Option<Wait> {
+        let before = self.used();
+        let oldest = self.recount(place);
+        quota.used = (quota.used + self.used()).saturating_sub(before);
+        if quota.has_room_for(cost) {
             return None;
         }
+        let held = self.ledgers.as_ref().map_or(0, |ledgers| ledgers.held.total());
+        if quota.used - held + quota.needs(cost) <= quota.capacity() {
+            return Some(Wait::Provisional);
+        }
 
-        let is_blocked = block.is_some_and(|block| now < block.ends);
-        let (quotas, slots) = quotas.split_at(self.windows.len());
-        let no_slot = slots
-            .iter()
-            .any(|it| !it.has_room_for(cost))
-            .then(|| Refusal::for_want_of_a_slot(quotas.len()));
-        let refusal = match plan.strategy {
-            Strategy::Absolute => self.wait(quotas, cost).or(no_slot),
-            Strategy::Suppressed if is_blocked || no_slot.is_some() => no_slot,
-            Strategy::Suppressed => {
-                let quota = self.shedding_window(quotas, cost)?;
-                let is_admitted;
-                (is_admitted, decision.factor) =
-                    self.windows[quota].offer(self.text, &quotas[quota], cost);
-                if is_admitted {
-                    return Some(quota);
-                }
-                Some(Refusal { quota, ..Refusal::default() })
+        // A retry must find room for all of its cost, even if some of this request's is paid.
+        let excess = quota.used + cost - quota.capacity();
+        let oldest = self.uncover(place, oldest, excess);
+        let mut entries: SmallVec<[Entry; 8]> = oldest.into_iter().chain([self.newest]).collect();
+        if let Some(ledgers) = &self.ledgers {
+            entries.extend(ledgers.older.entries().chain(ledgers.held.entries()));
+            entries.sort_by_key(|entry| entry.expires);
+        }
+        let (now, mut freed) = (self.time(place.now), 0);
+        let enough = entries.iter().find(|entry| {
+            freed += entry.amount;
+            freed >= excess
+        });
+        // Without one, the rest was used on Redis, and is gone within a window.
+        let expires = enough.map_or(expiry(quota.rule.kind, place.now), |entry| entry.expires);
+        Some(Wait::For(expires.saturating_sub(now), cost + freed.saturating_sub(excess)))
+    }
+
+    pub fn hold(&mut self, hold: Entry) {
+        self.ledgers.get_or_insert_default().held.push(hold);
+    }
+
+    pub fn release(&mut self, hold: Entry) {
+        if let Some(ledgers) = &mut self.ledgers {
+            ledgers.held.take(hold.expires, hold.amount);
+        }
+    }
+
+    /// Undoes an [`add`](Self::add), in the bucket that it went to.
+    pub fn take_back(&mut self, place: &Place<'_>, charge: Entry) {
+        let earliest = match self.method {
+            Method::Calendar => charge.expires,
+            _ => {
+                charge.expires - place.settings().bucket_width(self.seconds).min(charge.expires) + 1
             }
         };
-        let refusal = match (refusal, block, plan.block_for) {
-            (refusal, Some(block), _) if is_blocked => {
-                extend(refusal.unwrap_or_default(), block, now)
+        if self.method == Method::Suppressed {
+            let credit = Entry { expires: earliest, ..charge };
+            self.ledgers.get_or_insert_default().returned.push(credit);
+        } else if self.newest.expires <= charge.expires && self.newest.amount >= charge.amount {
+            self.newest.amount -= charge.amount;
+        } else {
+            let oldest = self.recount(place);
+            self.uncover(place, oldest, u64::MAX);
+            if let Some(ledgers) = &mut self.ledgers {
+                ledgers.older.take(earliest, charge.amount);
             }
-            (Some(refusal), None, Some(length)) if !refusal.is_provisional => {
-                // Suppression names no wait, but a whole window without admissions always ends it.
-                let wait = refusal.wait.unwrap_or(quotas[refusal.quota].window.length());
-                let block = Block { ends: now + length, wait_ends: now + wait.max(length) };
-                self.clients.start_block(*self.key, block);
-                extend(refusal, block, now)
-            }
-            (refusal, ..) => refusal?,
+        }
+    }
+
+    /// Drops expired entries, and returns when the first of the others expires.
+    #[inline(never)]
+    pub fn tidy_ledgers(&mut self, now: Nanos) -> Nanos {
+        let Some(Ledgers { older, held, returned }) = self.ledgers.as_deref_mut() else {
+            return Nanos::MAX;
         };
-        decision.verdict = Verdict::Refused(Box::new(refusal));
-        None
-    }
-
-    /// The refusal of the absolute strategy, if any window is too full.
-    fn wait(&self, quotas: &[Quota], cost: u64) -> Option<Refusal> {
-        let mut longest: Option<(bool, Duration, usize)> = None;
-        let mut least_room = MAX_COUNT;
-        for (index, (window, quota)) in self.windows.iter().zip(quotas).enumerate() {
-            let mut room = quota.remaining();
-            if !quota.has_room_for(cost) {
-                let settled = quota.used.saturating_sub(self.held(quota.window));
-                let is_settled = settled + cost > quota.capacity();
-                let oldest = window.oldest(self.text, quota);
-                let after_oldest = oldest.map(|(wait, freed)| {
-                    (wait, (quota.capacity() + freed).saturating_sub(quota.used))
-                });
-                let wait;
-                (wait, room) = match after_oldest.filter(|(_, room)| *room >= cost) {
-                    _ if !is_settled => (Refusal::SHORT_WAIT, cost),
-                    Some(enough) => enough,
-                    None => (
-                        self.turns_in(quota.window).unwrap_or(quota.window.length()),
-                        quota.capacity(),
-                    ),
-                };
-                longest = longest.max(Some((is_settled, wait, index)));
-            }
-            least_room = least_room.min(room);
+        for ledger in [&mut *older, held, returned] {
+            ledger.drop_expired(now);
         }
-        longest.map(|(is_settled, wait, quota)| Refusal {
-            quota,
-            wait: Some(wait),
-            remaining_after_waiting: Some(least_room),
-            blocked_for: None,
-            is_provisional: !is_settled,
-        })
-    }
-
-    /// One window decides for all, so that a shed request spends none: the longest that is past its
-    /// hard limit, or else the longest that is past its limit, which sheds the most.
-    fn shedding_window(&self, quotas: &[Quota], cost: u64) -> Option<usize> {
-        let mut windows = self.windows.iter().zip(quotas);
-        (windows.rposition(|(window, quota)| quota.used + cost > window.hard_limit(quota)))
-            .or_else(|| quotas.iter().rposition(|quota| !quota.has_room_for(cost)))
-    }
-
-    /// Counts the final cost from now. A window that the hold has already left gets only the excess.
-    fn settle(&mut self, mut quotas: Quotas, hold: Hold, cost: u64) {
-        self.clients.release(self.key, hold);
-        if cost == 0 {
-            return;
+        let firsts = older.entries().take(1).chain(held.entries().take(1));
+        let first = firsts.map(|entry| entry.expires).min();
+        if first.is_none() && returned.total() == 0 {
+            self.ledgers = None;
         }
-        self.read(&mut quotas);
-        let now = Instant::now();
-        for (window, quota) in self.windows.iter().zip(&quotas) {
-            let paid = if now < hold.since + self.reach(quota.window) { 0 } else { hold.cost };
-            let due = cost.min(MAX_COUNT).saturating_sub(paid);
-            if due > 0 && quota.used < 3 * MAX_COUNT {
-                window.add(&self.text_in(quota.window), quota, due);
+        first.unwrap_or(Nanos::MAX)
+    }
+
+    /// Deletes the client's buckets from Trypema.
+    pub fn delete(&self, place: &Place<'_>) {
+        match self.method {
+            Method::Sliding if self.has_series => {
+                place.series(self.seconds).delete();
+                place.remove_series();
             }
+            Method::Suppressed => place.series(self.seconds).delete_suppressed(),
+            _ => {}
         }
     }
 }
 
-fn extend(refusal: Refusal, block: Block, now: Instant) -> Refusal {
-    Refusal {
-        wait: refusal.wait.max(Some(block.wait_ends - now)),
-        blocked_for: Some(block.ends - now),
-        is_provisional: false,
-        ..refusal
+/// The suppressed strategy. Trypema sheds by the load that it has seen, so it sees every request.
+impl Counter {
+    #[inline(never)]
+    fn add_suppressed(&mut self, place: &Place<'_>, quota: &Quota, cost: u64) {
+        self.newest.expires = expiry(quota.rule.kind, place.now);
+        place.series(self.seconds).admit(quota.capacity(), self.in_trypema, cost);
+        self.in_trypema += cost;
+    }
+
+    /// Lets Trypema admit or shed a cost that is past the limit, and counts it if it is admitted.
+    /// Returns whether it was, and the share being shed.
+    pub fn offer(
+        &mut self,
+        place: &Place<'_>,
+        quota: &Quota,
+        cost: u64,
+        may_pass: bool,
+    ) -> (bool, Option<f64>) {
+        self.newest.expires = expiry(quota.rule.kind, place.now);
+        // Trypema still counts what was given back, so its limit is higher by that much.
+        let returned = if may_pass { self.in_trypema - self.used() } else { 0 };
+        place.series(self.seconds).offer(quota.capacity() + returned, self.in_trypema, cost)
     }
 }

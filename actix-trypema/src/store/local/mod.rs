@@ -1,9 +1,16 @@
-//! Counting in this process, on Trypema's local provider.
+//! Counting in this process: one table for each namespace, and one record for each client.
 
 mod backend;
-mod clients;
+mod client;
 mod counter;
-mod window;
+mod ledger;
+mod record;
+mod series;
+mod store;
+mod sweeper;
+mod table;
 mod workers;
 
 pub use self::backend::Local;
+#[cfg(feature = "redis")]
+pub(super) use self::store::LocalStore;

@@ -1,20 +1,46 @@
 //! Lets the workers of one server share a backend that each of them builds.
 //!
-//! `HttpServer::new`'s closure runs once for each worker and socket. A backend for each would
-//! multiply every limit.
+//! `HttpServer::new`'s closure runs once for each worker and socket, and a backend for each would
+//! multiply every limit. Handlers run on the same threads, and what they build is their own. actix
+//! does not say which of the two is running, so that is told from the thread and its runtime.
 
 use std::{
+    cell::OnceCell,
     panic::Location,
-    sync::{Arc, Mutex, Weak},
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use actix_rt::System;
+use tokio::{runtime::Handle, task};
 
-use crate::store::{settings::Settings, stripes::lock};
+use super::store::LocalStore;
+use crate::{
+    store::{
+        operation::{Operation, Pending, Store},
+        settings::Settings,
+    },
+    sync::lock,
+};
 
-/// The values that workers have built, by where and how.
-pub(super) struct PerServer<T>(Mutex<Vec<(Origin, Weak<T>)>>);
+/// The counts behind one `Local`.
+#[derive(Clone)]
+pub(super) enum Counts {
+    Known(Arc<LocalStore>),
+    Unsure(Arc<Unsure>),
+}
 
+/// For a backend that was built either by a worker's first handler to build one, or by a
+/// `data_factory` that has awaited something. Only the second can be given an HTTP request to limit.
+pub(super) struct Unsure {
+    own: Arc<LocalStore>,
+    shared: Arc<LocalStore>,
+    is_in_app: AtomicBool,
+}
+
+/// Where and how a worker built a backend.
 #[derive(PartialEq)]
 struct Origin {
     /// `None` under a plain Tokio runtime, where nothing tells servers apart.
@@ -23,32 +49,85 @@ struct Origin {
     settings: Settings,
 }
 
-impl<T> PerServer<T> {
-    pub const fn new() -> Self {
-        Self(Mutex::new(Vec::new()))
+impl Counts {
+    /// On any thread but a worker's, such as a test's, they are always new.
+    #[track_caller]
+    pub fn new(settings: Settings) -> Self {
+        match is_building_app() {
+            Some(true) => Self::Known(shared(settings)),
+            Some(false) => Self::Known(LocalStore::new(settings)),
+            None => {
+                let (own, shared) = (LocalStore::new(settings.clone()), shared(settings));
+                Self::Unsure(Arc::new(Unsure { own, shared, is_in_app: AtomicBool::new(false) }))
+            }
+        }
     }
 
-    /// On any thread but a worker's, such as a test's, the value is always new.
-    #[track_caller]
-    pub fn get_or(&self, settings: &Settings, make: impl FnOnce() -> T) -> Arc<T> {
-        // actix marks its workers in no other way.
-        let is_worker = std::thread::current().name().is_some_and(|name| {
-            name.starts_with("actix-rt|system:") || name.starts_with("actix-server worker")
-        });
-        if !is_worker {
-            return Arc::new(make());
+    pub fn current(&self) -> &LocalStore {
+        match self {
+            Self::Known(store) => store,
+            Self::Unsure(unsure) => unsure.current(),
         }
-        let system = System::try_current().map(|system| system.id());
-        let origin = Origin { system, call_site: Location::caller(), settings: settings.clone() };
-        let mut built = lock(&self.0);
-        built.retain(|(_, value)| value.strong_count() > 0);
-        if let Some(value) =
-            built.iter().find_map(|(other, it)| it.upgrade().filter(|_| *other == origin))
-        {
-            return value;
+    }
+
+    pub fn into_store(self) -> Arc<dyn Store> {
+        match self {
+            Self::Known(store) => store,
+            Self::Unsure(unsure) => unsure,
         }
-        let value = Arc::new(make());
-        built.push((origin, Arc::downgrade(&value)));
-        value
+    }
+}
+
+/// Whether this thread is a worker that is building its app. `None` if that cannot be told.
+fn is_building_app() -> Option<bool> {
+    thread_local! {
+        /// The first task to build a backend on this thread, and whether it did so at once.
+        static FIRST: OnceCell<(Option<task::Id>, bool)> = const { OnceCell::new() };
+    }
+    let thread = std::thread::current();
+    match (thread.name().unwrap_or_default(), Handle::try_current()) {
+        // Under a plain Tokio runtime, a worker builds its app outside any task.
+        (name, _) if name.starts_with("actix-server worker") => Some(task::try_id().is_none()),
+        // Under actix's, it does so in its first task, having waited for nothing but that task.
+        (name, Ok(runtime)) if name.starts_with("actix-rt|system:") => {
+            let now = || (task::try_id(), runtime.metrics().worker_park_count(0) <= 1);
+            let (first, was_at_once) = FIRST.with(|first| *first.get_or_init(now));
+            if first == task::try_id() { was_at_once.then_some(true) } else { Some(false) }
+        }
+        _ => Some(false),
+    }
+}
+
+#[track_caller]
+fn shared(settings: Settings) -> Arc<LocalStore> {
+    static BUILT: Mutex<Vec<(Origin, Weak<LocalStore>)>> = Mutex::new(Vec::new());
+    let system = System::try_current().map(|system| system.id());
+    let origin = Origin { system, call_site: Location::caller(), settings };
+    let mut built = lock(&BUILT);
+    built.retain(|(_, store)| store.strong_count() > 0);
+    let known = built.iter().filter(|(other, _)| *other == origin).find_map(|(_, it)| it.upgrade());
+    known.unwrap_or_else(|| {
+        let store = LocalStore::new(origin.settings.clone());
+        built.push((origin, Arc::downgrade(&store)));
+        store
+    })
+}
+
+impl Unsure {
+    fn current(&self) -> &LocalStore {
+        if self.is_in_app.load(Relaxed) { &self.shared } else { &self.own }
+    }
+}
+
+impl Store for Unsure {
+    fn apply(&self, operations: &mut [Operation]) -> Vec<Pending> {
+        if operations.iter().filter_map(Operation::spend).any(|spend| spend.is_request) {
+            self.is_in_app.store(true, Relaxed);
+        }
+        self.current().apply(operations)
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.own.settings
     }
 }

@@ -7,15 +7,16 @@ use trypema::{WindowSize, hybrid::SyncInterval, redis::RedisKey};
 
 use super::{
     check::check_server,
-    connection::Connector,
     handle::BackendHandle,
-    url::{self, Seeds},
+    transport::{
+        Connector,
+        url::{self, Seeds},
+    },
 };
 use crate::{
     error::{BackendFailure, ConfigError},
     store::{
-        builder::{Backend, BackendBuilder},
-        counter::{Opened, Plan, Store},
+        builder::{AnyBackend, Backend, BackendBuilder},
         settings::Settings,
     },
 };
@@ -122,21 +123,9 @@ macro_rules! backends {
 
         impl Backend for $backend {}
 
-        impl Store for $backend {
-            fn window(&self) -> WindowSize {
-                self.0.store.settings.window
-            }
-
-            fn id(&self) -> usize {
-                Arc::as_ptr(&self.0).addr()
-            }
-
-            fn open(&self, plan: &Plan) -> Result<Opened, ConfigError> {
-                self.0.open(plan)
-            }
-
-            fn fallback(&self) -> Result<Arc<dyn Store>, ConfigError> {
-                Ok(Arc::new(self.0.store.fallback()?))
+        impl From<$backend> for AnyBackend {
+            fn from(backend: $backend) -> Self {
+                Self(backend.0)
             }
         }
     )*};

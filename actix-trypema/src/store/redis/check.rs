@@ -7,17 +7,20 @@ use redis::{ErrorKind, RedisError};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    job::{Job, Outcome},
-    script::{Operation, ScriptPolicy},
+    script::Errand,
     store::RedisStore,
+    transport::{Class, Delivery},
 };
 use crate::{
-    error::{ConfigError, redis_code},
-    key::{Key, StoredKey},
-    store::counter::{Limits, Plan},
+    error::{BackendFailure, ConfigError, redis_code},
+    key::{Key, Namespace, StoredKey},
+    limit::Strategy,
+    store::{
+        decision::Decision,
+        operation::{Action, Operation, Terms},
+    },
 };
 
-const ANSWER_WAIT: Duration = Duration::from_secs(2);
 /// For a cluster's map and for the import, neither of which a decision needs.
 const SETTLE_WAIT: Duration = Duration::from_millis(500);
 
@@ -29,27 +32,32 @@ pub(super) async fn check_server(store: Arc<RedisStore>) -> Result<(), ConfigErr
     };
     let _ = timeout(SETTLE_WAIT, has_map).await;
 
-    // No limiter can have this namespace.
-    let plan = Plan { namespace: "".into(), ..Plan::default() };
-    let policy =
-        Arc::new(ScriptPolicy::new(&plan, store.namespace(&plan.namespace).id, &store.settings)?);
-    let key = StoredKey::of(&Key::GLOBAL);
-    let (job, mut receiver) = Job::new(&policy, key, Limits::new(), Operation::Touch, ANSWER_WAIT);
-    let answer = async {
-        store.router.submit(job)?;
-        Outcome::of(&mut receiver).await.into_result()
+    let Err(failure) = touch(&store).await else {
+        let _ = timeout(SETTLE_WAIT, store.import.first_scan()).await;
+        return Ok(());
     };
-    match answer.await {
-        Ok(_) => drop(timeout(SETTLE_WAIT, store.import.first_scan()).await),
-        Err(failure) => {
-            if let Some(fault) =
-                failure.redis_error().and_then(|it| fault(it, &store.settings.prefix))
-            {
-                return Err(fault);
-            }
+    let prefix = &store.packer.settings.prefix;
+    failure.redis_error().and_then(|error| fault(error, prefix)).map_or(Ok(()), Err)
+}
+
+/// Has the script save a record of the library's own.
+async fn touch(store: &RedisStore) -> Result<(), BackendFailure> {
+    let terms = Terms {
+        namespace: Namespace::reserved(),
+        strategy: Strategy::Absolute,
+        block_for: None,
+        timeout: Duration::ZERO,
+        is_shadow: false,
+    };
+    let operation =
+        Operation::new(terms, StoredKey::of(&Key::GLOBAL), Action::Read, Decision::default());
+    match store.errand(&operation, Errand::Touch, Class::Command)?.delivery().await {
+        Delivery::Answered(reply) => reply.write_error.map_or(Ok(()), |error| Err(error.into())),
+        Delivery::Unsent(failure) | Delivery::Late(failure, _) | Delivery::Failed(failure) => {
+            Err(failure)
         }
+        Delivery::SpansShards => Ok(()),
     }
-    Ok(())
 }
 
 fn fault(error: &RedisError, prefix: &str) -> Option<ConfigError> {

@@ -1,148 +1,14 @@
--- Runs a batch of operations on clients' records. It follows record.lua. `script.rs` packs its
--- arguments and reads its answer, and `local/counter.rs` makes the same decisions in process.
---
--- KEYS are the clients. ARGV[1] is the operations, and the other arguments are their policies.
-local SPEND, HOLD, REFUND, SETTLE, SHED, READ, RESET = 0, 1, 2, 3, 4, 5, 6
-local SET_OVERRIDE, CLEAR_OVERRIDES, TOUCH, RENEW_SLOT, FREE_SLOT = 7, 8, 9, 10, 11
--- Added to an operation that must not start a record.
-local IF_KNOWN = 128
-local ADMITTED, REFUSED, PROVISIONAL, NOT_SAVED, UNKNOWN = 0, 1, 2, 3, 4
-local NONE, SECOND = -1, 1e6
--- A hold that is never settled, as when its instance was killed, becomes a plain count after this.
-local LONGEST_HOLD = 300 * SECOND
--- The slots of an instance that no longer renews them are free after this.
-local SLOT_LIFETIME = 20 * SECOND
+-- Runs a batch of steps on clients' records. It follows rules.lua, and `local/client.rs` makes the
+-- same decisions in process. `transport/batch.rs` lays out the steps, and `script.rs` packs each part
+-- and reads its answer.
+
 -- A lease is at most this fraction of what is left, so that 8 instances leave under 5% unspent.
 local LEASE_SHARE = 128
 
-local function parse_policy(packed)
-  local suppressed, block_for, hard_factor, factor_lifetime, slots, at = unpack('<ddddd', packed)
-  local policy = {
-    suppressed = suppressed == 1, block_for = block_for, slots = slots ~= NONE and slots,
-    hard_factor = hard_factor, factor_lifetime = factor_lifetime,
-  }
-  while at <= #packed do
-    local seconds, limit, width, starts, ends, next_ends
-    seconds, limit, width, starts, ends, next_ends, at = unpack('<dddddd', packed, at)
-    local base = seconds * 256
-    local window = {
-      base = base, id = base + (policy.suppressed and SUPPRESSED or ABSOLUTE),
-      length = seconds * SECOND, width = width, written = limit, limit = limit, used = 0,
-    }
-    if ends > 0 then
-      -- The caller knows the calendar, and Redis's clock says which period it is.
-      local length = wall < ends and ends - starts or next_ends - ends
-      window.starts = ends + floor((wall - ends) / length) * length
-      window.id, window.ends = base + CALENDAR, window.starts + length
-    end
-    policy[#policy + 1] = window
-  end
-  -- The load offered matters only between the limit and a higher hard limit.
-  policy.is_gradual = policy.suppressed and hard_factor > 1
-  return policy
-end
-
--- When a cost that was charged at `since` leaves the window.
-local function expiry(window, since)
-  if not window.ends then return since + window.length end
-  return (since - skew * 1000 < window.starts and window.starts or window.ends) + skew * 1000
-end
-
--- Where a cost that is held from `since` is noted.
-local function hold_entry(window, since, cost)
-  local expires = min(expiry(window, since), since + LONGEST_HOLD)
-  return window.base + HELD, expires, cost, min(window.width, SECOND)
-end
-
-local function charge(policy, window, cost)
-  add(window.id, expiry(window, now), cost, window.width)
-  if policy.is_gradual then add(window.base + OFFERED, now + window.length, cost, window.width) end
-end
-
--- A slot is an entry whose amount is its id, so to free or renew it twice does no harm.
-local function slots_taken()
-  return record[SLOTS] and #record[SLOTS][OLDER] / ENTRY_SIZE + 1 or 0
-end
-
-local function free_slot(id)
-  local packed, wanted, at = entries(SLOTS), pack('<I7', id), 0
-  repeat at = string.find(packed, wanted, at + 1, true) until not at or at % ENTRY_SIZE == 8
-  if at then set_entries(SLOTS, sub(packed, 1, at - 8) .. sub(packed, at + 7), total(SLOTS) - id) end
-end
-
-local function take_slot(id)
-  if slots_taken() < 65535 then add(SLOTS, now + SLOT_LIFETIME, id, 0) end
-end
-
--- The refusal of the absolute strategy: its state, window, wait, and the room after that wait.
-local function absolute_refusal(policy, cost)
-  local state, refusing, longest, least_room = PROVISIONAL, nil, 0, MAX_COUNT
-  for index, window in ipairs(policy) do
-    local limit, used = window.limit, total(window.id)
-    local room = max(limit - used, 0)
-    if used + cost <= limit then
-    elseif used - total(window.base + HELD) + cost <= limit then
-      room = cost
-      if state == PROVISIONAL then refusing, longest = index, SECOND end
-    else
-      local packed, at, expires, freed = entries(window.id), 1
-      repeat
-        expires, freed, at = unpack(ENTRY, packed, at)
-        used = used - freed
-      until used + cost <= limit
-      room = limit - used
-      if state == PROVISIONAL or expires - now >= longest then
-        state, refusing, longest = REFUSED, index, expires - now
-      end
-    end
-    least_room = min(least_room, room)
-  end
-  if refusing then return state, refusing, longest, least_room end
-end
-
-local function hard_limit(policy, window)
-  return floor((window.limit + 0.001) * policy.hard_factor)
-end
-
--- The share of requests to shed between the limit and the hard limit, as Trypema works it out.
-local function shed_share(policy, window)
-  local cached, id = record[window.base + FACTOR], window.base + OFFERED
-  if cached then return cached[AMOUNT] / 1e9 end
-  local offered = max(total(id), window.used)
-  if offered >= hard_limit(policy, window) then return 1 end
-  if window.used < window.limit then return 0 end
-
-  local packed, last_second = entries(id), 0
-  for at = #packed - ENTRY_SIZE + 1, 1, -ENTRY_SIZE do
-    local expires, amount = unpack(ENTRY, packed, at)
-    if now - (expires - window.length) > SECOND then break end
-    last_second = last_second + amount
-  end
-  local seconds = window.length / SECOND
-  local share = 1 - window.limit / seconds / max(offered / seconds, last_second)
-  local expires = min(now + policy.factor_lifetime, oldest_expiry(record[id] or record[window.id]))
-  put(window.base + FACTOR, expires, floor(share * 1e9))
-  return share
-end
-
--- Admits or sheds a cost that is past a limit. One window decides for all, so that a shed request
--- spends none: the longest that is past its hard limit, or else the longest that is past its limit.
-local function offer(policy, cost, draw)
-  local deciding, share
-  for index, window in ipairs(policy) do
-    if window.used + cost > hard_limit(policy, window) then
-      deciding, share = index, 1
-    elseif window.used + cost > window.limit and not share then
-      deciding = index
-    end
-  end
-  local window = policy[deciding]
-  if not share and window.used + cost == hard_limit(policy, window) then return nil, NONE end
-  share = share or shed_share(policy, window)
-  if draw >= share then return nil, share end
-  if policy.is_gradual then add(window.base + OFFERED, now + window.length, cost, window.width) end
-  return deciding, share
-end
+local steps, policies, values = ARGV[1], {}, redis.call('MGET', spread(KEYS))
+-- The index of the key that is open, the keys whose records were damaged, and why the step that is
+-- running could not be saved.
+local open_key, damaged, write_error
 
 -- A block's entry expires at the time that the client was told. Its amount is how much of that wait
 -- comes after the block: no refusal in it starts another, so retries never move that time.
@@ -152,170 +18,209 @@ local function blocked_for()
   return left and left > 0 and left or nil
 end
 
-local function refuse(policy, cost, shed_by, lacks_slot)
-  for index, window in ipairs(policy) do
-    if cost > window.limit then return REFUSED, pack('<dddd', index, NONE, NONE, NONE) end
+-- Returns the refusal's flags and fields, and starts a block if one is due.
+local function refuse(policy, cost, shed_by)
+  local refusing, wait, room, is_provisional, slots_rule
+  for index, rule in ipairs(policy) do
+    local limit, used, needs = standing(rule, cost)
+    if has_zero_override or limit == 0 or (rule.slots or cost) > limit then
+      return IS_REFUSED, pack('<dddd', index, NONE, NONE, NONE)
+    end
+    local own_room = max(limit - used, 0)
+    if rule.slots then
+      slots_rule, own_room = used + needs > limit and index, room
+    elseif used + needs > limit and not policy.is_suppressed then
+      local own_wait, is_held
+      own_wait, own_room, is_held = wait_for(rule, cost)
+      -- A wait for settled costs outranks one for held ones.
+      if not refusing or (is_provisional and not is_held) or (is_provisional == is_held and own_wait >= wait) then
+        refusing, wait, is_provisional = index, own_wait, is_held
+      end
+    end
+    if not room or own_room < room then room = own_room end
   end
-  if lacks_slot and policy.slots == 0 then
-    return REFUSED, pack('<dddd', #policy + 1, NONE, NONE, NONE)
+  if not refusing then
+    refusing, room = slots_rule or shed_by or 1, nil
+    if slots_rule then wait, is_provisional = SECOND, true end
   end
-  local state, refusing, wait, room
-  if not policy.suppressed then state, refusing, wait, room = absolute_refusal(policy, cost) end
-  if lacks_slot and not state then state, refusing, wait = PROVISIONAL, #policy + 1, SECOND end
-  state, refusing = state or REFUSED, refusing or shed_by or 1
   local left
   if policy.block_for > 0 then
-    if state == REFUSED and not record[BLOCK] then
-      -- Suppression names no wait, but a whole window without admissions always ends it.
+    if not is_provisional and not record[BLOCK] then
+      -- Shedding names no wait, but a whole window without admissions always ends it.
       local tail = max((wait or policy[refusing].length) - policy.block_for, 0)
       put(BLOCK, now + policy.block_for + tail, tail)
     end
     left = blocked_for()
-    if left then state, wait = REFUSED, max(wait or 0, record[BLOCK][EXPIRES] - now) end
+    if left then is_provisional, wait = false, max(wait or 0, record[BLOCK][EXPIRES] - now) end
   end
-  return state, pack('<dddd', refusing, wait or NONE, room or NONE, left or NONE)
+  local flags = is_provisional and IS_REFUSED + IS_PROVISIONAL or IS_REFUSED
+  return flags, pack('<dddd', refusing, wait or NONE, room or NONE, left or NONE)
 end
 
--- Admits as many of `times` equal requests as fit. Returns the operation's answer.
--- `extra` is the id of the slot to take where the policy has slots, and else the lease wanted.
-local function spend(policy, is_held, times, cost, extra, draw)
-  local slot, wanted_lease = policy.slots and extra > 0 and extra, policy.slots and 0 or extra
-  local lacks_slot = slot and slots_taken() >= policy.slots
-  local room, is_possible = MAX_COUNT, true
-  for index = 1, #policy do
-    local window = policy[index]
-    local override, series = record[window.base + OVERRIDE], record[window.id]
-    local limit, used = override and override[AMOUNT] or window.written, series and series[TOTAL] or 0
-    window.limit, window.used = limit, used
-    if limit - used < room then room = limit - used end
-    if cost > limit then is_possible = false end
-  end
-
-  local admitted, share, shed_by = 0, NONE, nil
-  if lacks_slot or (policy.block_for > 0 and blocked_for()) then
-  elseif room >= cost then
-    admitted = cost * times <= room and times or floor(room / cost)
-  elseif policy.suppressed and is_possible then
-    shed_by, share = offer(policy, cost, draw)
-    admitted = shed_by and 0 or 1
-  end
-
-  local amount, lease, lease_lifetime = admitted * cost, 0, SECOND
-  if wanted_lease > 0 and admitted == times then
-    lease = min(wanted_lease, floor((room - amount) / LEASE_SHARE))
-    if lease < cost then lease = 0 end
-  end
-  if amount > 0 then
-    for index = 1, #policy do
-      local window = policy[index]
-      charge(policy, window, amount + lease)
-      if is_held then add(hold_entry(window, now, amount)) end
-      if lease > 0 then
-        -- A lease is good while its bucket is open, which keeps the bound on leaving early.
-        local expires = record[window.id][EXPIRES]
-        local closes = window.ends and expires or expires - window.length + window.width
-        lease_lifetime = min(lease_lifetime, closes - now)
+-- Carries out any action but a spend, whose fields are at `at`. Returns where they end.
+local function manage(policy, action, at)
+  if action == SETTLE or action == REFUND then
+    local charged, cost, since
+    charged, cost, since, at = unpack('<ddd', steps, at)
+    for _, rule in ipairs(policy) do
+      if not rule.slots then
+        amend(policy, rule, action == SETTLE, max(charged - rule.covered, 0), cost - rule.counted, since)
       end
     end
-  end
-
-  if slot and admitted > 0 then take_slot(slot) end
-
-  local state, refusal = ADMITTED, nil
-  if admitted < times then state, refusal = refuse(policy, cost, shed_by, lacks_slot) end
-  return state, admitted, share, lease, lease_lifetime, refusal
-end
-
--- Takes back what was charged at `since`, and counts the final cost from now. A window that the
--- charge has already left gets only the excess.
-local function amend(policy, is_held, refund, cost, since)
-  for _, window in ipairs(policy) do
-    local expires, due = expiry(window, since), cost - refund
-    if expires > now then
-      due = cost
-      take(window.id, expires, refund, window.width)
-      if policy.is_gradual then take(window.base + OFFERED, expires, refund, window.width) end
-      if is_held then take(hold_entry(window, since, refund)) end
-    end
-    if due > 0 then charge(policy, window, due) end
-  end
-end
-
-local function manage(policy, kind, amount, index)
-  if kind == SHED then
-    local window = policy[index]
-    add(window.base + OFFERED, now + window.length, amount, window.width)
-  elseif kind == SET_OVERRIDE then
-    put(policy[index].base + OVERRIDE, FOREVER, amount)
-  elseif kind >= RENEW_SLOT then
-    free_slot(amount)
-    if kind == RENEW_SLOT then take_slot(amount) end
-  elseif kind == TOUCH then
+  elseif action == COUNT_SLOTS then
+    local rule, freed, least, most = policy[#policy]
+    freed, least, most, at = unpack('<ddd', steps, at)
+    set_slots(rule, min(max(total(rule.id) - freed, least), most))
+  elseif action == ADD_SHED_LOAD then
+    local index, cost
+    index, cost, at = unpack('<dd', steps, at)
+    add(policy[index].base + OFFERED, now + policy[index].length, cost, policy[index].width)
+  elseif action == SET_OVERRIDE then
+    local seconds, limit
+    seconds, limit, at = unpack('<dd', steps, at)
+    put(seconds * 256 + OVERRIDE, FOREVER, limit)
+  elseif action == TOUCH then
     changed = true
-  elseif kind ~= READ then
-    for _, window in ipairs(policy) do
-      local base = window.base
-      local ids = kind == RESET and { window.id, base + OFFERED, base + FACTOR, base + HELD, BLOCK }
-      for _, id in ipairs(ids or { base + OVERRIDE }) do
-        if record[id] then set_entries(id, '') end
+  elseif action == RESET then
+    -- The time of the reset is kept for as long as a charge from before it could be given back.
+    local last, time = 0, max(now, total(LAST_RESET) + 1)
+    for id, series in pairs(record) do
+      local kind = id % 256
+      if kind ~= OVERRIDE and kind ~= REQUEST_SLOTS and kind ~= INSTANCE_SLOTS then
+        record[id], changed, last = nil, true, max(last, kind == BLOCK and 0 or series[EXPIRES])
+      end
+    end
+    if last > 0 then put(LAST_RESET, last, time) end
+  end
+  if action == SET_OVERRIDE or action == CLEAR_OVERRIDES then
+    has_zero_override = false
+    for id, series in pairs(record) do
+      if id % 256 ~= OVERRIDE then
+      elseif action == CLEAR_OVERRIDES then
+        record[id], changed = nil, true
+      elseif series[AMOUNT] == 0 then
+        has_zero_override = true
       end
     end
   end
-  local left = blocked_for()
-  if left then return REFUSED, pack('<dddd', 1, record[BLOCK][EXPIRES] - now, NONE, left) end
-  return ADMITTED
+  return at
 end
 
-local values = redis.call('MGET', spread(KEYS))
-local operations, policies, answers, count, failure = ARGV[1], {}, {}, 0, nil
-local at = 1
-while at <= #operations do
-  local kind, key, argument, times, cost, extra, detail
-  kind, key, argument, times, cost, extra, detail, at = unpack('<BI2I2I2ddd', operations, at)
+-- Runs the parts of a step from `at` on. The step stands for `times` equal requests, of which the
+-- parts before have admitted `admitted`. Each part is judged on the way in, and charged on the way
+-- out, when all have had their say. Returns where the step ends, how many requests it admitted, and
+-- the answers, the last part's first.
+local function run(at, parts, times, admitted)
+  local key, argument, action
+  key, argument, action, at = unpack('<I2I2B', steps, at)
   local policy = policies[argument]
   if not policy then
     policy = parse_policy(ARGV[argument])
     policies[argument] = policy
   end
+  open_key = key
   open(values[key])
 
-  local state, admitted, share, lease, lease_lifetime, refusal = ADMITTED, 0, NONE, 0, 0, nil
-  if kind >= IF_KNOWN and next(record) then kind = kind - IF_KNOWN end
-  if kind >= IF_KNOWN then
-    state = UNKNOWN
-  elseif kind <= HOLD then
-    state, admitted, share, lease, lease_lifetime, refusal =
-      spend(policy, kind == HOLD, times, cost, extra, detail)
-  elseif kind <= SETTLE then
-    amend(policy, kind == SETTLE, cost, extra, detail)
+  local flags, charged, fields, answers = 0, 0, '', ''
+  if action > HOLD then
+    at = manage(policy, action, at)
+    local left = blocked_for()
+    if left then flags, fields = IS_REFUSED, pack('<dddd', 1, record[BLOCK][EXPIRES] - now, NONE, left) end
   else
-    state, refusal = manage(policy, kind, cost, extra)
+    local cost, lease, draw
+    cost, lease, draw, at = unpack('<ddd', steps, at)
+    local fits, room, may_shed, shed_by = times, MAX_COUNT, policy.is_suppressed
+    for index = 1, #policy do
+      local rule = policy[index]
+      local limit, used, needs = standing(rule, cost)
+      if limit - used < room then room = limit - used end
+      if used + needs * fits > limit then
+        fits = used + needs > limit and 0 or floor((limit - used) / needs)
+      end
+      if may_shed and rule.slots and used + needs > limit then may_shed = false end
+      if limit == 0 or (rule.slots or cost) > limit then fits, may_shed = 0, false end
+    end
+    if has_zero_override or (policy.block_for > 0 and blocked_for()) then
+      fits = 0
+    elseif fits == 0 and may_shed then
+      -- A request that another part has refused must not add to the load.
+      local share
+      if admitted > 0 then shed_by, share = offer(policy, cost, draw) end
+      if share then flags, fields = HAS_SHARE, pack('<d', share) end
+      fits = shed_by and 0 or 1
+    end
+    if fits < admitted and not policy.is_shadow then admitted = fits end
+
+    if parts > 1 then
+      local value, own = values[key], { record, now, skew, changed, key_expires, has_zero_override }
+      at, admitted, answers = run(at, parts - 1, times, admitted)
+      open_key, record, now, skew, changed, key_expires, has_zero_override = key, spread(own)
+      if values[key] ~= value then open(values[key]) end
+    end
+
+    charged = fits < admitted and fits or admitted
+    if lease > 0 then
+      lease = charged == times and min(lease, floor((room - charged * cost) / LEASE_SHARE)) or 0
+      if lease < cost then lease = 0 end
+    end
+    local lease_lifetime = SECOND
+    for index = 1, #policy do
+      local rule = policy[index]
+      local amount = ((rule.slots or cost) - rule.covered) * charged
+      if amount > 0 then
+        charge(policy, rule, amount + lease)
+        if action == HOLD and not rule.slots then add(hold_entry(rule, now, amount)) end
+        if lease > 0 then
+          -- A lease is good while its bucket is open, which keeps the bound on leaving early.
+          local expires = record[rule.id][EXPIRES]
+          lease_lifetime = min(lease_lifetime, (rule.ends and expires or expires - rule.length + rule.width) - now)
+        end
+      end
+    end
+    if lease > 0 then flags, fields = flags + HAS_LEASE, fields .. pack('<dd', lease, lease_lifetime) end
+    if fits < times and fits <= admitted then
+      local refusal_flags, refusal = refuse(policy, cost, shed_by)
+      flags, fields = flags + refusal_flags, fields .. refusal
+    end
   end
+
+  if damaged and damaged[key] then flags, changed, damaged[key] = flags + WAS_DAMAGED, true, nil end
   if changed then
     local value, error = save(KEYS[key])
     if value then
       values[key] = value
-    elseif kind > HOLD or admitted > 0 then
-      state, refusal, failure = NOT_SAVED, nil, error
+    elseif action > HOLD or charged > 0 then
+      flags, write_error = flags + NOT_SAVED, error
     end
   end
 
-  count = count + 1
-  answers[count] = pack('<dddddd', state, admitted, now, share, lease, lease_lifetime)
+  -- A charge that follows a reset within one call must be told from one that came before it.
+  local reset = record[LAST_RESET]
+  local time = reset and reset[AMOUNT] >= now and reset[AMOUNT] + 1 or now
+  answers = answers .. pack('<Bdd', has_zero_override and flags + HAS_ZERO_OVERRIDE or flags, charged, time)
   for index = 1, #policy do
-    local window = policy[index]
-    local override, series = record[window.base + OVERRIDE], record[window.id]
-    count = count + 1
-    answers[count] = pack('<ddd', override and override[AMOUNT] or NONE,
-      series and series[TOTAL] or 0, series and oldest_expiry(series) - now or NONE)
+    local rule = policy[index]
+    local override, series = record[rule.base + OVERRIDE], not rule.slots and record[rule.id]
+    local used = series and series[TOTAL] or rule.slots and select(2, standing(rule, 0)) or 0
+    answers = answers .. pack('<ddd', override and override[AMOUNT] or NONE, used,
+      series and oldest_expiry(series) - now or NONE)
   end
-  if policy.slots then
-    count = count + 1
-    answers[count] = pack('<ddd', NONE, slots_taken(), NONE)
-  end
-  if refusal then
-    count = count + 1
-    answers[count] = refusal
+  return at, admitted, answers .. fields
+end
+
+local replies, at = {}, 1
+while at <= #steps do
+  local times, parts, first_part = unpack('<I2I2', steps, at)
+  write_error = nil
+  local is_done, ends, _, answers = pcall(run, first_part, parts, times, times)
+  if is_done then
+    replies[#replies + 1], at = write_error and { answers, write_error } or answers, ends
+  elseif values[open_key] then
+    -- The record is replaced and the step run again, so that it fails neither its client nor others.
+    damaged = damaged or {}
+    damaged[open_key], values[open_key] = true, false
+  else
+    error(ends, 0)
   end
 end
-return { table.concat(answers), failure }
+return replies

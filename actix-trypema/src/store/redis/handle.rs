@@ -7,18 +7,18 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    background, counter::RedisCounter, dispatcher::Dispatcher, store::RedisStore, url::Seeds,
+    store::RedisStore,
+    transport::{Dispatcher, background, url::Seeds},
 };
 use crate::{
     error::{BackendFailure, ConfigError},
     store::{
-        counter::{Opened, Plan},
-        leases::{LeasedCounter, Leases},
-        once_map::OnceMap,
+        leases::Leases,
+        operation::{Operation, Pending, Store},
         settings::Settings,
     },
 };
@@ -34,8 +34,8 @@ thread_local! {
 /// No background task holds one, because dropping it blocks.
 pub(super) struct BackendHandle {
     pub store: Arc<RedisStore>,
-    leases: Arc<OnceMap<Arc<str>, Leases>>,
-    may_lease: bool,
+    /// Only `Hybrid` has them.
+    leases: Option<Arc<Leases>>,
 }
 
 struct FlushOnDrop(Weak<BackendHandle>);
@@ -48,12 +48,11 @@ impl BackendHandle {
     ) -> Result<Arc<Self>, ConfigError> {
         let interval = Duration::from_millis(settings.sync_interval.as_milliseconds());
         let store = RedisStore::start(seeds, settings)?;
-        let handle = Arc::new(Self { store, leases: Arc::default(), may_lease });
-        if may_lease {
-            background::repeat(handle.store.runtime, &handle.leases, interval, |namespaces| {
-                namespaces.values().iter().for_each(|leases| leases.return_idle());
-            });
+        let leases = may_lease.then(|| Leases::around(Arc::clone(&store) as _));
+        if let Some(leases) = &leases {
+            background::repeat(store.runtime, leases, interval, Leases::return_idle);
         }
+        let handle = Arc::new(Self { store, leases });
         AT_THREAD_EXIT.with_borrow_mut(|guards| {
             guards.retain(|guard| guard.0.strong_count() > 0);
             guards.push(FlushOnDrop(Arc::downgrade(&handle)));
@@ -61,20 +60,15 @@ impl BackendHandle {
         Ok(handle)
     }
 
-    pub fn open(self: &Arc<Self>, plan: &Plan) -> Result<Opened, ConfigError> {
-        let counter = RedisCounter::open(&self.store, plan)?;
-        let leases = self.leases.get_or(Arc::clone(&plan.namespace), Leases::default);
-        // A block must hold on every instance at once.
-        let may_lease = self.may_lease && plan.block_for.is_none();
-        Ok(LeasedCounter::open(counter, leases, plan, may_lease, Arc::<Self>::clone(self)))
-    }
-
     /// Gives every lease back. The future waits for that, and for every amended cost to be stored.
     pub fn flush(&self) -> impl Future<Output = Result<(), BackendFailure>> + use<> {
-        let returns: Vec<_> = self.leases.values().iter().flat_map(|it| it.return_all()).collect();
+        let returns = self.leases.as_deref().map(Leases::return_all).unwrap_or_default();
         let store = Arc::clone(&self.store);
         let flush = async move {
-            try_join_all(returns).await?;
+            let returned = join_all(returns).await;
+            if let Some(failure) = returned.iter().flatten().find_map(|it| it.decision.failure()) {
+                return Err(failure.cause.clone());
+            }
             while store.router.any(Dispatcher::has_amendments) {
                 sleep(Duration::from_millis(1)).await;
             }
@@ -95,6 +89,28 @@ impl BackendHandle {
     }
 }
 
+impl Store for BackendHandle {
+    fn apply(&self, operations: &mut [Operation]) -> Vec<Pending> {
+        match &self.leases {
+            Some(leases) => leases.apply(operations),
+            None => self.store.apply(operations),
+        }
+    }
+
+    fn settings(&self) -> &Settings {
+        self.store.settings()
+    }
+
+    fn fallback(&self) -> Option<Arc<dyn Store>> {
+        self.store.fallback()
+    }
+
+    #[cfg(feature = "metrics")]
+    fn breaker_is_open(&self, timeout: Duration) -> Option<bool> {
+        self.store.breaker_is_open(timeout)
+    }
+}
+
 impl Drop for BackendHandle {
     fn drop(&mut self) {
         self.flush_blocking();
@@ -110,6 +126,6 @@ impl Drop for FlushOnDrop {
 impl fmt::Debug for BackendHandle {
     // The connection's `Debug` would print its address.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.store.settings.fmt(f)
+        self.settings().fmt(f)
     }
 }

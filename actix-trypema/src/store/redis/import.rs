@@ -7,17 +7,20 @@
 
 use std::{sync::LazyLock, time::Duration};
 
-use redis::{Pipeline, RedisError, RedisResult, Script, Value, cmd};
+use redis::{Cmd, Pipeline, RedisError, RedisResult, Value, cmd};
 use tokio::{sync::watch, time::sleep};
 
-use super::{connection::Connection, dispatcher::Dispatcher, job::Job, script::RECORD};
-use crate::error::redis_code;
+use super::{
+    script::RECORD,
+    transport::{Connection, Dispatcher, LuaScript},
+};
+use crate::{error::redis_code, store::operation::Operation};
 
 const LUA: &str = r"
 local key, block, seen_block, overrides, seen_overrides, counts, shed, seen_counts = spread(KEYS)
 local field, seconds, is_suppressed = ARGV[1], tonumber(ARGV[2]), ARGV[3] == 'suppressed'
 local base, notes, last = seconds * 256, {}, nil
-open(redis.call('MGET', key)[1])
+if not pcall(open, redis.call('MGET', key)[1]) then open(false) end
 
 local function hash(name)
   local flat, values = redis.call('HGETALL', name), {}
@@ -76,8 +79,8 @@ for i = 6, #KEYS do redis.pcall('PEXPIRE', KEYS[i], lifetime) end
 return #notes
 ";
 
-static SOURCE: LazyLock<String> = LazyLock::new(|| [RECORD, LUA].concat());
-static HASH: LazyLock<String> = LazyLock::new(|| Script::new(&SOURCE).get_hash().to_owned());
+pub(super) static SCRIPT: LazyLock<LuaScript> =
+    LazyLock::new(|| LuaScript::new([RECORD, LUA].concat()));
 
 /// While scans find something new, an old instance is still running, and they go on.
 const PAUSE_BETWEEN_SCANS: Duration = Duration::from_mins(15);
@@ -110,26 +113,20 @@ impl Import {
         Self { prefix: prefix.into(), progress: watch::Sender::new(Progress::Scanning) }
     }
 
-    /// Adds the commands that must run before these jobs.
-    pub fn prepare<'a>(&self, jobs: impl Iterator<Item = &'a Job>, commands: &mut Pipeline) {
-        if *self.progress.borrow() == Progress::Done {
-            return;
-        }
-        for Job { policy, key, .. } in jobs {
-            let (client, strategy) = (policy.stem.with(key), policy.plan.strategy.as_str());
-            for rate in policy.plan.timed_rates() {
-                self.add_call(commands, client.as_str(), rate.window.seconds, strategy);
+    /// The calls that must run before these operations.
+    pub fn calls_before(&self, operations: &[Operation]) -> Vec<Cmd> {
+        let mut calls = Vec::new();
+        if *self.progress.borrow() != Progress::Done {
+            for Operation { terms, key, decision, .. } in operations {
+                let (client, strategy) = (terms.namespace.key_text(key), terms.strategy.as_str());
+                let windows =
+                    decision.quotas.iter().map(|it| it.rule.kind).filter(|it| it.is_window());
+                calls.extend(
+                    windows.map(|it| self.call(client.as_str(), it.seconds().into(), strategy)),
+                );
             }
         }
-    }
-
-    /// Reads the replies to those commands.
-    pub fn check(&self, replies: &[Value]) {
-        for reply in replies {
-            if let Value::ServerError(error) = reply {
-                self.stop_if_impossible(&error.clone().into());
-            }
-        }
+        calls
     }
 
     pub fn skip(&self) {
@@ -164,7 +161,7 @@ impl Import {
         self.progress.send_modify(|it| *it = if *it == Progress::Done { *it } else { next });
     }
 
-    fn stop_if_impossible(&self, error: &RedisError) {
+    pub fn stop_if_impossible(&self, error: &RedisError) {
         // Format v1 could not be sharded, so there is none where keys are.
         if matches!(redis_code(error), Some("CROSSSLOT" | "MOVED" | "ASK" | "NOPERM"))
             && self.progress.send_replace(Progress::Done) != Progress::Done
@@ -184,18 +181,18 @@ impl Import {
             let (next, keys): (u64, Vec<String>) =
                 connection.query(scan.arg("COUNT").arg(256)).await?;
             cursor = Some(next);
-            let (mut calls, mut others) = (Pipeline::new(), Pipeline::new());
+            let (mut calls, mut others) = (Vec::new(), Pipeline::new());
             for key in &keys {
                 match key[root.len()..].split(':').collect::<Vec<_>>()[..] {
                     [window, client, strategy, "h" | "a" | "t" | "hd" | "d"] => {
                         let Some(seconds) = seconds(window) else { continue };
-                        self.add_call(&mut calls, client, seconds, strategy);
+                        calls.push(self.call(client, seconds, strategy));
                     }
                     [window, _, "active_entities"] => {
                         let Some(seconds) = seconds(window) else { continue };
                         others.cmd("PEXPIRE").arg(key).arg(u128::from(seconds) * 1000).arg("NX");
                     }
-                    ["", client, "block"] => self.add_call(&mut calls, client, 0, "absolute"),
+                    ["", client, "block"] => calls.push(self.call(client, 0, "absolute")),
                     ["", "overrides"] => {
                         found.anything_new |= self.scan_overrides(connection).await?;
                     }
@@ -203,7 +200,7 @@ impl Import {
                 }
                 found.any_key = true;
             }
-            found.anything_new |= run(connection, &calls).await?;
+            found.anything_new |= run(connection, &pipeline(&calls)).await?;
             run(connection, &others).await?;
         }
         Ok(found)
@@ -218,11 +215,11 @@ impl Import {
             scan.arg(&key).arg(cursor.unwrap_or(0)).arg("COUNT").arg(128);
             let (next, fields): (u64, Vec<(String, String)>) = connection.query(&scan).await?;
             cursor = Some(next);
-            let mut calls = Pipeline::new();
+            let mut calls = Vec::new();
             for (client, seconds) in fields.iter().filter_map(|(field, _)| field.split_once(':')) {
-                self.add_call(&mut calls, client, seconds.parse().unwrap_or(0), "absolute");
+                calls.push(self.call(client, seconds.parse().unwrap_or(0), "absolute"));
             }
-            is_new |= run(connection, &calls).await?;
+            is_new |= run(connection, &pipeline(&calls)).await?;
         }
         // The notes outlive the overrides, or one that was cleared since would come back.
         let (mut expiry, grace) = (Pipeline::new(), OVERRIDES_GRACE.as_millis());
@@ -231,21 +228,25 @@ impl Import {
         run(connection, &expiry).await.map(|_| is_new)
     }
 
-    /// The first call of a pipeline carries the script, so the others cannot miss it.
-    fn add_call(&self, commands: &mut Pipeline, client: &str, seconds: u64, strategy: &str) {
-        let (name, script) =
-            if commands.is_empty() { ("EVAL", &SOURCE) } else { ("EVALSHA", &HASH) };
-        let prefix = &self.prefix;
-        commands.cmd(name).arg(&**script).arg(11).arg(format!("{prefix}.v2:{client}"));
+    fn call(&self, client: &str, seconds: u64, strategy: &str) -> Cmd {
+        let (mut call, prefix) = (cmd("EVALSHA"), &self.prefix);
+        call.arg(&SCRIPT.hash).arg(11).arg(format!("{prefix}.v2:{client}"));
         for shared in [format!("{prefix}.v1:{client}:block"), format!("{prefix}.v1:overrides")] {
-            commands.arg(&shared).arg(format!("{shared}:imported"));
+            call.arg(&shared).arg(format!("{shared}:imported"));
         }
         for part in ["h", "hd", "imported", "a", "t", "d"] {
-            commands.arg(format!("{prefix}.v1.{seconds}s:{client}:{strategy}:{part}"));
+            call.arg(format!("{prefix}.v1.{seconds}s:{client}:{strategy}:{part}"));
         }
-        commands.arg(format!("{client}:{seconds}")).arg(seconds).arg(strategy);
-        commands.arg(COUNTS_GRACE.as_millis());
+        call.arg(format!("{client}:{seconds}")).arg(seconds).arg(strategy);
+        call.arg(COUNTS_GRACE.as_millis());
+        call
     }
+}
+
+fn pipeline(calls: &[Cmd]) -> Pipeline {
+    let mut commands = Pipeline::new();
+    SCRIPT.add_calls(calls, &mut commands);
+    commands
 }
 
 fn seconds(window: &str) -> Option<u64> {

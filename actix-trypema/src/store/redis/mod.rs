@@ -1,25 +1,14 @@
 //! Counting in Redis, through one script of our own.
 
 mod backend;
-mod background;
-mod batch;
-mod breaker;
+mod call;
 mod check;
-mod connection;
-mod counter;
-mod dispatcher;
-mod driver;
 mod handle;
 mod import;
-mod job;
-mod queue;
 mod refusals;
-mod router;
 mod script;
-mod sentinel;
 mod slots;
 mod store;
-mod url;
-mod workers;
+mod transport;
 
 pub use self::backend::{Hybrid, Redis};

@@ -7,8 +7,8 @@ local min, max, floor, ceil = math.min, math.max, math.floor, math.ceil
 
 local HEADER, SERIES, ENTRY, ENTRY_SIZE = '<I7I5', '<I5I2I7I7', '<I7I7', 14
 -- A series' id is 256 times its window in seconds, plus one of these.
-local ABSOLUTE, SUPPRESSED, OFFERED, FACTOR, HELD, OVERRIDE, BLOCK, CALENDAR, SLOTS =
-  0, 1, 2, 3, 4, 5, 6, 7, 8
+local ABSOLUTE, SUPPRESSED, OFFERED, FACTOR, HELD, OVERRIDE, BLOCK, CALENDAR = 0, 1, 2, 3, 4, 5, 6, 7
+local REQUEST_SLOTS, LAST_RESET, INSTANCE_SLOTS = 8, 9, 10
 local FOREVER = 2 ^ 53
 local MAX_COUNT = 999999999999999
 -- A series in memory: its newest entry, its total, and its older entries still packed.
@@ -18,10 +18,16 @@ local clock = redis.call('TIME')
 local wall = clock[1] * 1e6 + clock[2]
 
 -- The record that is open, its time, how many milliseconds that is ahead of Redis's, whether it
--- must be saved, and the expiry that its key has.
-local record, now, skew, changed, key_expires
+-- must be saved, the expiry that its key has, and whether any of its overrides is 0.
+local record, now, skew, changed, key_expires, has_zero_override
 
-local function decode(value)
+-- Raises an error if the value is not a record.
+local function open(value)
+  record, changed, key_expires, has_zero_override = {}, false, 0, false
+  if not value then
+    now, skew = wall, 0
+    return
+  end
   local written, at
   written, skew, at = unpack(HEADER, value)
   if written > wall then
@@ -41,18 +47,12 @@ local function decode(value)
         total, from = total - older_amount, from + ENTRY_SIZE
       end
       older = sub(value, from, at - 1)
+      if total < 0 or at > #value + 1 or (older == '' and total > 0) then error('damaged') end
     end
+    if amount == 0 and expires == FOREVER then has_zero_override = true end
     if expires > now then record[id] = { expires, amount, total + amount, older } end
     if expires > key_expires then key_expires = expires end
   end
-end
-
--- A value that is not a record is replaced, so that it cannot fail the clients batched with it.
-local function open(value)
-  record, changed, key_expires = {}, false, 0
-  if value and pcall(decode, value) then return end
-  if value then record, key_expires = {}, 0 end
-  now, skew = wall, 0
 end
 
 -- Returns the value, or nil and Redis's error. That is not raised, because a refusal holds even if

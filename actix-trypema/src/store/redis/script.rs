@@ -1,205 +1,231 @@
-//! What `decide.lua` is asked and answers, and how both are packed.
+//! How an operation is packed for `decide.lua`, and how its decision is read from the answer.
+//!
+//! All numbers are little-endian doubles, times are microseconds, and `NONE` stands for no value.
 
 use std::{sync::LazyLock, time::Duration};
 
-use redis::Script;
+use smallvec::SmallVec;
 
+use super::transport::{LuaScript, Part};
 use crate::{
-    error::ConfigError,
-    key::KeyText,
-    limit::{Quota, Quotas, Refusal, Strategy, unix_time},
+    clock::{SECOND, nanos},
+    limit::{RuleKind, Strategy},
     store::{
-        counter::{Command, Plan},
+        decision::{Lease, Quota, Refusal, Verdict},
+        operation::{Action, Charge, Operation, Ticket},
         settings::Settings,
     },
 };
 
-pub(super) const RECORD: &str = include_str!("record.lua");
-pub(super) static SOURCE: LazyLock<String> =
-    LazyLock::new(|| [RECORD, include_str!("decide.lua")].concat());
-pub(super) static HASH: LazyLock<String> =
-    LazyLock::new(|| Script::new(&SOURCE).get_hash().to_owned());
-
-/// A series counts its entries in 16 bits.
-const MAX_BUCKETS: u32 = 50_000;
-
-/// A plan, with the backend's settings that the script needs.
-pub(super) struct ScriptPolicy {
-    pub plan: Plan,
-    /// A small number that no other namespace of the backend has.
-    pub namespace_id: usize,
-    pub stem: KeyText,
-    pub hard_limit_factor: f64,
-    factor_lifetime: Duration,
-    bucket_widths: Vec<Duration>,
+/// Declares numbers for Rust, and under the same names for Lua.
+macro_rules! shared_constants {
+    ($($name:ident = $value:literal),* $(,)?) => {
+        $(const $name: u8 = $value;)*
+        const LUA_CONSTANTS: &str = concat!($("local ", stringify!($name), " = ", $value, "\n"),*);
+    };
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Operation {
-    /// With `if_known`, a client that has no record gets none, and no decision.
-    Spend {
-        cost: u64,
-        is_held: bool,
-        lease: u64,
-        slot: Option<u64>,
-        if_known: bool,
-    },
-    /// Takes back `refund` of what was charged at the time `since`, and charges `cost` whatever the
-    /// limit.
-    Amend {
-        since: u64,
-        was_held: bool,
-        refund: u64,
-        cost: u64,
-    },
-    /// Adds to the load offered to one window what was shed in process.
-    Shed {
-        quota: usize,
-        cost: u64,
-    },
-    RenewSlot(u64),
-    FreeSlot(u64),
-    Manage(Command),
+shared_constants! {
+    // Actions.
+    SPEND = 0, HOLD = 1, REFUND = 2, SETTLE = 3, READ = 4, RESET = 5, SET_OVERRIDE = 6,
+    CLEAR_OVERRIDES = 7, COUNT_SLOTS = 8, ADD_SHED_LOAD = 9, TOUCH = 10,
+    // Kinds of rule.
+    SLIDING_RULE = 0, CALENDAR_RULE = 1, AT_ONCE_RULE = 2,
+    // What an answer says, and which further fields it has.
+    IS_REFUSED = 1, IS_PROVISIONAL = 2, HAS_SHARE = 4, HAS_LEASE = 8, HAS_ZERO_OVERRIDE = 16,
+    NOT_SAVED = 32, WAS_DAMAGED = 64,
+}
+
+const NONE: f64 = -1.0;
+/// A series counts its entries in 16 bits.
+const MAX_BUCKETS: u64 = 50_000;
+
+pub(super) const RECORD: &str = include_str!("record.lua");
+pub(super) static SCRIPT: LazyLock<LuaScript> = LazyLock::new(|| {
+    LuaScript::new(
+        [LUA_CONSTANTS, RECORD, include_str!("rules.lua"), include_str!("decide.lua")].concat(),
+    )
+});
+
+/// What the store asks of the script for itself.
+#[derive(Clone, Copy)]
+pub(super) enum Errand {
+    /// Takes `freed` from this instance's count of the client's slots, keeps that count within
+    /// `least..=most`, and renews it.
+    CountSlots { freed: u64, least: u64, most: u64 },
+    /// Adds what was shed in process to the load that one window has seen.
+    AddShedLoad { quota: usize, cost: u64 },
     /// Saves the record as it is, which needs every right that a decision does.
     Touch,
 }
 
-/// The script's answer to one operation.
-#[derive(Clone)]
-pub(super) struct ScriptAnswer {
-    /// How many of the operation's requests were admitted. The others get the refusal.
-    pub admitted: u64,
-    pub is_unknown: bool,
-    pub refusal: Option<Refusal>,
-    pub quotas: Quotas,
-    pub factor: Option<f64>,
-    /// The time on the client's record, by which an amendment finds this charge.
-    pub time: u64,
-    pub lease: u64,
-    pub lease_lifetime: Duration,
+/// Packs the operations of one backend.
+pub(super) struct Packer {
+    pub settings: Settings,
+    /// Names this backend's slots in a record.
+    pub instance: u32,
 }
 
-impl ScriptPolicy {
-    pub fn new(plan: &Plan, namespace_id: usize, settings: &Settings) -> Result<Self, ConfigError> {
-        let mut bucket_widths = Vec::new();
-        for rate in plan.timed_rates() {
-            // Trypema keeps a bucket open for a millisecond longer than its size.
-            let size = settings.for_window(rate.window.seconds)?.bucket().as_milliseconds();
-            let width = Duration::from_millis(size + 1);
-            bucket_widths.push(width.max(rate.window.length() / MAX_BUCKETS));
-        }
-        Ok(Self {
-            plan: plan.clone(),
-            namespace_id,
-            stem: KeyText::stem(&plan.namespace),
-            hard_limit_factor: settings.hard_limit_factor.as_multiplier(),
-            factor_lifetime: Duration::from_millis(settings.factor_cache.as_milliseconds()),
-            bucket_widths,
-        })
-    }
-
-    pub fn pack(&self, limits: &[Option<u64>]) -> Vec<u8> {
-        let quotas = self.plan.quotas(limits);
-        let mut numbers = vec![
-            f64::from(u8::from(self.plan.strategy == Strategy::Suppressed)),
-            micros(self.plan.block_for.unwrap_or_default()),
-            self.hard_limit_factor,
-            micros(self.factor_lifetime),
-            quotas.get(self.bucket_widths.len()).map_or(-1.0, |slots| float(slots.capacity())),
-        ];
-        for (quota, width) in quotas.iter().zip(&self.bucket_widths) {
-            numbers.extend([float(quota.window.seconds), float(quota.capacity()), micros(*width)]);
-            let turns = quota.window.is_calendar().then(|| {
-                let period = quota.window.period(unix_time().as_secs());
-                [period.start, period.end, quota.window.period(period.end).end]
-            });
-            numbers.extend(turns.unwrap_or_default().map(|seconds| float(seconds) * 1e6));
-        }
-        numbers.into_iter().flat_map(f64::to_le_bytes).collect()
-    }
-}
-
-impl Operation {
-    /// `key` and `argument` are the places of the client and the policy, from 1.
-    pub fn pack(self, policy: &ScriptPolicy, [key, argument, times]: [u16; 3], out: &mut Vec<u8>) {
-        let (kind, cost, extra, detail) = match self {
-            Self::Spend { cost, is_held, lease, slot, if_known } => (
-                u8::from(is_held) + 128 * u8::from(if_known),
-                cost,
-                slot.unwrap_or(lease),
-                fastrand::f64(),
-            ),
-            Self::Amend { since, was_held, refund, cost } => {
-                (2 + u8::from(was_held), refund, cost, float(since))
+impl Packer {
+    pub fn operation(&self, operation: &Operation) -> Part {
+        let body = match operation.action {
+            Action::Spend(spend) => {
+                let draw = if operation.terms.strategy == Strategy::Suppressed {
+                    fastrand::f64()
+                } else {
+                    0.0
+                };
+                let action = if spend.charge == Charge::Held { HOLD } else { SPEND };
+                body(action, &[float(spend.cost), float(spend.lease), draw])
             }
-            Self::Shed { quota, cost } => (4, cost, quota as u64 + 1, 0.0),
-            Self::Manage(Command::Read) => (5, 0, 0, 0.0),
-            Self::Manage(Command::Reset) => (6, 0, 0, 0.0),
-            Self::Manage(Command::Override { window, limit }) => {
-                let shorter = policy.plan.rates.iter().filter(|rate| rate.window < window);
-                (7, limit, shorter.count() as u64 + 1, 0.0)
+            Action::Settle(settle) => {
+                let since = if let Ticket::Redis { time } = settle.ticket { time } else { 0 };
+                let action = if settle.was_held { SETTLE } else { REFUND };
+                body(action, &[settle.charged, settle.cost, since].map(float))
             }
-            Self::Manage(Command::ClearOverrides) => (8, 0, 0, 0.0),
-            Self::Touch => (9, 0, 0, 0.0),
-            Self::RenewSlot(id) => (10, id, 0, 0.0),
-            Self::FreeSlot(id) => (11, id, 0, 0.0),
+            Action::Read | Action::FreeSlot => body(READ, &[]),
+            Action::Reset => body(RESET, &[]),
+            Action::Override { seconds, limit } => {
+                body(SET_OVERRIDE, &[seconds.into(), float(limit)])
+            }
+            Action::ClearOverrides => body(CLEAR_OVERRIDES, &[]),
         };
-        out.push(kind);
-        for place in [key, argument, times] {
-            out.extend_from_slice(&place.to_le_bytes());
+        self.part(operation, body)
+    }
+
+    /// The errand, for the operation's client and under its rules.
+    pub fn errand(&self, operation: &Operation, errand: Errand) -> Part {
+        let body = match errand {
+            Errand::CountSlots { freed, least, most } => {
+                body(COUNT_SLOTS, &[freed, least, most].map(float))
+            }
+            Errand::AddShedLoad { quota, cost } => {
+                body(ADD_SHED_LOAD, &[quota as u64 + 1, cost].map(float))
+            }
+            Errand::Touch => body(TOUCH, &[]),
+        };
+        self.part(operation, body)
+    }
+
+    /// Its argument is the operation's policy, which `parse_policy` reads.
+    fn part(&self, operation: &Operation, body: SmallVec<[u8; 40]>) -> Part {
+        let (terms, quotas) = (&operation.terms, &operation.decision.quotas);
+        let mut argument = Vec::with_capacity(32 + 72 * quotas.len());
+        argument.extend([terms.strategy == Strategy::Suppressed, terms.is_shadow].map(u8::from));
+        let factor_lifetime = Duration::from_millis(self.settings.factor_cache.as_milliseconds());
+        let hard_limit_factor = self.settings.hard_limit_factor.as_multiplier();
+        let block_for = terms.block_for.unwrap_or_default();
+        argument.extend(packed(&[micros(block_for), hard_limit_factor, micros(factor_lifetime)]));
+        for quota in quotas {
+            self.pack_rule(quota, &mut argument);
         }
-        for number in [float(cost), float(extra), detail] {
-            out.extend_from_slice(&number.to_le_bytes());
+        Part { key: terms.namespace.key_text(&operation.key), argument, body }
+    }
+
+    fn pack_rule(&self, quota: &Quota, out: &mut Vec<u8>) {
+        let kind = quota.rule.kind;
+        out.push(match kind {
+            RuleKind::Sliding(_) => SLIDING_RULE,
+            RuleKind::Calendar(_) | RuleKind::Month => CALENDAR_RULE,
+            RuleKind::AtOnce => AT_ONCE_RULE,
+        });
+        out.extend(packed(&[quota.capacity(), quota.paid.counted, quota.paid.covered].map(float)));
+        if !kind.is_window() {
+            return out.extend(packed(&[float(quota.demand(1)), self.instance.into()]));
+        }
+        let width =
+            self.settings.bucket_width(kind.seconds()).max(nanos(kind.length()) / MAX_BUCKETS);
+        out.extend(packed(&[kind.seconds().into(), float(width / 1000)]));
+        if kind.is_calendar() {
+            let period = kind.period(self.settings.clock.unix_time() / SECOND);
+            let turns = [period.start, period.end, kind.period(period.end).end];
+            out.extend(packed(&turns.map(|seconds| float(seconds) * 1e6)));
         }
     }
 }
 
-/// Reads answers from the script's reply, in the order of their operations.
-pub(super) struct Answers<'a>(pub &'a [u8]);
+fn body(action: u8, numbers: &[f64]) -> SmallVec<[u8; 40]> {
+    std::iter::once(action).chain(packed(numbers)).collect()
+}
+
+fn packed(numbers: &[f64]) -> impl Iterator<Item = u8> {
+    numbers.iter().flat_map(|number| number.to_le_bytes())
+}
+
+/// The answers to one step's parts, the last part's first.
+pub(super) struct Answers<'a> {
+    pub bytes: &'a [u8],
+    /// The job's place among the equal ones that the step stood for, from 1.
+    pub place: u64,
+}
+
+/// What an answer says beyond the decision.
+pub(super) struct Notes {
+    /// In microseconds, on the clock of the client's record.
+    pub time: u64,
+    pub is_saved: bool,
+    pub was_damaged: bool,
+}
 
 impl Answers<'_> {
-    /// `None` if Redis could not save the operation, or the reply is cut short.
-    pub fn next(&mut self, mut quotas: Quotas) -> Option<ScriptAnswer> {
-        let [state, admitted, time, factor, lease, lease_lifetime] = self.numbers()?;
-        for quota in &mut quotas {
+    /// Fills in the decision, as it would be had the operation been sent alone. A lease's `expires`
+    /// counts from when it was asked for. `None` if the answer is cut short.
+    pub fn read_into(&mut self, operation: &mut Operation) -> Option<Notes> {
+        let flags = *self.bytes.split_off_first()?;
+        let has = |flag: u8| flags & flag != 0;
+        let [admitted, time] = self.numbers()?.map(whole);
+        let (admitted, time, is_saved) = (admitted?, time?, !has(NOT_SAVED));
+        let (cost, is_spend) = (operation.cost(), operation.spend().is_some());
+        let decision = &mut operation.decision;
+        for quota in &mut decision.quotas {
             let [own_limit, used, frees_in] = self.numbers()?;
-            *quota = Quota {
-                limit: whole(own_limit).or(quota.limit),
-                is_overridden: own_limit >= 0.0,
-                used: whole(used)?,
-                frees_in: duration(frees_in),
-                ..*quota
-            };
+            (quota.own_limit, quota.used) = (whole(own_limit), whole(used)?);
+            quota.frees_in = duration(frees_in).map_or(0, nanos);
         }
-        let refusal = match whole(state)? {
-            0 | 4 => None,
-            state @ (1 | 2) => {
-                let [quota, wait, room, blocked_for] = self.numbers()?;
-                Some(Refusal {
-                    quota: usize::try_from(whole(quota - 1.0)?).ok()?,
-                    wait: duration(wait),
-                    remaining_after_waiting: whole(room),
-                    blocked_for: duration(blocked_for),
-                    is_provisional: state == 2,
-                })
+        if has(HAS_ZERO_OVERRIDE) {
+            decision.apply_zero_override();
+        }
+        if has(HAS_SHARE) {
+            decision.factor = Some(self.numbers::<1>()?[0]);
+        }
+        let [lease, lifetime] = if has(HAS_LEASE) { self.numbers()? } else { [0.0; 2] };
+        let lease = Lease { amount: whole(lease)?, expires: duration(lifetime).map_or(0, nanos) };
+        let refusal = if has(IS_REFUSED) { Some(self.refusal(has(IS_PROVISIONAL))?) } else { None };
+
+        let is_admitted = self.place <= admitted;
+        // The script's totals include the lease, and what the requests behind this one spent.
+        let others = if is_saved { admitted.saturating_sub(self.place) } else { admitted };
+        for quota in &mut decision.quotas {
+            quota.used = quota.used.saturating_sub(others * quota.takes(cost) + lease.amount);
+        }
+        match refusal {
+            _ if is_admitted => {
+                decision.verdict = Verdict::Admitted;
+                decision.ticket = is_saved.then_some(Ticket::Redis { time });
+                decision.lease = (is_saved && lease.amount > 0).then_some(lease);
             }
-            _ => return None,
-        };
-        Some(ScriptAnswer {
-            admitted: whole(admitted)?,
-            is_unknown: whole(state)? == 4,
-            refusal,
-            quotas,
-            factor: (factor >= 0.0).then_some(factor),
-            time: whole(time)?,
-            lease: whole(lease)?,
-            lease_lifetime: duration(lease_lifetime).unwrap_or_default(),
+            Some(_) if is_spend && decision.refuse_if_hopeless(cost) => {}
+            Some(refusal) if refusal.quota < decision.quotas.len() => decision.refuse(refusal),
+            Some(_) => return None,
+            None if is_spend => {}
+            None => decision.verdict = Verdict::Admitted,
+        }
+        Some(Notes { time, is_saved, was_damaged: has(WAS_DAMAGED) })
+    }
+
+    fn refusal(&mut self, is_provisional: bool) -> Option<Refusal> {
+        let [rule, wait, room, blocked_for] = self.numbers()?;
+        Some(Refusal {
+            quota: usize::try_from(whole(rule - 1.0)?).ok()?,
+            wait: duration(wait),
+            remaining_after_waiting: whole(room),
+            blocked_for: duration(blocked_for),
+            is_provisional,
         })
     }
 
     fn numbers<const N: usize>(&mut self) -> Option<[f64; N]> {
-        let (bytes, rest) = self.0.split_at_checked(8 * N)?;
-        self.0 = rest;
+        let bytes = self.bytes.split_off(..8 * N)?;
         Some(std::array::from_fn(|index| f64::from_le_bytes(bytes.as_chunks().0[index])))
     }
 }
@@ -209,10 +235,9 @@ fn float(number: u64) -> f64 {
     number as f64
 }
 
-/// The script writes -1 for none.
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "they are whole")]
 fn whole(number: f64) -> Option<u64> {
-    (number >= 0.0).then_some(number as u64)
+    (number > NONE).then_some(number as u64)
 }
 
 fn micros(length: Duration) -> f64 {

@@ -1,92 +1,102 @@
-//! The slots that this instance's running requests hold. A slot expires in Redis unless it is renewed,
-//! so those of a killed instance come free.
+//! The slots that this instance's running requests hold.
+//!
+//! Redis has one count for each client and instance. It expires unless it is renewed, so the slots of
+//! a killed instance come free. Each renewal also mends what a lost call has left wrong.
 
 use std::{
-    sync::{Arc, Mutex},
+    collections::{VecDeque, hash_map::Entry},
     time::{Duration, Instant},
 };
 
 use foldhash::HashMap;
 
-use super::{
-    job::Job,
-    router::Router,
-    script::{Operation, ScriptPolicy},
-};
+use super::script::Errand;
 use crate::{
-    key::StoredKey,
-    store::{counter::Limits, stripes::lock},
+    key::{Namespace, StoredKey},
+    limit::{Rule, RuleKind},
+    store::{
+        decision::{Decision, Quota},
+        operation::{Action, Operation, Terms},
+    },
 };
 
-/// A quarter of a slot's lifetime, so that one outlives a few renewals that fail.
-const RENEW_AFTER: Duration = Duration::from_secs(5);
+/// A quarter of a count's lifetime, so that one outlives a few renewals that fail.
+pub(super) const RENEW_AFTER: Duration = Duration::from_secs(5);
 
+type Client = (Namespace, StoredKey);
+
+/// Its errands must be queued before its lock is released, or they could overtake each other.
+#[derive(Default)]
 pub(super) struct Slots {
-    router: Arc<Router>,
-    /// By id.
-    held: Mutex<HashMap<u64, Held>>,
+    clients: HashMap<Client, Count>,
+    /// When each of those clients is next renewed, the earliest first.
+    renewals: VecDeque<(Instant, Client)>,
 }
 
-struct Held {
-    policy: Arc<ScriptPolicy>,
-    key: StoredKey,
-    renewed: Instant,
-    /// Whether Redis may know of it. One that a failure policy admitted is stored when it is renewed.
+struct Count {
+    terms: Terms,
+    running: u64,
+    /// Requests that have asked Redis for a slot, and have no answer yet.
+    asking: u64,
+    /// Whether Redis may have a count. If not, the first renewal stores it.
     is_stored: bool,
 }
 
-/// Dropping it frees the slot.
-pub(super) struct Slot {
-    pub id: u64,
-    slots: Arc<Slots>,
-}
-
 impl Slots {
-    pub fn new(router: Arc<Router>) -> Self {
-        Self { router, held: Mutex::default() }
+    /// Notes that the operation is about to ask for a slot.
+    pub fn ask(&mut self, operation: &Operation) {
+        let client = (operation.terms.namespace, operation.key);
+        let count = self.clients.entry(client).or_insert_with(|| {
+            self.renewals.push_back((Instant::now() + RENEW_AFTER, client));
+            Count { terms: operation.terms, running: 0, asking: 0, is_stored: false }
+        });
+        count.asking += 1;
     }
 
-    pub fn add(self: &Arc<Self>, policy: &Arc<ScriptPolicy>, key: StoredKey) -> Slot {
-        let mut held = lock(&self.held);
-        // The ids of a record's slots must add up to less than the script's largest total.
-        let mut ids = std::iter::repeat_with(|| fastrand::u64(1..1 << 35));
-        let id = ids.find(|id| !held.contains_key(id)).unwrap_or(1);
-        held.insert(
-            id,
-            Held { policy: Arc::clone(policy), key, renewed: Instant::now(), is_stored: true },
-        );
-        Slot { id, slots: Arc::clone(self) }
+    /// Notes how that ended. A request whose backend failed runs until its slot is freed.
+    pub fn answer(&mut self, operation: &Operation, was_sent: bool) {
+        if let Some(count) = self.clients.get_mut(&(operation.terms.namespace, operation.key)) {
+            count.asking = count.asking.saturating_sub(1);
+            count.running += u64::from(operation.decision.ticket.is_some());
+            count.is_stored |= was_sent;
+        }
     }
 
-    pub fn renew(&self) {
+    /// Returns what Redis must be told, if anything.
+    pub fn free(&mut self, operation: &Operation) -> Option<Errand> {
+        let count = self.clients.get_mut(&(operation.terms.namespace, operation.key))?;
+        count.running = count.running.saturating_sub(1);
+        count.is_stored.then(|| count.errand(1))
+    }
+
+    /// The next renewal that is due. Clients that have nothing running are forgotten on the way.
+    pub fn next_renewal(&mut self) -> Option<(Operation, Errand)> {
         let now = Instant::now();
-        // Under the lock, so that no renewal is queued behind the freeing of its slot.
-        for (&id, held) in lock(&self.held).iter_mut() {
-            if now >= held.renewed + RENEW_AFTER && self.submit(held, Operation::RenewSlot(id)) {
-                (held.renewed, held.is_stored) = (now, true);
+        while let Some((_, client)) = self.renewals.pop_front_if(|(due, _)| *due <= now) {
+            let Entry::Occupied(mut entry) = self.clients.entry(client) else { continue };
+            let count = entry.get_mut();
+            if count.running + count.asking == 0 {
+                entry.remove();
+                continue;
             }
+            count.is_stored = true;
+            self.renewals.push_back((now + RENEW_AFTER, client));
+            let quotas =
+                smallvec::smallvec![Quota::new(Rule { kind: RuleKind::AtOnce, limit: None })];
+            let decision = Decision { quotas, ..Decision::default() };
+            return Some((
+                Operation::new(count.terms, client.1, Action::Read, decision),
+                count.errand(0),
+            ));
         }
-    }
-
-    fn submit(&self, held: &Held, operation: Operation) -> bool {
-        let (job, _) = Job::new(&held.policy, held.key, Limits::new(), operation, RENEW_AFTER);
-        self.router.submit(job).is_ok()
+        self.clients.shrink_to(4 * self.clients.len());
+        self.renewals.shrink_to(4 * self.renewals.len());
+        None
     }
 }
 
-impl Slot {
-    /// Notes that Redis did not take it.
-    pub fn not_stored(self) -> Self {
-        lock(&self.slots.held).entry(self.id).and_modify(|held| held.is_stored = false);
-        self
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        let held = lock(&self.slots.held).remove(&self.id);
-        if let Some(held) = held.filter(|held| held.is_stored) {
-            self.slots.submit(&held, Operation::FreeSlot(self.id));
-        }
+impl Count {
+    fn errand(&self, freed: u64) -> Errand {
+        Errand::CountSlots { freed, least: self.running, most: self.running + self.asking }
     }
 }

@@ -1,43 +1,51 @@
-//! One backend's way to Redis, and what it keeps for each namespace.
+//! Applies a request's operations in Redis: from what is already known, or by sending them.
 
 use std::{
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex, OnceLock, Weak},
     time::Duration,
 };
 
-use tokio::{runtime::Handle, task::AbortHandle};
+use tokio::{runtime::Handle, task::AbortHandle, time::sleep};
 
 use super::{
-    background, import::Import, refusals::Refusals, router::Router, slots::Slots, url::Seeds,
+    call::{Call, LateCalls},
+    import::{self, Import},
+    refusals::Refusals,
+    script::{Errand, Packer, SCRIPT},
+    slots::{RENEW_AFTER, Slots},
+    transport::{Class, Job, Part, Protocol, Receipt, Router, background, url::Seeds},
 };
 use crate::{
-    error::ConfigError,
-    store::{ceiling::Ceiling, local::Local, once_map::OnceMap, settings::Settings},
+    error::{BackendFailure, ConfigError},
+    key::Namespace,
+    store::{
+        decision::Verdict,
+        local::LocalStore,
+        operation::{Action, Operation, Pending, Store, Ticket},
+        settings::Settings,
+    },
+    sync::{OnceArray, lock},
 };
 
 const UPKEEP_PAUSE: Duration = Duration::from_secs(1);
+/// No request waits on these calls, so they get more time than `backend_timeout`.
+const MANAGEMENT_TIMEOUT: Duration = Duration::from_secs(2);
+/// How many renewals of slots are queued at a time, and so the most that a decision waits behind.
+const RENEWALS_AT_ONCE: usize = 64;
 const MAX_PREFIX: usize = 200;
 
 pub(super) struct RedisStore {
-    pub settings: Settings,
+    this: Weak<Self>,
+    pub packer: Packer,
     pub runtime: &'static Handle,
     pub router: Arc<Router>,
     pub import: Arc<Import>,
-    upkeep: AbortHandle,
-    namespaces: OnceMap<Arc<str>, Namespace>,
-    next_namespace_id: AtomicUsize,
-    fallback: OnceLock<Local>,
-}
-
-pub(super) struct Namespace {
-    pub id: usize,
-    pub refusals: Refusals,
-    /// The clients that this instance has counted in Redis.
-    pub ceiling: Ceiling,
-    pub slots: Arc<Slots>,
+    pub slots: Mutex<Slots>,
+    pub late_calls: LateCalls,
+    /// By the namespace's index.
+    refusals: OnceArray<Refusals>,
+    fallback: OnceLock<Arc<LocalStore>>,
+    routing: AbortHandle,
 }
 
 impl RedisStore {
@@ -46,61 +54,197 @@ impl RedisStore {
         if settings.prefix.len() > MAX_PREFIX {
             return Err(ConfigError::PrefixTooLong);
         }
-        settings.for_window(settings.window.as_seconds())?;
+        settings.check()?;
         let (runtime, import) = (background::runtime()?, Arc::new(Import::new(&settings.prefix)));
         if seeds.is_cluster {
             import.skip();
         }
-        let (router, routing) =
-            Router::start(runtime, seeds, &settings.prefix, Arc::clone(&import));
-        let upkeep = runtime.spawn({
+        let protocol = Protocol {
+            root: format!("{}.v2:", settings.prefix),
+            script: &SCRIPT,
+            prelude: &import::SCRIPT,
+            on_prelude_error: Box::new({
+                let import = Arc::clone(&import);
+                move |error| import.stop_if_impossible(error)
+            }),
+        };
+        let (router, routing) = Router::start(runtime, seeds, protocol);
+        let routing = runtime.spawn({
             let (import, first) = (Arc::clone(&import), router.dispatchers().remove(0));
             async move { tokio::join!(routing, import.run(&first)) }
         });
-        Ok(Arc::new(Self {
-            settings,
-            runtime,
-            router,
-            import,
-            upkeep: upkeep.abort_handle(),
-            namespaces: OnceMap::default(),
-            next_namespace_id: AtomicUsize::new(0),
-            fallback: OnceLock::new(),
-        }))
+        let store = Arc::new_cyclic(|this| {
+            let (slots, late_calls, refusals, fallback) = Default::default();
+            let packer = Packer { settings, instance: fastrand::u32(1..) };
+            let (this, routing) = (this.clone(), routing.abort_handle());
+            Self {
+                this,
+                packer,
+                runtime,
+                router,
+                import,
+                slots,
+                late_calls,
+                refusals,
+                fallback,
+                routing,
+            }
+        });
+        runtime.spawn(upkeep(Arc::downgrade(&store)));
+        Ok(store)
     }
 
-    pub fn namespace(&self, name: &Arc<str>) -> Arc<Namespace> {
-        let make = || {
-            let id = self.next_namespace_id.fetch_add(1, Relaxed);
-            let namespace = Arc::new(Namespace {
-                id,
-                refusals: Refusals::default(),
-                ceiling: Ceiling::new(self.settings.max_clients),
-                slots: Arc::new(Slots::new(Arc::clone(&self.router))),
-            });
-            background::repeat(self.runtime, &namespace, UPKEEP_PAUSE, |namespace| {
-                namespace.refusals.sweep();
-                namespace.slots.renew();
-            });
-            Ok::<_, std::convert::Infallible>(namespace)
+    pub fn refusals(&self, namespace: Namespace) -> &Refusals {
+        self.refusals.cell(namespace.index()).get_or_init(|| Refusals::new(&self.packer.settings))
+    }
+
+    /// A job for the parts, which are of these operations.
+    pub fn job(&self, operations: &[Operation], parts: Vec<Part>, class: Class) -> (Job, Receipt) {
+        // A request waits for the most patient of its limiters anyway.
+        let timeout = match class {
+            Class::Decision | Class::Amendment => {
+                operations.iter().map(|it| it.terms.timeout).max()
+            }
+            Class::Upkeep => Some(RENEW_AFTER),
+            Class::Command => None,
         };
-        let Ok(namespace) = self.namespaces.get_or_try(Arc::clone(name), make);
-        namespace
+        let timeout = timeout.unwrap_or(MANAGEMENT_TIMEOUT);
+        let (mut job, receipt) = Job::new(parts, class, operations[0].terms.namespace, timeout);
+        job.prelude = self.import.calls_before(operations);
+        (job, receipt)
     }
 
-    pub fn fallback(&self) -> Result<Local, ConfigError> {
-        if let Some(local) = self.fallback.get() {
-            return Ok(local.clone());
+    pub fn errand(
+        &self,
+        operation: &Operation,
+        errand: Errand,
+        class: Class,
+    ) -> Result<Receipt, BackendFailure> {
+        let parts = vec![self.packer.errand(operation, errand)];
+        let (job, receipt) = self.job(std::slice::from_ref(operation), parts, class);
+        self.router.submit(job).map(|()| receipt)
+    }
+
+    fn this(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a store is only made in an `Arc`")
+    }
+
+    fn spend(&self, operations: &mut [Operation]) -> Vec<Pending> {
+        for operation in &mut *operations {
+            if let Some(errand) = self.refusals(operation.terms.namespace).repeat(operation) {
+                let _ = self.errand(operation, errand, Class::Command);
+            }
         }
+        if operations.iter().any(Operation::vetoes) {
+            return Vec::new();
+        }
+        // A script can touch only one shard, so there each operation is a call of its own.
+        let together = if self.router.is_sharded() { 1 } else { operations.len() };
+        operations
+            .chunks_mut(together)
+            .filter_map(|chunk| Call::spend(self.this(), chunk))
+            .collect()
+    }
+
+    /// Each is a job of its own. They are queued at once, so that they travel in one batch.
+    fn manage(&self, operations: &mut [Operation]) -> Vec<Pending> {
+        let frees_slot = operations.iter().any(|it| matches!(it.action, Action::FreeSlot));
+        let mut slots = frees_slot.then(|| lock(&self.slots));
+        let (mut jobs, mut sent) = (Vec::new(), Vec::new());
+        for operation in operations {
+            let (part, class) = match operation.action {
+                Action::Settle(settle) if let Ticket::Unanswered { call } = settle.ticket => {
+                    call.inspect(|&call| {
+                        self.late_calls.settle(self.this(), call, operation, settle);
+                    });
+                    (None, Class::Amendment)
+                }
+                Action::Settle(settle) => {
+                    if settle.cost < settle.charged {
+                        self.refusals(operation.terms.namespace).invalidate(&operation.key);
+                    }
+                    (Some(self.packer.operation(operation)), Class::Amendment)
+                }
+                Action::FreeSlot => {
+                    let errand = slots.as_mut().and_then(|slots| slots.free(operation));
+                    (errand.map(|errand| self.packer.errand(operation, errand)), Class::Amendment)
+                }
+                _ => (Some(self.packer.operation(operation)), Class::Command),
+            };
+            let Some(part) = part else {
+                operation.decision.verdict = Verdict::Admitted;
+                continue;
+            };
+            let (job, receipt) = self.job(std::slice::from_ref(operation), vec![part], class);
+            jobs.push(job);
+            sent.push((operation, receipt));
+        }
+        let results = self.router.submit_together(jobs);
+        drop(slots);
+        let call =
+            |((operation, receipt), result): ((&mut Operation, _), Result<(), BackendFailure>)| {
+                if let Err(failure) = result {
+                    failure.log(operation.terms.namespace.name());
+                    operation.decision.fail(failure);
+                    return None;
+                }
+                Some(Call::manage(self.this(), operation.clone(), receipt))
+            };
+        sent.into_iter().zip(results).filter_map(call).collect()
+    }
+}
+
+impl Store for RedisStore {
+    fn apply(&self, operations: &mut [Operation]) -> Vec<Pending> {
+        let are_spends = operations.iter().any(|operation| operation.spend().is_some());
+        if are_spends { self.spend(operations) } else { self.manage(operations) }
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.packer.settings
+    }
+
+    fn fallback(&self) -> Option<Arc<dyn Store>> {
         // Keys in Redis expire by themselves, so cleanup may have been turned off as needless.
-        let local = Local::with_settings(&Settings { cleanup: true, ..self.settings.clone() })?;
-        Ok(self.fallback.get_or_init(|| local).clone())
+        let make = || LocalStore::new(Settings { cleanup: true, ..self.packer.settings.clone() });
+        Some(Arc::clone(self.fallback.get_or_init(make)) as _)
+    }
+
+    #[cfg(feature = "metrics")]
+    fn breaker_is_open(&self, timeout: Duration) -> Option<bool> {
+        Some(self.router.any(|node| node.breaker_is_open(timeout)))
+    }
+}
+
+/// Forgets refusals that have ended, and renews slots, for as long as the store lives.
+async fn upkeep(store: Weak<RedisStore>) {
+    loop {
+        sleep(UPKEEP_PAUSE).await;
+        let Some(store) = store.upgrade() else { return };
+        store.refusals.values().for_each(Refusals::sweep);
+        loop {
+            let receipts: Vec<_> = {
+                let mut slots = lock(&store.slots);
+                let due = std::iter::from_fn(|| slots.next_renewal()).take(RENEWALS_AT_ONCE);
+                due.flat_map(|(operation, errand)| store.errand(&operation, errand, Class::Upkeep))
+                    .collect()
+            };
+            if receipts.is_empty() {
+                break;
+            }
+            // A shard that is down must not hold up the renewals for the others.
+            let answers =
+                receipts.into_iter().map(async |mut receipt| drop(receipt.delivery().await));
+            let _ =
+                tokio::time::timeout(UPKEEP_PAUSE / 20, futures_util::future::join_all(answers))
+                    .await;
+        }
     }
 }
 
 impl Drop for RedisStore {
     fn drop(&mut self) {
-        self.upkeep.abort();
+        self.routing.abort();
         self.router.dispatchers().iter().for_each(|dispatcher| dispatcher.close());
     }
 }

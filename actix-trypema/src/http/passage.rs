@@ -1,0 +1,241 @@
+//! One request's way through the limiters of one entry point, from its first decision to its response.
+//! The attribute and the middleware both use it.
+
+use std::{ops::Deref, sync::Arc};
+
+use actix_web::{Error, HttpMessage, HttpResponse, dev::ServiceRequest};
+use smallvec::SmallVec;
+
+use super::{
+    actual_cost::ActualCost,
+    admission::Admission,
+    charge::{self, Claim},
+    extract::KeyError,
+    headers::Nesting,
+    limiter::HttpLimiter,
+    outcome::{LimitOutcome, RateLimitInfo},
+    policy::Args,
+};
+use crate::{
+    clock::whole_seconds,
+    limiter::{Deciding, Limiter, Payments, Reservation, decide},
+    store::{Operation, Verdict},
+};
+
+/// `L` is how the entry point holds a limiter.
+pub(crate) struct Passage<L> {
+    /// The limiters that have something left to do once there is a response, outermost first.
+    admissions: SmallVec<[(L, Admission); 1]>,
+    /// Whether one of its own limiters has refused the request.
+    is_refused: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct RequestContext<'a> {
+    pub request: &'a ServiceRequest,
+    /// Whether the handler asks for the outcome, whatever the policy says.
+    pub wants_outcome: bool,
+    /// Whether a limiter that is yet to decide may spend from the same budget.
+    pub may_overlap: bool,
+    /// Whether more of the entry point's limiters decide later, after extraction.
+    pub has_later_point: bool,
+}
+
+/// Why a request cannot go on to its handler yet.
+pub(crate) enum Stop<L> {
+    Respond(Box<HttpResponse>),
+    Wait(Box<(Vec<Claim<L>>, Deciding)>),
+}
+
+impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
+    #[inline]
+    pub fn new() -> Self {
+        Self { admissions: SmallVec::new(), is_refused: false }
+    }
+
+    /// Decides the limiters as one, as far as it can without waiting. `args` is empty, or has the
+    /// values for each of them.
+    #[inline]
+    pub fn check(
+        &mut self,
+        context: RequestContext<'_>,
+        claims: &mut [Claim<L>],
+        args: &[Args],
+    ) -> Option<Stop<L>> {
+        let payments = payments(context);
+        let mut operations = SmallVec::<[Operation; 4]>::new();
+        for (index, claim) in claims.iter_mut().enumerate() {
+            if let Err(error) =
+                charge::add(claim, context, args.get(index), payments.as_ref(), &mut operations)
+            {
+                claim.limiter.limiter.note_rejection();
+                if !claim.limiter.policy.permissive {
+                    return Some(self.reject(context, error));
+                }
+            }
+        }
+        if let Some(payments) = &payments {
+            payments.deduct(counted(claims), &mut operations);
+        }
+        match decide(counted(claims), &mut operations) {
+            None => self
+                .conclude(context, claims, &mut operations, payments.as_ref())
+                .map(Stop::Respond),
+            Some(deciding) => Some(Stop::Wait(Box::new((claims.to_vec(), deciding)))),
+        }
+    }
+
+    /// Returns the response that takes the place of the handler's, if the request is not served.
+    pub async fn wait(
+        &mut self,
+        context: RequestContext<'_>,
+        stop: Stop<L>,
+    ) -> Option<Box<HttpResponse>> {
+        match stop {
+            Stop::Respond(response) => Some(response),
+            Stop::Wait(mut waiting) => {
+                let (claims, deciding) = &mut *waiting;
+                let mut operations = deciding.await;
+                self.conclude(context, claims, &mut operations, payments(context).as_ref())
+            }
+        }
+    }
+
+    #[inline]
+    fn conclude(
+        &mut self,
+        context: RequestContext<'_>,
+        claims: &[Claim<L>],
+        operations: &mut [Operation],
+        payments: Option<&Payments>,
+    ) -> Option<Box<HttpResponse>> {
+        let is_stopped = operations.iter().any(Operation::stops_request);
+        let mut rest = operations.iter();
+        for claim in claims.iter().filter(|claim| !claim.is_repeated) {
+            let (http, operation) =
+                (&claim.limiter, claim.is_counted.then(|| rest.next()).flatten());
+            if context.wants_outcome || http.policy.records() {
+                record(context.request, http, operation);
+            }
+            let Some(operation) = operation.filter(|_| !is_stopped) else { continue };
+            if let Some(payments) = payments {
+                payments.note(&http.limiter, operation);
+            }
+            if let Some(admission) = Admission::new(claim, context.request, operation, payments) {
+                self.admissions.push((http.clone(), admission));
+            }
+        }
+        is_stopped.then(|| self.refuse(context, claims, operations)).flatten()
+    }
+
+    /// The answer is that of the limiter with the longest wait, so that after it all have room.
+    #[cold]
+    fn refuse(
+        &mut self,
+        context: RequestContext<'_>,
+        claims: &[Claim<L>],
+        operations: &mut [Operation],
+    ) -> Option<Box<HttpResponse>> {
+        self.stop(context.request);
+        let waits =
+            operations.iter().filter(|it| it.vetoes()).map(|it| it.decision.refusal()?.wait);
+        let longest_wait = waits.max().flatten();
+        let limiters = claims.iter().filter(|claim| claim.is_counted).map(|claim| &claim.limiter);
+        let stopping = limiters.zip(operations).filter(|(_, operation)| operation.stops_request());
+        let (http, operation) =
+            stopping.min_by_key(|(_, operation)| std::cmp::Reverse(severity(operation)))?;
+        if let Verdict::Refused(refusal) = &mut operation.decision.verdict {
+            refusal.wait = refusal.wait.and(longest_wait);
+        }
+        Some(Box::new(http.refusal(operation)))
+    }
+
+    #[cold]
+    fn reject(&mut self, context: RequestContext<'_>, error: KeyError) -> Stop<L> {
+        self.stop(context.request);
+        Stop::Respond(Box::new(HttpResponse::from_error(error)))
+    }
+
+    /// Notes that one of the entry point's limiters has turned the request away.
+    pub fn stop(&mut self, request: &ServiceRequest) {
+        self.is_refused = true;
+        ActualCost::note_not_started(request);
+    }
+
+    /// Whether [`settle`](Self::settle) must come before [`advertise`](Self::advertise).
+    #[inline]
+    pub fn must_settle(&self) -> bool {
+        self.admissions.iter().any(|(_, admission)| admission.is_open())
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.admissions.is_empty()
+    }
+
+    /// Keeps or gives back the held costs by how the request ended, and has the response's body hold
+    /// its slots. An error is an inner middleware's.
+    pub async fn settle(&mut self, ending: Result<&mut HttpResponse, &Error>) {
+        let (mut now, mut slots) = (Reservation::default(), Reservation::default());
+        for (http, admission) in &mut self.admissions {
+            let ending = ending.as_deref().map_err(|error| *error);
+            let (cost, slot) = admission.close(http, ending, self.is_refused);
+            now.append(cost);
+            slots.append(slot);
+        }
+        match ending {
+            Ok(response) if !self.is_refused => super::slot_body::hold_until_sent(response, slots),
+            _ => now.append(slots),
+        }
+        now.settle().await;
+    }
+
+    /// Adds the limiters' headers, from the innermost outwards.
+    #[inline]
+    pub fn advertise<B>(&self, response: &mut HttpResponse<B>, nesting: impl Fn() -> Nesting) {
+        for (index, (http, admission)) in self.admissions.iter().enumerate().rev() {
+            if let Admission::Closed(Some(headers)) = admission {
+                http.headers.admitted(
+                    headers,
+                    response,
+                    if index > 0 { Nesting::Inner } else { nesting() },
+                );
+            }
+        }
+    }
+}
+
+/// The limiters that have an operation, in the order of those.
+#[inline]
+fn counted<L: Deref<Target = HttpLimiter>>(
+    claims: &[Claim<L>],
+) -> impl Iterator<Item = &Arc<Limiter>> + Clone {
+    claims.iter().filter(|claim| claim.is_counted).map(|claim| &claim.limiter.limiter)
+}
+
+/// Keeping them allocates, so it is done only where another limiter might look.
+#[inline]
+fn payments(context: RequestContext<'_>) -> Option<Payments> {
+    if context.may_overlap {
+        return Some(
+            context.request.extensions_mut().get_or_insert_with(Payments::default).clone(),
+        );
+    }
+    context.request.extensions().get().cloned()
+}
+
+#[inline(never)]
+fn record(request: &ServiceRequest, http: &HttpLimiter, operation: Option<&Operation>) {
+    let outcome = operation.map_or(LimitOutcome::Bypassed, |it| LimitOutcome::of(&it.decision));
+    RateLimitInfo::of(request).record(Arc::clone(&http.policy.namespace), outcome);
+}
+
+/// Ranks the reasons to stop a request. A backend's failure is the least, and then shedding.
+fn severity(operation: &Operation) -> Option<u64> {
+    let decision = &operation.decision;
+    decision.refusal().map(|refusal| match (refusal.wait, decision.factor) {
+        (Some(wait), _) => whole_seconds(wait),
+        (None, Some(_)) => 0,
+        (None, None) => u64::MAX,
+    })
+}

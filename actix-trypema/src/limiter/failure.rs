@@ -1,0 +1,65 @@
+//! What decides a request that its store could not.
+
+use std::sync::Arc;
+
+use super::limits::Limiter;
+use crate::{
+    error::BackendFailure,
+    store::{FailureAction, Operation, Store, Verdict},
+};
+
+pub enum FailurePolicy {
+    /// Admits it. But a Redis that is too full to write would admit every new client without end, so
+    /// those are counted in process.
+    Open,
+    Choose(Arc<dyn Fn(&BackendFailure) -> FailureAction + Send + Sync>),
+    Fallback(Arc<dyn Store>),
+}
+
+impl Limiter {
+    /// Where this limiter counts, if it does, while its store fails.
+    pub(super) fn fallback(&self) -> Option<Arc<dyn Store>> {
+        match &self.on_failure {
+            FailurePolicy::Open => self.store.fallback(),
+            FailurePolicy::Choose(_) => None,
+            FailurePolicy::Fallback(store) => Some(Arc::clone(store)),
+        }
+    }
+
+    /// Does nothing unless the store failed.
+    #[cold]
+    pub(super) fn apply_failure_policy(&self, operation: &mut Operation) {
+        let Some(cause) = operation.decision.failure().map(|failure| failure.cause.clone()) else {
+            return;
+        };
+        self.report(&cause);
+        if operation.decision.refuse_if_hopeless(operation.cost()) {
+            return;
+        }
+        let action = match &self.on_failure {
+            // A flood must not be a way past the limit.
+            _ if matches!(cause, BackendFailure::Overloaded) => return,
+            FailurePolicy::Choose(choose) => choose(&cause),
+            FailurePolicy::Open if cause.code() != Some("OOM") => FailureAction::Admit,
+            FailurePolicy::Open | FailurePolicy::Fallback(_) => return self.fall_back(operation),
+        };
+        if let Verdict::Failed(failure) = &mut operation.decision.verdict {
+            failure.action = action;
+        }
+    }
+
+    /// The fallback starts from what is known of the client: its overrides, and its usage in Redis.
+    fn fall_back(&self, operation: &mut Operation) {
+        let Some(fallback) = self.fallback() else { return };
+        let ticket = operation.decision.ticket.take();
+        operation.decision.verdict = Verdict::Undecided;
+        fallback.apply(std::slice::from_mut(operation));
+        let decision = &mut operation.decision;
+        decision.fallback_ticket = std::mem::replace(&mut decision.ticket, ticket);
+    }
+
+    pub(super) fn report(&self, failure: &BackendFailure) {
+        self.meter.failed(&*self.store);
+        failure.log(self.terms.namespace.name());
+    }
+}

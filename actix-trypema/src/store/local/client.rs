@@ -1,0 +1,287 @@
+//! What each action does to one client's record. `redis/decide.lua` does the same in Redis.
+
+use std::time::Duration;
+
+use super::{
+    counter::{Method, Wait, expiry},
+    ledger::Entry,
+    record::{Block, Record},
+    series::hard_limit,
+    table::Place,
+};
+use crate::{
+    clock::{Nanos, SECOND, nanos},
+    limit::{MAX_COUNT, Strategy},
+    store::{
+        decision::{Decision, Quota, Refusal, Verdict},
+        operation::{Action, Charge, Operation, Settle, Spend, Ticket},
+    },
+};
+
+/// The wait of a provisional refusal.
+const SHORT_WAIT: Nanos = SECOND;
+
+/// A client whose stripe is locked.
+pub(super) struct Client<'a> {
+    pub record: &'a mut Record,
+    pub place: &'a Place<'a>,
+    /// The stripe's tick.
+    pub tick: &'a mut u32,
+}
+
+impl Client<'_> {
+    /// The first step of a spend: reads the client's standing, and refuses a cost that may not pass.
+    /// Returns the index of the window that has counted the cost already, as shedding does.
+    #[inline]
+    pub fn judge(&mut self, operation: &mut Operation, cost: u64) -> Option<usize> {
+        self.read(operation);
+        let fits = operation.decision.quotas.iter().all(|quota| quota.has_room_for(cost));
+        let may_be_blocked = self.record.extras.is_some() && operation.terms.block_for.is_some();
+        if fits && !may_be_blocked { None } else { self.examine(operation, cost) }
+    }
+
+    /// The second step of a spend that nothing refused. `offered` is what `judge` returned.
+    #[inline]
+    pub fn charge(&mut self, operation: &mut Operation, spend: Spend, offered: Option<usize>) {
+        let (strategy, decision) = (operation.terms.strategy, &mut operation.decision);
+        for (index, quota) in decision.quotas.iter_mut().enumerate() {
+            let (kind, amount) = (quota.rule.kind, quota.takes(spend.cost));
+            quota.used += quota.needs(spend.cost);
+            if amount == 0 || offered == Some(index) {
+                continue;
+            }
+            if !kind.is_window() {
+                self.record.extras.get_or_insert_default().slots += 1;
+                continue;
+            }
+            let counter = self.record.counter_or_new(kind.seconds(), Method::of(kind, strategy));
+            if spend.charge == Charge::Held {
+                counter.hold(Entry { expires: expiry(kind, self.place.now), amount });
+            } else {
+                counter.add(self.place, quota, amount);
+                counter.is_exhausted = quota.remaining() == 0;
+            }
+            if quota.frees_in == 0 {
+                quota.frees_in = u64::from(kind.seconds()) * SECOND;
+            }
+        }
+        decision.verdict = Verdict::Admitted;
+        decision.ticket =
+            Some(Ticket::Local { time: self.place.now, generation: self.record.generation });
+    }
+
+    /// Takes the cost back out of the window that `judge` let count it.
+    pub fn uncount(&mut self, quota: &Quota, cost: u64) {
+        let kind = quota.rule.kind;
+        let charge = Entry { expires: expiry(kind, self.place.now), amount: quota.takes(cost) };
+        self.record
+            .counter_or_new(kind.seconds(), Method::Suppressed)
+            .take_back(self.place, charge);
+    }
+
+    /// Carries out any action but a spend.
+    #[inline(never)]
+    pub fn manage(&mut self, operation: &mut Operation) {
+        operation.decision.verdict = Verdict::Admitted;
+        let extras = self.record.extras.as_deref_mut();
+        match (operation.action, extras) {
+            (Action::Settle(settle), _) => return self.settle(operation, settle),
+            (Action::FreeSlot, Some(extras)) => {
+                return extras.slots = extras.slots.saturating_sub(1);
+            }
+            (Action::ClearOverrides, Some(extras)) => extras.overrides.clear(),
+            (Action::Reset, extras) => {
+                if let Some(extras) = extras {
+                    extras.block = Block::default();
+                }
+                self.record.delete_counters(self.place);
+                *self.tick = self.tick.wrapping_add(1);
+                self.record.generation = *self.tick;
+            }
+            (Action::Override { seconds, limit }, _) => {
+                let overrides = &mut self.record.extras.get_or_insert_default().overrides;
+                overrides.retain(|(window, _)| *window != seconds);
+                overrides.push((seconds, limit));
+            }
+            _ => {}
+        }
+        self.read(operation);
+        if let Some(block) = self.record.block(self.place.now).filter(|it| self.is_in(*it)) {
+            operation.decision.refuse(self.extended_by(block, Refusal::default()));
+        }
+    }
+
+    #[inline]
+    fn read(&mut self, operation: &mut Operation) {
+        for quota in &mut operation.decision.quotas {
+            let kind = quota.rule.kind;
+            let method = Method::of(kind, operation.terms.strategy);
+            if let Some(counter) = self.record.counter(kind.seconds(), method) {
+                counter.read(self.place, quota);
+            }
+            if kind.is_calendar() && quota.frees_in == 0 {
+                quota.frees_in = expiry(kind, self.place.now) - self.place.now.unix;
+            }
+        }
+        if self.record.extras.is_some() {
+            self.read_extras(&mut operation.decision);
+        }
+    }
+
+    #[inline(never)]
+    fn read_extras(&self, decision: &mut Decision) {
+        let Some(extras) = &self.record.extras else { return };
+        for quota in &mut decision.quotas {
+            let kind = quota.rule.kind;
+            let own = extras.overrides.iter().find(|(seconds, _)| *seconds == kind.seconds());
+            quota.own_limit = own.map(|(_, limit)| *limit).or(quota.own_limit);
+            quota.used += if kind.is_window() { 0 } else { extras.slots };
+        }
+        if extras.overrides.iter().any(|(_, limit)| *limit == 0) {
+            decision.apply_zero_override();
+        }
+    }
+
+    /// As [`judge`](Self::judge), for a cost that does not fit or a client that may be blocked.
+    #[inline(never)]
+    fn examine(&mut self, operation: &mut Operation, cost: u64) -> Option<usize> {
+        let (terms, decision) = (operation.terms, &mut operation.decision);
+        if decision.refuse_if_hopeless(cost) {
+            return None;
+        }
+        let block = terms.block_for.and_then(|_| self.record.block(self.place.now));
+        let is_blocked = block.is_some_and(|block| self.is_in(block));
+        let lacks_slot = |quota: &Quota| !quota.rule.kind.is_window() && !quota.has_room_for(cost);
+        let no_slot = decision.quotas.iter().position(lacks_slot).map(|quota| Refusal {
+            quota,
+            wait: Some(Duration::from_nanos(SHORT_WAIT)),
+            is_provisional: true,
+            ..Refusal::default()
+        });
+        let refusal = match terms.strategy {
+            Strategy::Absolute => self.longest_wait(&mut decision.quotas, cost).or(no_slot),
+            Strategy::Suppressed if is_blocked || no_slot.is_some() => no_slot,
+            Strategy::Suppressed => match self.offer(decision, cost)? {
+                (quota, true) => return Some(quota),
+                (quota, false) => Some(Refusal { quota, ..Refusal::default() }),
+            },
+        };
+        let refusal = match (refusal, block, terms.block_for) {
+            (refusal, Some(block), _) if is_blocked => {
+                self.extended_by(block, refusal.unwrap_or_default())
+            }
+            (Some(refusal), None, Some(length)) if !refusal.is_provisional => {
+                // Shedding names no wait, but a whole window without admissions always ends it.
+                let wait =
+                    refusal.wait.unwrap_or(decision.quotas[refusal.quota].rule.kind.length());
+                let now = self.place.now.steady;
+                let block =
+                    Block { ends: now + nanos(length), wait_ends: now + nanos(wait.max(length)) };
+                self.record.extras.get_or_insert_default().block = block;
+                self.extended_by(block, refusal)
+            }
+            (refusal, ..) => refusal?,
+        };
+        decision.refuse(refusal);
+        None
+    }
+
+    /// The refusal of the absolute strategy, if any window is too full.
+    fn longest_wait(&mut self, quotas: &mut [Quota], cost: u64) -> Option<Refusal> {
+        let mut longest: Option<(bool, Nanos, usize)> = None;
+        let mut least_room = MAX_COUNT;
+        for (index, quota) in
+            quotas.iter_mut().enumerate().filter(|(_, it)| it.rule.kind.is_window())
+        {
+            let mut room = quota.remaining();
+            if !quota.has_room_for(cost) {
+                let kind = quota.rule.kind;
+                let counter = self
+                    .record
+                    .counter_or_new(kind.seconds(), Method::of(kind, Strategy::Absolute));
+                let (is_settled, wait);
+                (is_settled, wait, room) = match counter.wait(self.place, quota, cost) {
+                    Some(Wait::Provisional) => (false, SHORT_WAIT, cost),
+                    Some(Wait::For(wait, room)) => (true, wait, room),
+                    None => continue,
+                };
+                counter.is_exhausted = is_settled;
+                longest = longest.max(Some((is_settled, wait, index)));
+            }
+            least_room = least_room.min(room);
+        }
+        longest.map(|(is_settled, wait, quota)| Refusal {
+            quota,
+            wait: Some(Duration::from_nanos(wait)),
+            remaining_after_waiting: Some(least_room),
+            blocked_for: None,
+            is_provisional: !is_settled,
+        })
+    }
+
+    /// Lets one window admit or shed the cost for all, so that a shed request spends none. That is the
+    /// longest past its hard limit, or else the longest past its limit, which sheds the most. Returns
+    /// its index and whether it admitted, or `None` if no window is past its limit.
+    fn offer(&mut self, decision: &mut Decision, cost: u64) -> Option<(usize, bool)> {
+        let is_past_hard_limit = |quota: &Quota| {
+            quota.used + quota.needs(cost) > hard_limit(self.place.settings(), quota.capacity())
+        };
+        let quotas = &decision.quotas;
+        let hard = quotas.iter().rposition(is_past_hard_limit);
+        let index = hard.or_else(|| quotas.iter().rposition(|quota| !quota.has_room_for(cost)))?;
+        let quota = &quotas[index];
+        let counter = self.record.counter_or_new(quota.rule.kind.seconds(), Method::Suppressed);
+        let (is_admitted, factor) =
+            counter.offer(self.place, quota, quota.takes(cost), hard.is_none());
+        (counter.is_exhausted, decision.factor) = (true, factor);
+        Some((index, is_admitted))
+    }
+
+    /// Counts the final cost from now. A window that the charge has already left gets only the excess.
+    fn settle(&mut self, operation: &mut Operation, settle: Settle) {
+        #[cfg_attr(
+            not(feature = "redis"),
+            expect(irrefutable_let_patterns, reason = "only Redis has others")
+        )]
+        let Ticket::Local { time, generation } = settle.ticket else { return };
+        self.read(operation);
+        for quota in
+            operation.decision.quotas.iter_mut().filter(|quota| quota.rule.kind.is_window())
+        {
+            let kind = quota.rule.kind;
+            let charge = Entry { expires: expiry(kind, time), amount: quota.takes(settle.charged) };
+            let mut due = quota.needs(settle.cost);
+            let is_same_record = generation == self.record.generation;
+            let counter = self
+                .record
+                .counter_or_new(kind.seconds(), Method::of(kind, operation.terms.strategy));
+            if charge.expires <= counter.time(self.place.now) {
+                due = due.saturating_sub(charge.amount);
+            } else if is_same_record && settle.was_held {
+                counter.release(charge);
+            } else if is_same_record && charge.amount > 0 {
+                counter.take_back(self.place, charge);
+            }
+            // Costs that are charged past the limit must not wrap the total.
+            if due > 0 && quota.used < 3 * MAX_COUNT {
+                counter.add(self.place, quota, due);
+            }
+            counter.is_exhausted = counter.used() >= quota.capacity();
+            counter.tidy_ledgers(counter.time(self.place.now));
+        }
+    }
+
+    fn is_in(&self, block: Block) -> bool {
+        self.place.now.steady < block.ends
+    }
+
+    fn extended_by(&self, block: Block, refusal: Refusal) -> Refusal {
+        let until = |end: Nanos| Some(Duration::from_nanos(end - self.place.now.steady));
+        Refusal {
+            wait: refusal.wait.max(until(block.wait_ends)),
+            blocked_for: until(block.ends),
+            is_provisional: false,
+            ..refusal
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! All that this process knows of one client of one namespace.
+
+use smallvec::SmallVec;
+
+use super::{
+    counter::{Counter, Method},
+    table::Place,
+};
+use crate::{
+    clock::{Nanos, SECOND},
+    store::operation::Moment,
+};
+
+#[derive(Default)]
+pub(super) struct Record {
+    /// One for each window that the client has used, under any rules.
+    pub counters: SmallVec<[Counter; 1]>,
+    pub extras: Option<Box<Extras>>,
+    /// Its stripe's tick when the client was last seen.
+    pub seen: u32,
+    /// Its stripe's tick when it was made or last reset. A ticket from before that refunds nothing.
+    pub generation: u32,
+}
+
+/// What few clients have.
+#[derive(Default)]
+pub(super) struct Extras {
+    /// The client's own limits, by the window's length in seconds.
+    pub overrides: Vec<(u32, u64)>,
+    pub block: Block,
+    /// How many of its requests are running under a limit on that.
+    pub slots: u64,
+}
+
+/// The window may stay full after a block ends. The client is told the later of the two times, and
+/// until then no refusal starts another block, so retries never move that time.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Block {
+    pub ends: Nanos,
+    pub wait_ends: Nanos,
+}
+
+/// What a client loses, or gets away with, if it is forgotten. Less is cheaper.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Stake {
+    pub is_blocked_or_exhausted: bool,
+    pub used: u64,
+}
+
+impl Record {
+    #[inline]
+    pub fn counter(&mut self, seconds: u32, method: Method) -> Option<&mut Counter> {
+        self.counters.iter_mut().find(|it| it.seconds == seconds && it.method == method)
+    }
+
+    #[inline]
+    pub fn counter_or_new(&mut self, seconds: u32, method: Method) -> &mut Counter {
+        let found =
+            self.counters.iter().position(|it| it.seconds == seconds && it.method == method);
+        let index = found.unwrap_or_else(|| {
+            self.counters.reserve_exact(1);
+            self.counters.push(Counter::new(seconds, method));
+            self.counters.len() - 1
+        });
+        &mut self.counters[index]
+    }
+
+    /// The block, until the wait that the client was told has ended.
+    #[inline]
+    pub fn block(&self, now: Moment) -> Option<Block> {
+        self.extras.as_ref().map(|extras| extras.block).filter(|block| now.steady < block.wait_ends)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.counters.is_empty() && self.extras.is_none()
+    }
+
+    /// `None` for a client that must be kept: one with an override or a running request.
+    pub fn stake(&self, now: Moment) -> Option<Stake> {
+        let extras = self.extras.as_deref();
+        if extras.is_some_and(|extras| extras.slots > 0 || !extras.overrides.is_empty())
+            || self.counters.iter().any(|counter| counter.is_holding(now))
+        {
+            return None;
+        }
+        let live = || self.counters.iter().filter(|it| it.expires() > it.time(now));
+        Some(Stake {
+            is_blocked_or_exhausted: self.block(now).is_some() || live().any(|it| it.is_exhausted),
+            used: live().map(Counter::used).max().unwrap_or(0),
+        })
+    }
+
+    /// Drops what has expired. A counter stays until it has been idle for `stale_after` too.
+    pub fn tidy(&mut self, place: &Place<'_>, stale_after: Nanos) {
+        self.counters.retain(|counter| {
+            let now = counter.time(place.now);
+            let grace = stale_after.saturating_sub(u64::from(counter.seconds) * SECOND);
+            let is_live = counter.expires() + grace > now || counter.is_holding(place.now);
+            if !is_live {
+                counter.delete(place);
+            }
+            is_live
+        });
+        let is_blocked = self.block(place.now).is_some();
+        self.extras.take_if(|it| it.slots == 0 && it.overrides.is_empty() && !is_blocked);
+    }
+
+    /// Forgets all usage, in Trypema too.
+    pub fn delete_counters(&mut self, place: &Place<'_>) {
+        self.counters.drain(..).for_each(|counter| counter.delete(place));
+    }
+}

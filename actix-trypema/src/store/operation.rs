@@ -1,0 +1,208 @@
+//! What a store is asked to do.
+
+use std::{pin::Pin, sync::Arc, time::Duration};
+
+use super::{decision::Decision, settings::Settings};
+use crate::{
+    clock::Nanos,
+    key::{Namespace, StoredKey},
+    limit::Strategy,
+};
+
+/// Keeps clients' counts. It knows no limits of its own: each operation brings its rules.
+pub trait Store: Send + Sync {
+    /// Applies one request's operations, and fills in their decisions.
+    ///
+    /// Spending is all or nothing: if one operation is refused, the others are left `Undecided`, and
+    /// none is charged. Where that cannot be one step, as across a cluster's shards, some may be
+    /// charged all the same. Those have a ticket, with which the caller gives their cost back.
+    ///
+    /// What can be decided at once is decided in place. The other operations come back, decided, from
+    /// the calls that are returned. If they are `Undecided` though none was refused, apply them again.
+    fn apply(&self, operations: &mut [Operation]) -> Vec<Pending>;
+
+    fn settings(&self) -> &Settings;
+
+    /// Counts in this process, with this store's settings. `None` for a store that cannot fail.
+    fn fallback(&self) -> Option<Arc<dyn Store>> {
+        None
+    }
+
+    /// `None` for a store that has no breaker.
+    #[cfg(feature = "metrics")]
+    fn breaker_is_open(&self, _timeout: Duration) -> Option<bool> {
+        None
+    }
+}
+
+/// A call that is on its way. Dropping it undoes what it spends; any other action still takes place.
+pub type Pending = Pin<Box<dyn Future<Output = Vec<Operation>> + Send>>;
+
+/// One action on one client's budget.
+#[derive(Clone)]
+pub struct Operation {
+    pub terms: Terms,
+    pub key: StoredKey,
+    pub action: Action,
+    /// It brings the rules to the store, and the client's standing under each of them back.
+    pub decision: Decision,
+    /// Its place among its request's operations, by which a [`Pending`] call's answer is put back.
+    pub position: usize,
+}
+
+/// What is the same for all of a limiter's operations.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Terms {
+    pub namespace: Namespace,
+    pub strategy: Strategy,
+    pub block_for: Option<Duration>,
+    pub timeout: Duration,
+    /// In shadow mode, a refusal stops neither the request nor its other operations.
+    pub is_shadow: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    Spend(Spend),
+    Settle(Settle),
+    /// Frees the slot that a spend took.
+    FreeSlot,
+    Read,
+    /// Forgets the client's usage under any rules, and its block. Overrides and slots stay.
+    Reset,
+    /// Gives the client its own limit for windows of this length.
+    Override {
+        seconds: u32,
+        limit: u64,
+    },
+    ClearOverrides,
+}
+
+#[derive(Clone, Copy)]
+pub struct Spend {
+    /// At most `MAX_COUNT`.
+    pub cost: u64,
+    pub charge: Charge,
+    /// Whether it is an HTTP request's, and so is awaited on an actix worker's runtime.
+    pub is_request: bool,
+    /// How much more to charge as a lease, if the client is far enough from its limit.
+    #[cfg(feature = "redis")]
+    pub lease: u64,
+}
+
+/// What can still happen to a cost once it is spent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Charge {
+    Final,
+    /// It is given back if a later decision refuses the request.
+    Returnable,
+    /// It is settled when the request's work is done. Until then, a refusal that is due to it alone
+    /// is provisional.
+    Held,
+}
+
+/// Replaces what a spend charged with the request's final cost.
+#[derive(Clone, Copy)]
+pub struct Settle {
+    pub ticket: Ticket,
+    pub charged: u64,
+    pub was_held: bool,
+    /// It is charged even past the limit. A cost that was not held can only stay, or become 0.
+    pub cost: u64,
+}
+
+/// What a store needs to find a charge again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ticket {
+    Local {
+        time: Moment,
+        /// The generation of the client's record. A reset starts another.
+        generation: u32,
+    },
+    #[cfg(feature = "redis")]
+    Redis {
+        /// In microseconds, on the clock of the client's record.
+        time: u64,
+    },
+    /// Redis failed. If it only timed out, this is the id of the call, which may yet be answered.
+    #[cfg(feature = "redis")]
+    Unanswered { call: Option<u64> },
+}
+
+/// One moment on both of a clock's scales.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Moment {
+    pub steady: Nanos,
+    /// 0 where no calendar window needs it.
+    pub unix: Nanos,
+}
+
+impl Operation {
+    #[inline]
+    pub fn new(terms: Terms, key: StoredKey, action: Action, decision: Decision) -> Self {
+        Self { terms, key, action, decision, position: 0 }
+    }
+
+    /// Another action on the same client, under the same rules.
+    pub fn followed_by(&self, action: Action) -> Self {
+        Self::new(self.terms, self.key, action, self.decision.restart())
+    }
+
+    #[inline]
+    pub fn spend(&self) -> Option<&Spend> {
+        match &self.action {
+            Action::Spend(spend) => Some(spend),
+            _ => None,
+        }
+    }
+
+    /// 0 unless it spends.
+    #[inline]
+    pub fn cost(&self) -> u64 {
+        self.spend().map_or(0, |spend| spend.cost)
+    }
+
+    /// Whether it takes a slot of its own if it is admitted.
+    #[inline]
+    pub fn takes_slot(&self) -> bool {
+        let last = self.decision.quotas.last();
+        last.is_some_and(|quota| !quota.rule.kind.is_window() && quota.takes(1) > 0)
+    }
+
+    /// Whether a limit or a failure policy keeps its request from being served.
+    #[inline]
+    pub fn stops_request(&self) -> bool {
+        !self.decision.admits() && !self.decision.is_undecided() && !self.terms.is_shadow
+    }
+
+    /// Whether a limit has refused it, and so its whole request.
+    #[inline]
+    pub fn vetoes(&self) -> bool {
+        self.decision.refusal().is_some() && self.spend().is_some() && !self.terms.is_shadow
+    }
+}
+
+impl Spend {
+    #[inline]
+    pub fn new(cost: u64, charge: Charge, is_request: bool) -> Self {
+        Self {
+            cost: cost.min(crate::limit::MAX_COUNT),
+            charge,
+            is_request,
+            #[cfg(feature = "redis")]
+            lease: 0,
+        }
+    }
+}
+
+impl Ticket {
+    /// Whether the store is waiting to be told what the request cost.
+    #[inline]
+    pub fn is_awaited(self) -> bool {
+        match self {
+            #[cfg(feature = "redis")]
+            Self::Unanswered { call } => call.is_some(),
+            _ => false,
+        }
+    }
+}

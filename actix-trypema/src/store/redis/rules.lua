@@ -1,0 +1,160 @@
+-- What each kind of rule does with the open record. It follows record.lua.
+local NONE, SECOND = -1, 1e6
+-- A hold that is never settled, as when its instance was killed, becomes a plain count after this.
+local LONGEST_HOLD = 300 * SECOND
+-- The slots of an instance that no longer renews them are free after this.
+local SLOT_LIFETIME = 20 * SECOND
+
+-- A policy is a list of rules, and the terms that they are applied under. `script.rs` packs it.
+local function parse_policy(packed)
+  local is_suppressed, is_shadow, block_for, hard_factor, factor_lifetime, at = unpack('<BBddd', packed)
+  local policy = {
+    is_suppressed = is_suppressed == 1, is_shadow = is_shadow == 1, block_for = block_for,
+    hard_factor = hard_factor, factor_lifetime = factor_lifetime,
+    -- The load offered matters only between the limit and a higher hard limit.
+    is_gradual = is_suppressed == 1 and hard_factor > 1,
+  }
+  while at <= #packed do
+    local kind, limit, counted, covered, rule
+    kind, limit, counted, covered, at = unpack('<Bddd', packed, at)
+    if kind == AT_ONCE_RULE then
+      local slots, instance
+      slots, instance, at = unpack('<dd', packed, at)
+      rule = {
+        slots = slots, id = instance * 256 + INSTANCE_SLOTS, base = 0,
+        limit = limit, counted = counted, covered = covered,
+      }
+    else
+      local seconds, width
+      seconds, width, at = unpack('<dd', packed, at)
+      rule = {
+        id = seconds * 256 + (is_suppressed == 1 and SUPPRESSED or ABSOLUTE), base = seconds * 256,
+        limit = limit, counted = counted, covered = covered, length = seconds * SECOND, width = width,
+      }
+    end
+    if kind == CALENDAR_RULE then
+      -- The caller knows the calendar, and Redis's clock says which period it is.
+      local starts, ends, next_ends
+      starts, ends, next_ends, at = unpack('<ddd', packed, at)
+      local length = wall < ends and ends - starts or next_ends - ends
+      rule.starts = ends + floor((wall - ends) / length) * length
+      rule.id, rule.ends = rule.base + CALENDAR, rule.starts + length
+    end
+    policy[#policy + 1] = rule
+  end
+  return policy
+end
+
+-- The client's limit under the rule, what it has used, and what a request of this cost must find
+-- room for.
+local function standing(rule, cost)
+  local override, used = record[rule.base + OVERRIDE], 0
+  if rule.slots then
+    cost = rule.slots
+    for id, series in pairs(record) do
+      if id % 256 == INSTANCE_SLOTS then used = used + series[AMOUNT] end
+      if id == REQUEST_SLOTS then used = used + #series[OLDER] / ENTRY_SIZE + 1 end
+    end
+  else
+    local series = record[rule.id]
+    if series then used = series[TOTAL] end
+  end
+  return override and override[AMOUNT] or rule.limit, used, cost > rule.counted and cost - rule.counted or 0
+end
+
+-- When a cost that was charged at `since` leaves the window.
+local function expiry(rule, since)
+  if not rule.ends then return since + rule.length end
+  return (since - skew * 1000 < rule.starts and rule.starts or rule.ends) + skew * 1000
+end
+
+-- Where a cost that is held from `since` is noted.
+local function hold_entry(rule, since, cost)
+  return rule.base + HELD, min(expiry(rule, since), since + LONGEST_HOLD), cost, min(rule.width, SECOND)
+end
+
+-- Makes this the number of the client's requests that are running on the caller's instance.
+local function set_slots(rule, count)
+  if count > 0 then return put(rule.id, now + SLOT_LIFETIME, count) end
+  if record[rule.id] then set_entries(rule.id, '') end
+end
+
+local function charge(policy, rule, amount)
+  if rule.slots then return set_slots(rule, total(rule.id) + amount) end
+  add(rule.id, expiry(rule, now), amount, rule.width)
+  if policy.is_gradual then add(rule.base + OFFERED, now + rule.length, amount, rule.width) end
+end
+
+-- For a cost that does not fit: how long until it does, the room after that wait, and whether only
+-- running requests stand in its way.
+local function wait_for(rule, cost)
+  local limit, used, needs = standing(rule, cost)
+  if rule.slots or used - total(rule.base + HELD) + needs <= limit then return SECOND, cost, true end
+  -- A retry must find room for all of its cost, even if some of this request's is paid.
+  local packed, at, expires, freed = entries(rule.id), 1
+  repeat
+    expires, freed, at = unpack(ENTRY, packed, at)
+    used = used - freed
+  until used + cost <= limit
+  return expires - now, limit - used, false
+end
+
+-- Takes back what was charged at `since`, and counts the final cost from now. A window that the
+-- charge has already left gets only the excess.
+local function amend(policy, rule, was_held, refund, due, since)
+  local expires, reset = expiry(rule, since), record[LAST_RESET]
+  if expires <= now then
+    due = due - refund
+  elseif refund > 0 and not (reset and since <= reset[AMOUNT]) then
+    take(rule.id, expires, refund, rule.width)
+    if policy.is_gradual then take(rule.base + OFFERED, expires, refund, rule.width) end
+    if was_held then take(hold_entry(rule, since, refund)) end
+  end
+  if due > 0 then charge(policy, rule, due) end
+end
+
+-- The share of requests to shed between the limit and the hard limit, as Trypema works it out.
+local function shed_share(policy, rule, limit, hard_limit, used)
+  local cached, id = record[rule.base + FACTOR], rule.base + OFFERED
+  if cached then return cached[AMOUNT] / 1e9 end
+  local offered = max(total(id), used)
+  if offered >= hard_limit then return 1 end
+  if used < limit then return 0 end
+
+  local packed, last_second = entries(id), 0
+  for at = #packed - ENTRY_SIZE + 1, 1, -ENTRY_SIZE do
+    local expires, amount = unpack(ENTRY, packed, at)
+    if now - (expires - rule.length) > SECOND then break end
+    last_second = last_second + amount
+  end
+  local seconds = rule.length / SECOND
+  local share = 1 - limit / seconds / max(offered / seconds, last_second)
+  local expires = min(now + policy.factor_lifetime, oldest_expiry(record[id] or record[rule.id]))
+  put(rule.base + FACTOR, expires, floor(share * 1e9))
+  return share
+end
+
+-- Admits or sheds a cost that is past a limit. One window decides for all, so that a shed request
+-- spends none: the longest that is past its hard limit, or else the longest that is past its limit.
+-- Returns the index of that window if it sheds the cost, and the share being shed.
+local function offer(policy, cost, draw)
+  local deciding, share
+  for index, rule in ipairs(policy) do
+    local limit, used, needs = standing(rule, cost)
+    if rule.slots then
+    elseif used + needs > floor((limit + 0.001) * policy.hard_factor) then
+      deciding, share = index, 1
+    elseif used + needs > limit and not share then
+      deciding = index
+    end
+  end
+  local rule = policy[deciding]
+  local limit, used, needs = standing(rule, cost)
+  local hard_limit = floor((limit + 0.001) * policy.hard_factor)
+  if not share and used + needs == hard_limit then return end
+  share = share or shed_share(policy, rule, limit, hard_limit, used)
+  if draw >= share then return nil, share end
+  if policy.is_gradual then add(rule.base + OFFERED, now + rule.length, cost, rule.width) end
+  return deciding, share
+end
+

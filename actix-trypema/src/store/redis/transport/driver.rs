@@ -1,0 +1,325 @@
+//! The task that empties a dispatcher's queue: it sends batches, times jobs out, and reconnects.
+
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{AbortHandle, BoxFuture, OptionFuture, abortable},
+    stream::FuturesUnordered,
+};
+use redis::{Pipeline, RedisError, RedisResult, Value};
+use tokio::{sync::mpsc::UnboundedSender, time::sleep};
+
+use super::{
+    batch::{self, Batch, Protocol, parse_replies},
+    connection::{Connection, Connector, ping},
+    dispatcher::Dispatcher,
+    job::{Delivery, Job, Reply},
+};
+use crate::error::BackendFailure;
+
+/// With two, Redis works on one batch while the answer to the other is handed out.
+const MAX_IN_FLIGHT: usize = 2;
+/// How often timeouts are checked.
+const TICK: Duration = Duration::from_millis(4);
+/// How often an idle connection is tested, and a lost one dialled again.
+const HEARTBEAT: Duration = Duration::from_millis(250);
+/// After this long without an answer, another connection is dialled. A stopped server, or a proxy
+/// in front of one, still acknowledges TCP, so nothing else would notice.
+const LONGEST_SILENCE: Duration = Duration::from_secs(1);
+/// How long the calls on a replaced connection, or of a dropped backend, may still be answered.
+const LINGER: Duration = Duration::from_secs(30);
+
+type Replies = RedisResult<Vec<Value>>;
+
+/// What the drivers of one backend share.
+pub(super) struct Context {
+    pub protocol: Protocol,
+    /// Whether a script may touch only one key, as in a cluster or behind a sharding proxy.
+    pub is_sharded: AtomicBool,
+    pub redirects: UnboundedSender<Redirect>,
+}
+
+/// Jobs that a cluster node turned away with `MOVED` or `ASK`.
+pub(super) struct Redirect {
+    pub jobs: Vec<Job>,
+    pub from: Connector,
+    pub error: RedisError,
+}
+
+impl Context {
+    pub fn is_sharded(&self) -> bool {
+        self.is_sharded.load(Relaxed)
+    }
+}
+
+pub(super) struct Driver {
+    dispatcher: Arc<Dispatcher>,
+    connector: Connector,
+    context: Arc<Context>,
+    connection: Option<Connection>,
+    /// It answers with errors that another connection might not get, as a demoted primary does.
+    is_suspect: bool,
+    dial: Option<BoxFuture<'static, RedisResult<Connection>>>,
+    last_dial: Instant,
+    in_flight: Vec<InFlight>,
+    calls: FuturesUnordered<BoxFuture<'static, (u64, Replies)>>,
+    next_id: u64,
+    last_answer: Instant,
+    last_tick: Instant,
+}
+
+struct InFlight {
+    id: u64,
+    /// Each with the place of its reply. A heartbeat has none.
+    batches: Vec<(Batch, usize)>,
+    sent: Instant,
+    /// Whether its connection is still the one in use.
+    is_current: bool,
+    abort: AbortHandle,
+}
+
+impl InFlight {
+    fn jobs(&mut self) -> impl Iterator<Item = &mut Job> {
+        self.batches.iter_mut().flat_map(|(batch, _)| batch.jobs())
+    }
+}
+
+impl Driver {
+    pub fn new(dispatcher: Arc<Dispatcher>, connector: Connector, context: Arc<Context>) -> Self {
+        let now = Instant::now();
+        Self {
+            dispatcher,
+            dial: Some(connector.clone().dial().boxed()),
+            connector,
+            context,
+            connection: None,
+            is_suspect: false,
+            last_dial: now,
+            in_flight: Vec::new(),
+            calls: FuturesUnordered::new(),
+            next_id: 0,
+            last_answer: now,
+            last_tick: now,
+        }
+    }
+
+    pub async fn run(mut self) {
+        let dispatcher = Arc::clone(&self.dispatcher);
+        let mut tick = pin!(sleep(TICK));
+        let mut is_idle = false;
+        loop {
+            tokio::select! {
+                biased;
+                Some((id, replies)) = self.calls.next() => self.receive(id, replies),
+                Some(result) = OptionFuture::from(self.dial.as_mut()) => self.connected(result),
+                () = &mut tick => {
+                    let Some(has_work) = self.tick() else { return };
+                    is_idle = !has_work;
+                    let pause = if is_idle { HEARTBEAT } else { TICK };
+                    tick.as_mut().reset((Instant::now() + pause).into());
+                }
+                () = dispatcher.wake.notified() => {
+                    if std::mem::take(&mut is_idle) {
+                        tick.as_mut().reset((Instant::now() + TICK).into());
+                    }
+                }
+            }
+            self.send_waiting();
+        }
+    }
+
+    fn current(&self) -> impl Iterator<Item = &InFlight> {
+        self.in_flight.iter().filter(|call| call.is_current)
+    }
+
+    fn send_waiting(&mut self) {
+        if self.connection.is_none() {
+            if self.dispatcher.state().queue.iter().any(|job| !job.is_late) {
+                self.start_dial();
+            }
+            return;
+        }
+        while let free @ 1.. = MAX_IN_FLIGHT.saturating_sub(self.current().count()) {
+            let mut state = self.dispatcher.state();
+            if state.queue.is_empty() {
+                return;
+            }
+            let mut batch = Batch::take(&mut state.queue, free);
+            state.jobs_in_flight += batch.jobs().count();
+            state.amendments_in_flight += batch.jobs().filter(|job| job.is_amendment()).count();
+            drop(state);
+            let mut commands = Pipeline::new();
+            batch.add_prelude(&self.context.protocol, &mut commands);
+            let batches = if self.context.is_sharded() { batch.split() } else { vec![batch] };
+            let add = |batch: Batch| {
+                batch.add_call(&self.context.protocol, &mut commands);
+                (batch, commands.len() - 1)
+            };
+            let batches = batches.into_iter().map(add).collect();
+            self.send(batches, commands);
+        }
+    }
+
+    fn send(&mut self, batches: Vec<(Batch, usize)>, commands: Pipeline) {
+        let Some(connection) = self.connection.clone() else { return };
+        self.next_id += 1;
+        let id = self.next_id;
+        let (call, abort) =
+            abortable(batch::send(connection, commands, self.context.protocol.script));
+        let timed_out = |_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into());
+        self.calls.push(call.map(move |replies| (id, replies.unwrap_or_else(timed_out))).boxed());
+        self.in_flight.push(InFlight {
+            id,
+            batches,
+            sent: Instant::now(),
+            is_current: true,
+            abort,
+        });
+    }
+
+    fn receive(&mut self, id: u64, mut replies: Replies) {
+        let Some(index) = self.in_flight.iter().position(|call| call.id == id) else { return };
+        let InFlight { batches, is_current, .. } = self.in_flight.remove(index);
+        if is_current && replies.is_ok() {
+            self.last_answer = Instant::now();
+        } else if is_current {
+            self.replace_connection(None);
+        }
+        self.dispatcher.state().breakers.allow_probes();
+        if let (Ok(replies), Some((_, first))) = (&replies, batches.first()) {
+            for error in replies[..*first].iter().filter_map(|it| it.clone().extract_error().err())
+            {
+                (self.context.protocol.on_prelude_error)(&error);
+            }
+        }
+        for (batch, place) in batches {
+            let reply = replies.as_mut().map_err(|error| error.clone());
+            self.finish(
+                batch,
+                reply.and_then(|all| parse_replies(std::mem::take(&mut all[place]))),
+                is_current,
+            );
+        }
+    }
+
+    fn finish(&mut self, mut batch: Batch, reply: RedisResult<Vec<Reply>>, is_current: bool) {
+        let mut state = self.dispatcher.state();
+        state.jobs_in_flight -= batch.jobs().count();
+        state.amendments_in_flight -= batch.jobs().filter(|job| job.is_amendment()).count();
+        let reply = match reply {
+            Err(error) if error.code() == Some("CROSSSLOT") && batch.has_several_keys() => {
+                self.context.is_sharded.store(true, Relaxed);
+                return batch.into_jobs().for_each(|job| match job.parts.len() {
+                    1 => state.queue.push(job),
+                    _ => job.finish(Delivery::SpansShards),
+                });
+            }
+            Err(error) if error.redirect_node().is_some() => {
+                self.context.is_sharded.store(true, Relaxed);
+                let (jobs, from) = (batch.into_jobs().collect(), self.connector.clone());
+                return drop(self.context.redirects.send(Redirect { jobs, from, error }));
+            }
+            reply => reply,
+        };
+        let error = reply
+            .as_ref()
+            .map_or_else(Some, |steps| steps.iter().find_map(|it| it.write_error.as_ref()));
+        self.is_suspect |= is_current && error.is_some_and(|error| error.code() != Some("OOM"));
+        let reply = reply.map_err(BackendFailure::from);
+        batch.jobs().for_each(|job| state.breakers.record(job, reply.as_ref().err()));
+        drop(state);
+        batch.finish(reply);
+    }
+
+    fn start_dial(&mut self) {
+        if self.dial.is_none() {
+            self.dial = Some(self.connector.clone().dial().boxed());
+            self.last_dial = Instant::now();
+        }
+    }
+
+    fn connected(&mut self, result: RedisResult<Connection>) {
+        self.dial = None;
+        match &result {
+            Ok(connection) => self.replace_connection(Some(connection.clone())),
+            Err(_) if self.connection.is_some() => return,
+            Err(error) => {
+                let failure = BackendFailure::from(error.clone());
+                self.dispatcher.state().fail_waiting(|job| (!job.is_late).then(|| failure.clone()));
+            }
+        }
+        self.dispatcher.state().breakers.allow_probes();
+        self.dispatcher.dialled.send_replace(Some(result));
+    }
+
+    /// The calls on the old connection may still be answered, but hold nothing up.
+    fn replace_connection(&mut self, connection: Option<Connection>) {
+        self.dispatcher.state().is_connected = connection.is_some();
+        (self.connection, self.is_suspect) = (connection, false);
+        self.in_flight.iter_mut().for_each(|call| call.is_current = false);
+    }
+
+    /// Time in which this thread was kept from running, as by a handler that blocks its worker, is
+    /// not Redis's.
+    fn discount_delay(&mut self, now: Instant) {
+        if now < self.last_tick + 2 * TICK {
+            return;
+        }
+        let mut state = self.dispatcher.state();
+        let sent = self.in_flight.iter_mut().flat_map(InFlight::jobs);
+        for job in state.queue.iter_mut().chain(sent) {
+            job.queued += now.saturating_duration_since(job.queued.max(self.last_tick) + 2 * TICK);
+        }
+    }
+
+    /// Returns whether there is work, or `None` once the driver is to end.
+    fn tick(&mut self) -> Option<bool> {
+        let now = Instant::now();
+        self.discount_delay(now);
+        // Deadlines are held against the tick before. If this thread was kept from running, what
+        // Redis answered meanwhile has then been read.
+        let (last_answer, before) = (self.last_answer, std::mem::replace(&mut self.last_tick, now));
+        let timed_out = |job: &Job, last_answer| {
+            job.is_overdue(last_answer, before).then_some(BackendFailure::Timeout(job.timeout))
+        };
+        let mut state = self.dispatcher.state();
+        state.fail_waiting(|job| timed_out(job, last_answer));
+        let mut has_work = !state.queue.is_empty();
+        for call in &mut self.in_flight {
+            // Answers on another connection bring this call no nearer to its own.
+            let last_answer = if call.is_current { last_answer } else { call.sent };
+            for job in call.jobs() {
+                has_work = true;
+                if let Some(failure) = timed_out(job, last_answer) {
+                    state.breakers.record(job, Some(&failure));
+                    job.report_late(failure);
+                }
+            }
+            if !call.is_current && now > call.sent + LINGER {
+                call.abort.abort();
+            }
+        }
+        if state.is_closed && (!has_work || now > last_answer + LINGER) {
+            return None;
+        }
+        drop(state);
+
+        let oldest = self.current().next().map(|call| call.sent);
+        let is_silent = oldest.is_some_and(|sent| now > sent.max(last_answer) + LONGEST_SILENCE);
+        let needs_another = self.connection.is_none() || self.is_suspect || is_silent;
+        if needs_another && now >= self.last_dial + HEARTBEAT {
+            self.start_dial();
+        } else if oldest.is_none() && now >= last_answer + HEARTBEAT / 2 {
+            self.send(Vec::new(), ping());
+        }
+        Some(has_work || last_answer > before)
+    }
+}
