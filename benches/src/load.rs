@@ -44,6 +44,10 @@ pub enum Options {
     Failures,
     Reserve,
     Concurrent,
+    /// Three limiters: each with a namespace of its own. Peers have three too.
+    Stack,
+    /// A window of a second, so that each of a client's requests starts a bucket.
+    Brief,
 }
 
 #[derive(Clone, Copy)]

@@ -19,7 +19,16 @@ pub fn setup(subject: Subject, load: Load, backend: impl Backend) -> Setup {
     if subject == Subject::Attribute {
         return attribute(load, backend);
     }
-    let limiter = middleware(load, backend);
+    if load.options == Options::Stack {
+        let [a, b, c] =
+            ["x", "y", "z"].map(|namespace| middleware(load, backend.clone(), namespace));
+        return Arc::new(move |app| {
+            app.service(
+                web::resource("/").wrap(a.clone()).wrap(b.clone()).wrap(c.clone()).to(empty),
+            );
+        });
+    }
+    let limiter = middleware(load, backend, "wrapped");
     if subject == Subject::Spend {
         return spend(load, &limiter);
     }
@@ -56,6 +65,7 @@ handlers! {
     by_header(): per_hour = HIGH, headers = off, key = header("x-api-key");
     default(): per_hour = HIGH;
     remaining(): per_hour = HIGH, remaining_header = true;
+    brief(): per_second = HIGH, headers = off;
     refusing(): per_hour = 1, headers = off;
     windows(): per_minute = HIGH, per_hour = HIGH, per_day = HIGH, block_for = "1m", headers = off;
     computed(method: Method): per_hour = arg(HIGH - 3 + method.as_str().len() as u64), cost = arg(method.as_str().len()), headers = off;
@@ -66,6 +76,13 @@ handlers! {
 #[rate_limit(namespace = "bench", per_hour = HIGH, cost = reserve(10), headers = off)]
 async fn reserving(cost: ActualCost) -> HttpResponse {
     settle(cost).await
+}
+
+#[rate_limit(namespace = "a", per_hour = HIGH, headers = off)]
+#[rate_limit(namespace = "b", per_hour = HIGH, headers = off)]
+#[rate_limit(namespace = "c", per_hour = HIGH, headers = off)]
+async fn stacked() -> HttpResponse {
+    empty().await
 }
 
 fn attribute(load: Load, backend: impl Backend) -> Setup {
@@ -86,13 +103,15 @@ fn attribute(load: Load, backend: impl Backend) -> Setup {
             Options::Failures => resource.to(failures),
             Options::Reserve => resource.to(reserving),
             Options::Concurrent => resource.to(concurrent),
+            Options::Stack => resource.to(stacked),
+            Options::Brief => resource.to(brief),
         });
     })
 }
 
-fn middleware(load: Load, backend: impl Backend) -> TrypemaLimiter {
+fn middleware(load: Load, backend: impl Backend, namespace: &str) -> TrypemaLimiter {
     let limiter =
-        TrypemaLimiter::builder(backend).namespace("wrapped").limit(Limit::per_hour(limit(load)));
+        TrypemaLimiter::builder(backend).namespace(namespace).limit(Limit::per_hour(limit(load)));
     let limiter = match load.key {
         Key::Header => limiter.extractor(Header::new("x-api-key").unwrap()),
         Key::Forwarded => limiter.extractor(behind_proxy()),
@@ -101,7 +120,8 @@ fn middleware(load: Load, backend: impl Backend) -> TrypemaLimiter {
     let has_headers = matches!(load.options, Options::Default | Options::Remaining);
     let limiter = if has_headers { limiter } else { limiter.headers(HeaderMode::Off) };
     let limiter = match load.options {
-        Options::HeadersOff | Options::Default | Options::Refused => limiter,
+        Options::HeadersOff | Options::Default | Options::Refused | Options::Stack => limiter,
+        Options::Brief => limiter.limit(Limit::per_second(HIGH)),
         Options::Remaining => limiter.remaining_header(true),
         Options::Windows => limiter
             .limit(Limit::per_minute(HIGH).and(Limit::per_hour(HIGH)).and(Limit::per_day(HIGH)))

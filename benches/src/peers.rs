@@ -49,30 +49,41 @@ pub fn governor(load: Load) -> Setup {
     }
 }
 
-fn extensible<B>(load: Load, backend: B) -> Setup
+fn extensible<B>(load: Load, backends: [B; 3]) -> Setup
 where
     B: actix_extensible_rate_limit::backend::SimpleBackend + Send + Sync + 'static,
     B::Error: Into<actix_web::Error> + std::fmt::Display + 'static,
 {
-    Arc::new(move |app| {
+    let limiter = move |index: usize| {
         let input = SimpleInputFunctionBuilder::new(Duration::from_secs(3600), limit(load));
         let input = match load.key {
             Key::Header => input.custom_fn(|request| Ok(token(request))),
             Key::Forwarded => input.real_ip_key(),
             _ => input.peer_ip_key(),
         };
-        let limiter = RateLimiter::builder(backend.clone(), input.build());
-        let limiter =
-            if load.options == Options::Remaining { limiter.add_headers() } else { limiter };
-        app.service(web::resource("/").wrap(limiter.build()).to(empty));
+        let limiter = RateLimiter::builder(backends[index].clone(), input.build());
+        if load.options == Options::Remaining { limiter.add_headers() } else { limiter }.build()
+    };
+    Arc::new(move |app| {
+        let resource = web::resource("/").to(empty).wrap(limiter(0));
+        if load.options == Options::Stack {
+            app.service(resource.wrap(limiter(1)).wrap(limiter(2)));
+        } else {
+            app.service(resource);
+        }
     })
 }
 
 pub fn extensible_in_process(load: Load) -> Setup {
-    extensible(load, InMemoryBackend::builder().with_gc_interval(None).build())
+    extensible(load, [(); 3].map(|()| InMemoryBackend::builder().with_gc_interval(None).build()))
 }
 
 pub async fn extensible_on_redis(load: Load, url: &str, prefix: &str) -> Setup {
     let connection = peer_redis::Client::open(url).unwrap().get_connection_manager().await.unwrap();
-    extensible(load, RedisBackend::builder(connection).key_prefix(Some(prefix)).build())
+    let backend = |index| {
+        RedisBackend::builder(connection.clone())
+            .key_prefix(Some(&format!("{prefix}{index}")))
+            .build()
+    };
+    extensible(load, ["", "b", "c"].map(backend))
 }

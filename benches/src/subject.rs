@@ -58,6 +58,8 @@ impl Subject {
             matches!(load.options, Options::HeadersOff | Options::Refused | Options::Windows);
         Some(match (self, load.store) {
             (Self::Bare, _) => Arc::new(|app| _ = app.service(web::resource("/").to(empty))),
+            // Its middleware cannot wrap another of its kind.
+            (Self::Governor, _) if load.options == Options::Stack => return None,
             (Self::Governor, Store::Local) => peers::governor(load),
             (Self::Extensible, Store::Local) => peers::extensible_in_process(load),
             (Self::Extensible, Store::Redis | Store::Hybrid) => {
