@@ -68,6 +68,12 @@ impl<T> OnceArray<T> {
         &cells[index + 1 - len]
     }
 
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<&T> {
+        let segment = (index + 1).ilog2() as usize;
+        self.0.get(segment)?.get()?.get(index + 1 - (1 << segment))?.get()
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.0.iter().filter_map(OnceLock::get).flatten().filter_map(OnceLock::get)
     }

@@ -52,7 +52,7 @@ impl Admission {
         Some(Self::Open(Box::new(Open {
             decision: operation.decision.clone(),
             charged: operation.cost(),
-            is_by_address: claim.is_by_address,
+            is_by_address: claim.demand.is_some_and(|demand| demand.is_by_address),
             cost: cost.unwrap_or_default(),
             slot: Reservation::of_slot(&http.limiter, operation),
             actual_cost: http.policy.reserves.then(|| ActualCost::of(request)),

@@ -14,7 +14,7 @@ use crate::{
     key::StoredKey,
     limit::{MAX_COUNT, RuleKind},
     limiter::{Usage, decide},
-    store::{Action, Charge, Spend},
+    store::{Action, Spend, Standing},
 };
 
 /// One client of one namespace, from [`Registry::client`](crate::Registry::client) or
@@ -79,10 +79,20 @@ impl Client {
         let (http, key) = &self.limiters[0];
         if cost == 0 || self.is_exempt {
             http.limiter.note_bypass();
-            return Ok(Admitted::UNCOUNTED);
+            return Ok(Admitted::with(None));
         }
-        let action = Action::Spend(Spend::new(cost, Charge::Final, false));
-        let mut operation = http.limiter.operation(*key, action, &[]);
+        if let standing @ Some(_) = http.limiter.spend_leased(key, cost, &[]) {
+            return Ok(Admitted::with(standing));
+        }
+        Box::pin(Self::decide(http, *key, cost)).await
+    }
+
+    async fn decide(
+        http: &Arc<HttpLimiter>,
+        key: StoredKey,
+        cost: u64,
+    ) -> Result<Admitted, Refused> {
+        let mut operation = http.limiter.operation(key, Action::Spend(Spend::new(cost)), &[]);
         if let Some(slots) =
             operation.decision.quotas.last_mut().filter(|it| !it.rule.kind.is_window())
         {
@@ -96,7 +106,8 @@ impl Client {
         if operation.stops_request() {
             return Err(Refused::new(http, operation));
         }
-        Ok(Admitted::of(&operation.decision))
+        let is_decided = operation.decision.failure().is_none();
+        Ok(Admitted::with(Standing::of(&operation.decision.quotas).filter(|_| is_decided)))
     }
 
     /// As [`spend`](Self::spend), but sleeps until `cost` fits. If it is cancelled, it has spent

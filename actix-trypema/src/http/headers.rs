@@ -17,7 +17,7 @@ use super::{
 use crate::{
     clock::{Clock, whole_seconds},
     limit::Strategy,
-    store::{Decision, Quota, tightest},
+    store::{Decision, Quota, Standing, tightest},
 };
 
 static LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
@@ -99,6 +99,18 @@ impl HeaderWriter {
         let (limit, remaining, reset) =
             (quota.limit()?, quota.remaining(), reset.and_then(NonZero::new));
         Some(PendingHeaders::OneLimit { limit, remaining, reset, factor })
+    }
+
+    /// As [`prepare`](Self::prepare), for the modes that show no more than this.
+    #[inline]
+    pub fn prepare_brief(&self, Standing { limit, remaining }: Standing) -> Option<PendingHeaders> {
+        let factor = self.shows_factor.then_some(0.0);
+        (self.mode == HeaderMode::Legacy).then_some(PendingHeaders::OneLimit {
+            limit,
+            remaining,
+            reset: None,
+            factor,
+        })
     }
 
     /// Adds nothing to an inner limiter's refusal.

@@ -16,6 +16,7 @@ use actix_web::{
 use super::{
     extract::KeyError,
     headers::HeaderWriter,
+    options::HeaderMode,
     policy::{OnError, Policy},
     responder::{RejectionInfo, rule_to_name},
 };
@@ -31,6 +32,8 @@ pub(crate) struct HttpLimiter {
     pub policy: Policy,
     pub limiter: Arc<Limiter>,
     pub headers: HeaderWriter,
+    /// Whether its costs are final, and it shows no more of a decision than its `Standing`.
+    pub may_use_lease: bool,
     no_peer_logged: Once,
 }
 
@@ -45,12 +48,15 @@ impl HttpLimiter {
         };
         let limiter = Arc::new(Limiter::new(terms, policy.rules.clone(), store, on_failure)?);
         let headers = HeaderWriter::new(&policy, limiter.clock().clone());
-        Ok(Self { policy, limiter, headers, no_peer_logged: Once::new() })
+        let shows_more =
+            policy.records() || matches!(policy.headers, HeaderMode::Ietf | HeaderMode::GitHub);
+        let may_use_lease = !policy.holds_cost() && !shows_more;
+        Ok(Self { policy, limiter, headers, may_use_lease, no_peer_logged: Once::new() })
     }
 
     #[cfg(feature = "utoipa")]
     pub fn policy_in_force(&self) -> Policy {
-        Policy { rules: self.limiter.rules().to_vec(), ..self.policy.clone() }
+        Policy { rules: self.limiter.rules(), ..self.policy.clone() }
     }
 
     /// Logs a key error that is the developer's to mend, not the client's.

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::{
     actual_cost::ActualCost,
     admission::Admission,
-    charge::{self, Claim},
+    charge::Claim,
     extract::KeyError,
     headers::Nesting,
     limiter::HttpLimiter,
@@ -19,7 +19,7 @@ use super::{
 use crate::{
     clock::whole_seconds,
     limiter::{Deciding, Limiter, Payments, Reservation, decide},
-    store::{Operation, Verdict},
+    store::{Action, Operation, Verdict},
 };
 
 /// `L` is how the entry point holds a limiter.
@@ -63,24 +63,75 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
         args: &[Args],
     ) -> Option<Stop<L>> {
         let payments = payments(context);
-        let mut operations = SmallVec::<[Operation; 4]>::new();
         for (index, claim) in claims.iter_mut().enumerate() {
-            if let Err(error) =
-                charge::add(claim, context, args.get(index), payments.as_ref(), &mut operations)
-            {
-                claim.limiter.limiter.note_rejection();
-                if !claim.limiter.policy.permissive {
-                    return Some(self.reject(context, error));
+            claim.is_repeated =
+                payments.as_ref().is_some_and(|it| it.has_met(&claim.limiter.limiter));
+            if claim.is_repeated {
+                continue;
+            }
+            match claim.read(context.request, args.get(index)) {
+                Ok(()) if claim.demand.is_none() => claim.limiter.limiter.note_bypass(),
+                Ok(()) => {}
+                Err(error) => {
+                    claim.limiter.limiter.note_rejection();
+                    if !claim.limiter.policy.permissive {
+                        return Some(self.reject(context, error));
+                    }
                 }
             }
         }
-        if let Some(payments) = &payments {
+        match claims {
+            [claim] if payments.is_none() && self.spend_leased(context, claim, args.first()) => {
+                None
+            }
+            _ => self.decide(context, claims, args, payments.as_ref()),
+        }
+    }
+
+    /// Admits the request without building a decision, if its client's lease covers it.
+    #[inline]
+    fn spend_leased(
+        &mut self,
+        context: RequestContext<'_>,
+        claim: &Claim<L>,
+        args: Option<&Args>,
+    ) -> bool {
+        let (http, Some(demand)) = (&*claim.limiter, &claim.demand) else { return false };
+        let is_returnable = context.has_later_point && !demand.is_by_address;
+        if !http.may_use_lease || context.wants_outcome || is_returnable {
+            return false;
+        }
+        let standing = http.limiter.spend_leased(&demand.key, demand.cost, demand.limits(args));
+        if let Some(headers) = standing.and_then(|standing| http.headers.prepare_brief(standing)) {
+            self.admissions.push((claim.limiter.clone(), Admission::Closed(Some(headers))));
+        }
+        standing.is_some()
+    }
+
+    #[inline(never)]
+    fn decide(
+        &mut self,
+        context: RequestContext<'_>,
+        claims: &[Claim<L>],
+        args: &[Args],
+        payments: Option<&Payments>,
+    ) -> Option<Stop<L>> {
+        let mut operations = SmallVec::<[Operation; 4]>::new();
+        for (index, Claim { limiter: http, demand, .. }) in claims.iter().enumerate() {
+            if let Some(demand) = demand {
+                let action = Action::Spend(demand.spend(http, context.has_later_point));
+                operations.push(http.limiter.operation(
+                    demand.key,
+                    action,
+                    demand.limits(args.get(index)),
+                ));
+            }
+        }
+        if let Some(payments) = payments {
             payments.deduct(counted(claims), &mut operations);
         }
         match decide(counted(claims), &mut operations) {
-            None => self
-                .conclude(context, claims, &mut operations, payments.as_ref())
-                .map(Stop::Respond),
+            None => self.conclude(context, claims, &mut operations, payments).map(Stop::Respond),
             Some(deciding) => Some(Stop::Wait(Box::new((claims.to_vec(), deciding)))),
         }
     }
@@ -112,8 +163,7 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
         let is_stopped = operations.iter().any(Operation::stops_request);
         let mut rest = operations.iter();
         for claim in claims.iter().filter(|claim| !claim.is_repeated) {
-            let (http, operation) =
-                (&claim.limiter, claim.is_counted.then(|| rest.next()).flatten());
+            let (http, operation) = (&claim.limiter, claim.demand.and_then(|_| rest.next()));
             if context.wants_outcome || http.policy.records() {
                 record(context.request, http, operation);
             }
@@ -140,7 +190,8 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
         let waits =
             operations.iter().filter(|it| it.vetoes()).map(|it| it.decision.refusal()?.wait);
         let longest_wait = waits.max().flatten();
-        let limiters = claims.iter().filter(|claim| claim.is_counted).map(|claim| &claim.limiter);
+        let limiters =
+            claims.iter().filter(|claim| claim.demand.is_some()).map(|claim| &claim.limiter);
         let stopping = limiters.zip(operations).filter(|(_, operation)| operation.stops_request());
         let (http, operation) =
             stopping.min_by_key(|(_, operation)| std::cmp::Reverse(severity(operation)))?;
@@ -210,7 +261,7 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
 fn counted<L: Deref<Target = HttpLimiter>>(
     claims: &[Claim<L>],
 ) -> impl Iterator<Item = &Arc<Limiter>> + Clone {
-    claims.iter().filter(|claim| claim.is_counted).map(|claim| &claim.limiter.limiter)
+    claims.iter().filter(|claim| claim.demand.is_some()).map(|claim| &claim.limiter.limiter)
 }
 
 /// Keeping them allocates, so it is done only where another limiter might look.

@@ -7,7 +7,7 @@ use actix_web::{HttpResponse, ResponseError, http::StatusCode};
 use super::limiter::{HttpLimiter, failure_status};
 use crate::{
     error::BackendFailure,
-    store::{Decision, Operation, Quota, tightest},
+    store::{Operation, Standing},
 };
 
 /// A cost that was let through.
@@ -25,11 +25,9 @@ pub struct Admitted {
 }
 
 impl Admitted {
-    pub(super) const UNCOUNTED: Self = Self { remaining: None };
-
-    pub(super) fn of(decision: &Decision) -> Self {
-        let quota = tightest(&decision.quotas).filter(|_| decision.failure().is_none());
-        Self { remaining: quota.map(Quota::remaining) }
+    #[inline]
+    pub(super) fn with(standing: Option<Standing>) -> Self {
+        Self { remaining: standing.map(|standing| standing.remaining) }
     }
 
     /// What is left in the window with the least left. `None` if no limit applied, or a failure

@@ -2,21 +2,21 @@
 
 use std::sync::{
     Arc,
-    atomic::{
-        AtomicBool,
-        Ordering::{Acquire, Release},
-    },
+    atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use arc_swap::ArcSwap;
 
-use super::{failure::FailurePolicy, meter::Meter};
+use super::{
+    failure::FailurePolicy,
+    meter::{Meter, Stopwatch},
+};
 use crate::{
     clock::Clock,
     error::ConfigError,
     key::StoredKey,
     limit::{Rule, Strategy},
-    store::{Action, Decision, Operation, Quota, Store, Terms},
+    store::{Action, Decision, Operation, Quota, RulesId, Standing, Store, Terms},
     throttle::Throttle,
 };
 
@@ -26,10 +26,9 @@ pub struct Limiter {
     pub(super) on_failure: FailurePolicy,
     pub(super) meter: Meter,
     pub(super) eviction_log: Throttle,
-    /// Until the rules first change, reading them costs one load of the flag.
-    first_rules: Vec<Rule>,
-    has_changed: AtomicBool,
-    latest_rules: ArcSwap<Vec<Rule>>,
+    rules: ArcSwap<(RulesId, Vec<Rule>)>,
+    /// The id in `rules`, where a request that has a lease reads it for less.
+    rules_id: AtomicU64,
 }
 
 impl Limiter {
@@ -46,26 +45,21 @@ impl Limiter {
         if terms.strategy == Strategy::Suppressed && (has_test_clock(&store) || falls_back_on_one) {
             return Err(ConfigError::SuppressedTestClock);
         }
-        Ok(Self {
-            meter: Meter::new(&terms, &*store),
-            terms,
-            store,
-            on_failure,
-            eviction_log: Throttle::new(),
-            latest_rules: ArcSwap::from_pointee(rules.clone()),
-            first_rules: rules,
-            has_changed: AtomicBool::new(false),
-        })
+        let (meter, eviction_log, id) =
+            (Meter::new(&terms, &*store), Throttle::new(), rules_id(&terms, &rules));
+        let (rules, rules_id) = (ArcSwap::from_pointee((id, rules)), id.0.into());
+        Ok(Self { terms, store, on_failure, meter, eviction_log, rules, rules_id })
     }
 
-    pub fn rules(&self) -> Arc<Vec<Rule>> {
-        self.latest_rules.load_full()
+    pub fn rules(&self) -> Vec<Rule> {
+        self.rules.load().1.clone()
     }
 
     /// They apply from the next operation on. Nothing that is stored changes.
     pub fn set_rules(&self, rules: Vec<Rule>) {
-        self.latest_rules.store(Arc::new(rules));
-        self.has_changed.store(true, Release);
+        let id = rules_id(&self.terms, &rules);
+        self.rules.store(Arc::new((id, rules)));
+        self.rules_id.store(id.0, Relaxed);
     }
 
     pub fn clock(&self) -> &Clock {
@@ -74,21 +68,34 @@ impl Limiter {
 
     /// An action on the client, under the rules in force. `limits` has a limit for each rule that has
     /// none of its own, in their order.
+    #[inline]
     pub fn operation(&self, key: StoredKey, action: Action, limits: &[Option<u64>]) -> Operation {
+        let (current, mut given) = (self.rules.load(), limits.iter());
+        let (id, rules) = &**current;
         let mut operation = Operation::new(self.terms, key, action, Decision::default());
-        self.add_rules(&mut operation, limits);
+        operation.rules_id = with_limits(*id, limits);
+        for rule in rules {
+            let limit = rule.limit.or_else(|| *given.next()?);
+            operation.decision.quotas.push(Quota::new(Rule { limit, ..*rule }));
+        }
         operation
     }
 
-    /// The second half of [`operation`](Self::operation), for one that is already in its place.
+    /// As [`Store::spend_leased`], under the rules in force. Callers that need no more than a
+    /// [`Standing`] try this before they build an operation.
     #[inline]
-    pub fn add_rules(&self, operation: &mut Operation, limits: &[Option<u64>]) {
-        let latest = self.has_changed.load(Acquire).then(|| self.latest_rules.load());
-        let mut limits = limits.iter();
-        for rule in latest.as_ref().map_or(&self.first_rules, |latest| latest) {
-            let limit = rule.limit.or_else(|| *limits.next()?);
-            operation.decision.quotas.push(Quota::new(Rule { limit, ..*rule }));
-        }
+    pub fn spend_leased(
+        &self,
+        key: &StoredKey,
+        cost: u64,
+        limits: &[Option<u64>],
+    ) -> Option<Standing> {
+        let (stopwatch, id) =
+            (Stopwatch::start(), with_limits(RulesId(self.rules_id.load(Relaxed)), limits));
+        let standing = self.store.spend_leased(self.terms.namespace, key, id, cost)?;
+        self.meter.answered(stopwatch, &*self.store);
+        self.meter.decided(true);
+        Some(standing)
     }
 
     /// Notes a request that is let through uncounted.
@@ -100,4 +107,13 @@ impl Limiter {
     pub fn note_rejection(&self) {
         self.meter.decided(false);
     }
+}
+
+fn rules_id(terms: &Terms, rules: &[Rule]) -> RulesId {
+    RulesId::of((rules, terms.strategy, terms.block_for))
+}
+
+#[inline]
+fn with_limits(id: RulesId, limits: &[Option<u64>]) -> RulesId {
+    if limits.is_empty() { id } else { RulesId::of((id, limits)) }
 }

@@ -222,6 +222,22 @@ impl Quota {
     }
 }
 
+/// All that most answers show of a decision: the limit with the least left, and what is left of it.
+#[derive(Clone, Copy, Default)]
+pub struct Standing {
+    pub limit: u64,
+    pub remaining: u64,
+}
+
+impl Standing {
+    /// `None` if no window is limited.
+    #[inline]
+    pub fn of(quotas: &[Quota]) -> Option<Self> {
+        let quota = tightest(quotas)?;
+        Some(Self { limit: quota.limit()?, remaining: quota.remaining() })
+    }
+}
+
 /// The limited window with the least left. Of equals it is the longest, which frees last.
 #[inline]
 pub fn tightest(quotas: &[Quota]) -> Option<&Quota> {

@@ -1,12 +1,22 @@
 //! What a store is asked to do.
 
-use std::{pin::Pin, sync::Arc, time::Duration};
+use std::{
+    hash::{BuildHasher, Hash},
+    pin::Pin,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
-use super::{decision::Decision, settings::Settings};
+use foldhash::quality::RandomState;
+
+use super::{
+    decision::{Decision, Paid, Quota, Standing},
+    settings::Settings,
+};
 use crate::{
     clock::Nanos,
     key::{Namespace, StoredKey},
-    limit::Strategy,
+    limit::{MAX_COUNT, Strategy},
 };
 
 /// Keeps clients' counts. It knows no limits of its own: each operation brings its rules.
@@ -20,6 +30,20 @@ pub trait Store: Send + Sync {
     /// What can be decided at once is decided in place. The other operations come back, decided, from
     /// the calls that are returned. If they are `Undecided` though none was refused, apply them again.
     fn apply(&self, operations: &mut [Operation]) -> Vec<Pending>;
+
+    /// Spends a final cost from the client's lease, if it has one under these rules that covers it.
+    ///
+    /// A lease is room that an earlier decision found, and which the store knows to be still there. It
+    /// spares a busy client the work of an [`Operation`], and decides nothing by itself.
+    fn spend_leased(
+        &self,
+        _: Namespace,
+        _: &StoredKey,
+        _: RulesId,
+        _cost: u64,
+    ) -> Option<Standing> {
+        None
+    }
 
     fn settings(&self) -> &Settings;
 
@@ -44,6 +68,7 @@ pub struct Operation {
     pub terms: Terms,
     pub key: StoredKey,
     pub action: Action,
+    pub rules_id: RulesId,
     /// It brings the rules to the store, and the client's standing under each of them back.
     pub decision: Decision,
     /// Its place among its request's operations, by which a [`Pending`] call's answer is put back.
@@ -60,6 +85,11 @@ pub struct Terms {
     /// In shadow mode, a refusal stops neither the request nor its other operations.
     pub is_shadow: bool,
 }
+
+/// Equal for operations that may spend each other's leases. It is a hash, with a secret, of their rules
+/// and of the terms that matter.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct RulesId(pub u64);
 
 #[derive(Clone, Copy)]
 pub enum Action {
@@ -85,6 +115,8 @@ pub struct Spend {
     pub charge: Charge,
     /// Whether it is an HTTP request's, and so is awaited on an actix worker's runtime.
     pub is_request: bool,
+    /// Whether the quotas' `frees_in` will be shown, which can take another call in process.
+    pub wants_reset: bool,
     /// How much more to charge as a lease, if the client is far enough from its limit.
     #[cfg(feature = "redis")]
     pub lease: u64,
@@ -140,12 +172,12 @@ pub struct Moment {
 impl Operation {
     #[inline]
     pub fn new(terms: Terms, key: StoredKey, action: Action, decision: Decision) -> Self {
-        Self { terms, key, action, decision, position: 0 }
+        Self { terms, key, action, rules_id: RulesId::default(), decision, position: 0 }
     }
 
     /// Another action on the same client, under the same rules.
     pub fn followed_by(&self, action: Action) -> Self {
-        Self::new(self.terms, self.key, action, self.decision.restart())
+        Self { action, decision: self.decision.restart(), position: 0, ..*self }
     }
 
     #[inline]
@@ -160,6 +192,15 @@ impl Operation {
     #[inline]
     pub fn cost(&self) -> u64 {
         self.spend().map_or(0, |spend| spend.cost)
+    }
+
+    /// Whether it is a spend that may be granted a lease: one whose cost is neither held nor shared
+    /// with another limiter, and which takes no slot.
+    #[inline]
+    pub fn may_lease(&self) -> bool {
+        let is_plain = |quota: &Quota| quota.rule.kind.is_window() && quota.paid == Paid::default();
+        self.spend().is_some_and(|spend| spend.charge != Charge::Held)
+            && self.decision.quotas.iter().all(is_plain)
     }
 
     /// Whether it takes a slot of its own if it is admitted.
@@ -182,13 +223,23 @@ impl Operation {
     }
 }
 
-impl Spend {
+impl RulesId {
     #[inline]
-    pub fn new(cost: u64, charge: Charge, is_request: bool) -> Self {
+    pub fn of(rules: impl Hash) -> Self {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+        Self(HASHER.hash_one(rules))
+    }
+}
+
+impl Spend {
+    /// A final cost, from outside any request.
+    #[inline]
+    pub fn new(cost: u64) -> Self {
         Self {
-            cost: cost.min(crate::limit::MAX_COUNT),
-            charge,
-            is_request,
+            cost: cost.min(MAX_COUNT),
+            charge: Charge::Final,
+            is_request: false,
+            wants_reset: false,
             #[cfg(feature = "redis")]
             lease: 0,
         }

@@ -112,6 +112,15 @@ impl<'a> HandlerGuard<'a> {
             }
             return None;
         }
+        if let [site] = sites {
+            return match registry.limiter(site) {
+                Ok(limiter) => self
+                    .passage
+                    .check(self.context, &mut [Claim::new(&**limiter)], args)
+                    .map(Stopped),
+                Err(fix) => Some(self.misconfigured(site, fix)),
+            };
+        }
         let mut claims = SmallVec::<[_; 4]>::new();
         for site in sites {
             match registry.limiter(site) {

@@ -99,6 +99,9 @@ where
         }
         let (mut passage, context) = (Passage::new(), self.limiter.context(&request));
         match passage.check(context, &mut [Claim::new(self.limiter.clone())], &[]) {
+            None if passage.is_empty() => {
+                Limited::Calling { call: self.service.call(request), finish: None }
+            }
             None => Limited::calling(&*self.service, request, passage),
             Some(Stop::Respond(response)) => Limited::stopped(request, response),
             Some(stop) => {
@@ -189,6 +192,9 @@ where
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Served<B>> {
         let (mut result, finish) = match self.as_mut().project() {
+            Projected::Calling { call, finish: None } => {
+                return call.poll(cx).map_ok(ServiceResponse::map_into_left_body);
+            }
             Projected::Calling { call, finish } => (ready!(call.poll(cx)), finish.take()),
             Projected::Waiting { rest } => return rest.as_mut().poll(cx),
             Projected::Stopped { parts } => {

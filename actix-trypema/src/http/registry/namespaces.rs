@@ -205,11 +205,13 @@ impl Registry {
     /// A fault is not kept, as `set_limit` may mend it.
     #[inline]
     pub(crate) fn limiter(&self, site: &Site) -> Result<&Arc<HttpLimiter>, ConfigError> {
-        let cell = self.0.limiters.cell(site.index());
-        match cell.get() {
-            Some(limiter) => Ok(limiter),
-            None => self.0.config.resolve(site).map(|limiter| cell.get_or_init(|| limiter.into())),
-        }
+        self.0.limiters.get(site.index()).map_or_else(|| self.build_limiter(site), Ok)
+    }
+
+    #[cold]
+    fn build_limiter(&self, site: &Site) -> Result<&Arc<HttpLimiter>, ConfigError> {
+        let limiter = self.0.config.resolve(site)?;
+        Ok(self.0.limiters.cell(site.index()).get_or_init(|| limiter.into()))
     }
 }
 

@@ -3,14 +3,16 @@
 use crate::{
     clock::Nanos,
     store::{
-        decision::{Lease, Paid, Quota, Verdict},
-        operation::{Action, Charge, Operation, Settle},
+        decision::{Lease, Paid, Quota, Standing, Verdict},
+        operation::{Action, Charge, Operation, RulesId, Settle},
     },
 };
 
 pub(super) struct Granted {
     /// The spend that got the lease, with the client's standing at that time.
     grant: Operation,
+    /// `None` if no window is limited.
+    standing: Option<Standing>,
     lease: Lease,
     since: Nanos,
     pub spent: u64,
@@ -32,7 +34,8 @@ pub(super) fn cost_from_lease(operation: &Operation) -> Option<u64> {
 
 impl Granted {
     pub fn new(grant: &Operation, lease: Lease, now: Nanos) -> Self {
-        Self { grant: grant.clone(), lease, since: now, spent: 0 }
+        let standing = Standing::of(&grant.decision.quotas);
+        Self { grant: grant.clone(), standing, lease, since: now, spent: 0 }
     }
 
     pub fn left(&self) -> u64 {
@@ -42,10 +45,9 @@ impl Granted {
     /// Admits the operation if the lease covers its cost, under the rules that it was granted under.
     #[inline]
     pub fn spend(&mut self, operation: &mut Operation, cost: u64, now: Nanos) -> bool {
-        if cost > self.left() || now >= self.lease.expires || !self.has_rules_of(operation) {
+        if !self.take(operation.rules_id, cost, now) {
             return false;
         }
-        self.spent += cost;
         let (decision, age) = (&mut operation.decision, now.saturating_sub(self.since));
         for (quota, granted) in decision.quotas.iter_mut().zip(&self.grant.decision.quotas) {
             (quota.own_limit, quota.used) = (granted.own_limit, granted.used + self.spent);
@@ -53,6 +55,21 @@ impl Granted {
         }
         (decision.verdict, decision.ticket) = (Verdict::Admitted, self.grant.decision.ticket);
         true
+    }
+
+    /// As [`Store::spend_leased`](crate::store::Store::spend_leased).
+    #[inline]
+    pub fn spend_briefly(&mut self, rules: RulesId, cost: u64, now: Nanos) -> Option<Standing> {
+        let Standing { limit, remaining } = self.standing?;
+        self.take(rules, cost, now)
+            .then(|| Standing { limit, remaining: remaining.saturating_sub(self.spent) })
+    }
+
+    #[inline]
+    fn take(&mut self, rules: RulesId, cost: u64, now: Nanos) -> bool {
+        let can = rules == self.grant.rules_id && cost <= self.left() && now < self.lease.expires;
+        self.spent += if can { cost } else { 0 };
+        can
     }
 
     /// Puts a cost that is given back into the lease that it came from. Returns whether it is one.
@@ -63,7 +80,7 @@ impl Granted {
         };
         let is_ours = self.grant.decision.ticket == Some(ticket)
             && charged <= self.spent
-            && self.has_rules_of(operation)
+            && self.grant.rules_id == operation.rules_id
             && operation.decision.quotas.iter().all(|quota| quota.paid == Paid::default());
         if is_ours {
             self.spent -= charged;
@@ -77,16 +94,5 @@ impl Granted {
         let ticket = self.grant.decision.ticket.filter(|_| self.left() > 0)?;
         let settle = Settle { ticket, charged: self.left(), was_held: false, cost: 0 };
         Some(self.grant.followed_by(Action::Settle(settle)))
-    }
-
-    #[inline]
-    fn has_rules_of(&self, operation: &Operation) -> bool {
-        let rule = |quota: &Quota| quota.rule;
-        self.grant.terms.strategy == operation.terms.strategy
-            && self.grant.decision.quotas.iter().map(rule).eq(operation
-                .decision
-                .quotas
-                .iter()
-                .map(rule))
     }
 }

@@ -12,8 +12,8 @@ use crate::{
     clock::{Clock, Nanos},
     key::{Namespace, StoredKey},
     store::{
-        decision::{Paid, Verdict},
-        operation::{Action, Operation, Pending, Store},
+        decision::{Standing, Verdict},
+        operation::{Action, Operation, Pending, RulesId, Store},
     },
     sync::{Stripes, lock},
 };
@@ -94,6 +94,16 @@ impl Leases {
         calls.into_iter().map(keep_later).collect()
     }
 
+    /// As [`Store::spend_leased`].
+    #[inline]
+    pub fn spend_leased(&self, client: &Client, rules: RulesId, cost: u64) -> Option<Standing> {
+        let (now, mut stripe) = (self.clock.now(), self.lock(client));
+        let entry = stripe.clients.get_mut(client)?;
+        let standing = entry.lease.as_mut()?.spend_briefly(rules, cost, now)?;
+        entry.last_used = now;
+        Some(standing)
+    }
+
     /// Decides the operation from its client's lease, or else gives that lease back and returns how
     /// large a one to ask for. Leases double while they are used up.
     #[inline]
@@ -116,8 +126,7 @@ impl Leases {
             return Some(0);
         }
 
-        let is_unpaid = operation.decision.quotas.iter().all(|quota| quota.paid == Paid::default());
-        let cost = cost.filter(|_| is_unpaid).unwrap_or(0);
+        let cost = cost.filter(|_| operation.may_lease()).unwrap_or(0);
         if cost > 0
             && stripe.saw(&client, now)
             && !is_known

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     counter::{Method, Wait, expiry},
     ledger::Entry,
-    record::{Block, Record},
+    record::{Block, Lease, Record},
     series::hard_limit,
     table::Place,
 };
@@ -13,7 +13,7 @@ use crate::{
     clock::{Nanos, SECOND, nanos},
     limit::{MAX_COUNT, Strategy},
     store::{
-        decision::{Decision, Quota, Refusal, Verdict},
+        decision::{Decision, Quota, Refusal, Standing, Verdict},
         operation::{Action, Charge, Operation, Settle, Spend, Ticket},
     },
 };
@@ -70,6 +70,28 @@ impl Client<'_> {
             Some(Ticket::Local { time: self.place.now, generation: self.record.generation });
     }
 
+    /// Lets the client's next requests spend the room that an admitted spend has left.
+    #[inline]
+    pub fn grant_lease(&mut self, operation: &Operation) {
+        let quotas = &operation.decision.quotas;
+        // Trypema sheds by the load that it has seen, so it must see every request.
+        let is_leasable = operation.terms.strategy == Strategy::Absolute
+            && operation.may_lease()
+            && !self.place.is_watched();
+        let Some(standing) = is_leasable.then(|| Standing::of(quotas)).flatten() else { return };
+        let mut lifetime = Nanos::MAX;
+        for quota in quotas {
+            let (kind, strategy) = (quota.rule.kind, operation.terms.strategy);
+            let counter = self.record.counter_or_new(kind.seconds(), Method::of(kind, strategy));
+            counter.is_leased = true;
+            lifetime = lifetime
+                .min(counter.open_for(self.place.settings(), self.place.now))
+                .min(quota.frees_in);
+        }
+        let expires = (self.place.now.steady + lifetime).max(1);
+        self.record.lease = Lease { rules: operation.rules_id, expires, standing };
+    }
+
     /// Takes the cost back out of the window that `judge` let count it.
     pub fn uncount(&mut self, quota: &Quota, cost: u64) {
         let kind = quota.rule.kind;
@@ -113,11 +135,15 @@ impl Client<'_> {
 
     #[inline]
     fn read(&mut self, operation: &mut Operation) {
+        let wants_reset = match &operation.action {
+            Action::Spend(spend) => spend.wants_reset,
+            action => matches!(action, Action::Read),
+        };
         for quota in &mut operation.decision.quotas {
             let kind = quota.rule.kind;
             let method = Method::of(kind, operation.terms.strategy);
             if let Some(counter) = self.record.counter(kind.seconds(), method) {
-                counter.read(self.place, quota);
+                counter.read(self.place, quota, wants_reset);
             }
             if kind.is_calendar() && quota.frees_in == 0 {
                 quota.frees_in = expiry(kind, self.place.now) - self.place.now.unix;

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     clock::{Nanos, SECOND},
     limit::{RuleKind, Strategy},
-    store::{decision::Quota, operation::Moment},
+    store::{decision::Quota, operation::Moment, settings::Settings},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,6 +31,8 @@ pub(super) struct Counter {
     pub method: Method,
     /// Whether the client's latest request found or left no room.
     pub is_exhausted: bool,
+    /// Whether what is spent from the record's lease belongs in the newest bucket.
+    pub is_leased: bool,
     /// Whether Trypema has the client's key, which must then be deleted with this counter.
     has_series: bool,
     /// Trypema's total when it was last read, and what has been added there since.
@@ -83,9 +85,19 @@ pub(super) fn expiry(kind: RuleKind, time: Moment) -> Nanos {
 
 impl Counter {
     pub fn new(seconds: u32, method: Method) -> Self {
-        let (is_exhausted, has_series, in_trypema, recount_at, newest, ledgers) =
+        let (is_exhausted, is_leased, has_series, in_trypema, recount_at, newest, ledgers) =
             Default::default();
-        Self { seconds, method, is_exhausted, has_series, in_trypema, recount_at, newest, ledgers }
+        Self {
+            seconds,
+            method,
+            is_exhausted,
+            is_leased,
+            has_series,
+            in_trypema,
+            recount_at,
+            newest,
+            ledgers,
+        }
     }
 
     /// The moment, on the scale that this counter's times are on.
@@ -117,12 +129,18 @@ impl Counter {
 
     /// Drops what has left the window, and fills in what is used and when that next falls.
     #[inline]
-    pub fn read(&mut self, place: &Place<'_>, quota: &mut Quota) {
+    pub fn read(&mut self, place: &Place<'_>, quota: &mut Quota, wants_reset: bool) {
         let now = self.time(place.now);
         if self.method == Method::Suppressed {
             self.in_trypema = place.series(self.seconds).admitted();
         } else if self.in_trypema > 0 && now >= self.recount_at {
-            self.recount(place);
+            // Knowing when the total next falls costs three more calls, and spares a busy client many.
+            if wants_reset || self.open_for(place.settings(), place.now) > 0 {
+                self.recount(place);
+            } else {
+                self.flush(place);
+                self.in_trypema = place.series(self.seconds).total();
+            }
         }
         if self.newest.expires <= now {
             self.newest.amount = 0;
@@ -142,19 +160,30 @@ impl Counter {
         }
     }
 
+    /// For how long the newest bucket still takes requests. For a calendar window it is at most a
+    /// second, as the time of day can be set.
+    #[inline]
+    pub fn open_for(&self, settings: &Settings, now: Moment) -> Nanos {
+        match self.method {
+            Method::Sliding => (self.newest.expires + settings.bucket_width(self.seconds))
+                .saturating_sub(now.steady + u64::from(self.seconds) * SECOND),
+            Method::Calendar => self.newest.expires.saturating_sub(now.unix).min(SECOND),
+            Method::Suppressed => 0,
+        }
+    }
+
+    #[inline]
+    pub fn add_to_open_bucket(&mut self, cost: u64) {
+        self.newest.amount += cost;
+    }
+
     /// Counts the cost from now, whatever the limit.
     #[inline]
     pub fn add(&mut self, place: &Place<'_>, quota: &Quota, cost: u64) {
-        let is_open = match self.method {
-            Method::Sliding => {
-                let width = place.settings().bucket_width(self.seconds);
-                expiry(quota.rule.kind, place.now) < self.newest.expires + width
-            }
-            Method::Calendar => place.now.unix < self.newest.expires,
-            Method::Suppressed => return self.add_suppressed(place, quota, cost),
-        };
-        if is_open {
-            self.newest.amount += cost;
+        if self.method == Method::Suppressed {
+            self.add_suppressed(place, quota, cost);
+        } else if self.open_for(place.settings(), place.now) > 0 {
+            self.add_to_open_bucket(cost);
             if place.is_watched() {
                 self.flush(place);
             }

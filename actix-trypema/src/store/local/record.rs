@@ -8,18 +8,35 @@ use super::{
 };
 use crate::{
     clock::{Nanos, SECOND},
-    store::operation::Moment,
+    store::{
+        decision::Standing,
+        operation::{Moment, RulesId},
+    },
 };
 
 #[derive(Default)]
+// Keeps all that a busy client needs next to its key.
+#[repr(C)]
 pub(super) struct Record {
+    pub lease: Lease,
+    /// What has been spent from the lease, and is not yet in the counters.
+    spent: u32,
+    /// Its stripe's tick when the client was last seen.
+    pub seen: u32,
     /// One for each window that the client has used, under any rules.
     pub counters: SmallVec<[Counter; 1]>,
     pub extras: Option<Box<Extras>>,
-    /// Its stripe's tick when the client was last seen.
-    pub seen: u32,
     /// Its stripe's tick when it was made or last reset. A ticket from before that refunds nothing.
     pub generation: u32,
+}
+
+/// The room that the client's latest decision left. Nothing else changes the record without ending the
+/// lease first, so the room is there until a bucket closes or expires.
+#[derive(Default)]
+pub(super) struct Lease {
+    pub rules: RulesId,
+    pub expires: Nanos,
+    pub standing: Standing,
 }
 
 /// What few clients have.
@@ -48,6 +65,35 @@ pub(super) struct Stake {
 }
 
 impl Record {
+    pub fn new(generation: u32) -> Self {
+        Self { generation, ..Self::default() }
+    }
+
+    /// The last of a limit is left to a decision, which notes that the client is exhausted.
+    #[inline]
+    pub fn spend_leased(&mut self, rules: RulesId, cost: u64, now: Nanos) -> Option<Standing> {
+        let lease = &mut self.lease;
+        if lease.rules != rules || now >= lease.expires || cost >= lease.standing.remaining {
+            return None;
+        }
+        self.spent = self.spent.checked_add(cost.try_into().ok()?)?;
+        lease.standing.remaining -= cost;
+        Some(lease.standing)
+    }
+
+    /// Puts what was spent from the lease in the counters.
+    #[inline]
+    pub fn end_lease(&mut self) {
+        if std::mem::take(&mut self.lease.expires) > 0 {
+            let spent = std::mem::take(&mut self.spent).into();
+            for counter in &mut self.counters {
+                if std::mem::take(&mut counter.is_leased) {
+                    counter.add_to_open_bucket(spent);
+                }
+            }
+        }
+    }
+
     #[inline]
     pub fn counter(&mut self, seconds: u32, method: Method) -> Option<&mut Counter> {
         self.counters.iter_mut().find(|it| it.seconds == seconds && it.method == method)
@@ -86,7 +132,7 @@ impl Record {
         let live = || self.counters.iter().filter(|it| it.expires() > it.time(now));
         Some(Stake {
             is_blocked_or_exhausted: self.block(now).is_some() || live().any(|it| it.is_exhausted),
-            used: live().map(Counter::used).max().unwrap_or(0),
+            used: live().map(|it| it.used() + u64::from(self.spent)).max().unwrap_or(0),
         })
     }
 

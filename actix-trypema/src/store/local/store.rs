@@ -15,9 +15,11 @@ use super::{
     table::{Stripe, Table},
 };
 use crate::{
+    key::{Namespace, StoredKey},
     limit::{RuleKind, Strategy},
     store::{
-        operation::{Action, Moment, Operation, Pending, Store},
+        decision::Standing,
+        operation::{Action, Moment, Operation, Pending, RulesId, Store},
         settings::Settings,
     },
     sync::{OnceArray, lock},
@@ -74,6 +76,7 @@ impl LocalStore {
             let offered = client.judge(operation, spend.cost);
             if operation.decision.is_undecided() {
                 client.charge(operation, spend, offered);
+                client.grant_lease(operation);
             }
         });
     }
@@ -121,6 +124,18 @@ impl Store for LocalStore {
             _ => self.apply_together(operations),
         }
         Vec::new()
+    }
+
+    fn spend_leased(
+        &self,
+        namespace: Namespace,
+        key: &StoredKey,
+        rules: RulesId,
+        cost: u64,
+    ) -> Option<Standing> {
+        let stripe = self.tables.get(namespace.index())?.stripe(key);
+        let now = self.settings.clock.now();
+        lock(stripe).known(key)?.spend_leased(rules, cost, now)
     }
 
     fn settings(&self) -> &Settings {

@@ -65,6 +65,16 @@ pub(super) struct Place<'a> {
     pub now: Moment,
 }
 
+impl Stripe {
+    /// Notes that the client was seen.
+    #[inline]
+    pub fn known(&mut self, key: &StoredKey) -> Option<&mut Record> {
+        let record = self.records.get_mut(key)?;
+        record.seen = self.tick;
+        Some(record)
+    }
+}
+
 impl Table {
     pub fn new(namespace: Namespace, settings: &Settings) -> Self {
         let stripes = settings.max_clients.unwrap_or(DEFAULT_MAX_CLIENTS) / CLIENTS_A_STRIPE;
@@ -91,10 +101,10 @@ impl Table {
     ) {
         let place = Place { store, table: self, key: operation.key, now };
         let (mut new, tick) = (None, &mut stripe.tick);
-        let record = stripe.records.get_mut(&operation.key).unwrap_or_else(|| {
-            new.insert(Record { generation: tick.wrapping_add(1), ..Record::default() })
-        });
+        let record = stripe.records.get_mut(&operation.key);
+        let record = record.unwrap_or_else(|| new.insert(Record::new(tick.wrapping_add(1))));
         record.seen = *tick;
+        record.end_lease();
         action(&mut Client { record, place: &place, tick }, operation);
         if let Some(record) = new.filter(|record| !record.is_empty()) {
             self.insert(store, stripe, record, operation);
@@ -172,6 +182,7 @@ impl Table {
             let now = store.moment(false);
             for (&key, record) in &mut stripe.records {
                 let place = Place { store, table: self, key, now };
+                record.end_lease();
                 record.counters.iter_mut().for_each(|counter| counter.flush(&place));
             }
         }

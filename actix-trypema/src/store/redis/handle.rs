@@ -16,9 +16,11 @@ use super::{
 };
 use crate::{
     error::{BackendFailure, ConfigError},
+    key::{Namespace, StoredKey},
     store::{
+        decision::Standing,
         leases::Leases,
-        operation::{Operation, Pending, Store},
+        operation::{Operation, Pending, RulesId, Store},
         settings::Settings,
     },
 };
@@ -95,6 +97,16 @@ impl Store for BackendHandle {
             Some(leases) => leases.apply(operations),
             None => self.store.apply(operations),
         }
+    }
+
+    fn spend_leased(
+        &self,
+        namespace: Namespace,
+        key: &StoredKey,
+        rules: RulesId,
+        cost: u64,
+    ) -> Option<Standing> {
+        self.leases.as_ref()?.spend_leased(&(namespace, *key), rules, cost)
     }
 
     fn settings(&self) -> &Settings {
