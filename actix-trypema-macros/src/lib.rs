@@ -7,6 +7,8 @@ mod handler;
 mod module;
 mod options;
 mod parse;
+#[cfg(test)]
+mod same_rules;
 mod site;
 mod validate;
 mod values;
