@@ -4,6 +4,7 @@ mod arguments;
 mod ceiling;
 mod changes;
 mod clients;
+mod combinations;
 mod concurrency;
 mod configured;
 mod exact;

@@ -1,0 +1,204 @@
+//! The reference model: what the manual says that each request is charged.
+
+use std::collections::HashMap;
+
+pub const HOUR: u64 = 3600;
+pub const DAY: u64 = 24 * HOUR;
+/// A calendar month, which is known by this length.
+pub const MONTH: u64 = 30 * DAY;
+/// A history starts this long before a month ends, and is over before the next one ends.
+pub const MONTH_ENDS: u64 = 3 * HOUR;
+
+/// A window's length in seconds, and its limit.
+pub type Windows = Vec<(u64, u64)>;
+
+/// When a limiter decides. Those that decide at the same point are one decision.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Point {
+    Middleware,
+    BeforeExtraction,
+    AfterExtraction,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Billing {
+    Plain,
+    Reserved,
+    Failures,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limiter {
+    /// An index into the model's budgets. The first is the one by address.
+    pub budget: usize,
+    pub point: Point,
+    pub cost: u64,
+    pub billing: Billing,
+    pub slots: Option<u64>,
+    pub blocks: bool,
+    /// For a limiter whose windows do not follow the registry.
+    pub fixed_window: Option<(u64, u64)>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Ending {
+    Refused,
+    ExtractionFailed,
+    Served { fails: bool, actual_cost: u64 },
+}
+
+#[derive(Default)]
+pub struct Budget {
+    pub windows: Windows,
+    pub overrides: HashMap<u64, u64>,
+    pub is_blocked: bool,
+    running: u64,
+    entries: Vec<Entry>,
+}
+
+/// A cost in a window. `id` is the index of its charge.
+struct Entry {
+    id: usize,
+    window: u64,
+    expires: u64,
+    amount: u64,
+    is_held: bool,
+}
+
+/// What one limiter has charged a request in one window, or its slot if the window is 0.
+#[derive(Clone, Copy)]
+pub struct Charge {
+    id: usize,
+    limiter: Limiter,
+    window: u64,
+    expires: u64,
+    amount: u64,
+}
+
+#[derive(Default)]
+pub struct Model {
+    pub budgets: [Budget; 3],
+    /// In seconds.
+    pub now: u64,
+    charges: usize,
+}
+
+impl Budget {
+    pub fn reset(&mut self) {
+        (self.entries, self.is_blocked) = Default::default();
+    }
+
+    fn total(&self, window: u64, now: u64, with_held: bool) -> u64 {
+        let live = self.entries.iter().filter(|it| it.window == window && it.expires > now);
+        live.filter(|it| with_held || !it.is_held).map(|it| it.amount).sum()
+    }
+}
+
+impl Model {
+    pub fn used(&self, budget: usize) -> Vec<u64> {
+        let budget = &self.budgets[budget];
+        budget.windows.iter().map(|&(window, _)| budget.total(window, self.now, true)).collect()
+    }
+
+    /// What a request that reaches its handler is charged. The error is how any other one ends.
+    pub fn start(&mut self, route: &[Limiter], extracts: bool) -> Result<Vec<Charge>, Ending> {
+        let mut charges = Vec::new();
+        for point in [Point::Middleware, Point::BeforeExtraction, Point::AfterExtraction] {
+            let limiters = || route.iter().filter(|limiter| limiter.point == point);
+            let ending = if point == Point::AfterExtraction && !extracts {
+                Ending::ExtractionFailed
+            } else if limiters().filter(|limiter| self.refuses(limiter, &charges)).count() > 0 {
+                Ending::Refused
+            } else {
+                limiters().for_each(|&limiter| self.charge(limiter, &mut charges));
+                continue;
+            };
+            self.end(&charges, ending);
+            return Err(ending);
+        }
+        Ok(charges)
+    }
+
+    pub fn end(&mut self, charges: &[Charge], ending: Ending) {
+        for &Charge { id, limiter, window, expires, amount } in charges {
+            let stays = limiter.point == Point::Middleware || limiter.budget == 0;
+            let cost = match (limiter.billing, ending) {
+                _ if window == 0 => {
+                    self.budgets[limiter.budget].running -= 1;
+                    continue;
+                }
+                (Billing::Plain, Ending::Refused) if !stays => 0,
+                (Billing::Plain, _) => continue,
+                (Billing::Reserved, Ending::Served { actual_cost, .. }) => actual_cost,
+                (Billing::Failures, Ending::Served { fails: true, .. }) => amount,
+                _ => 0,
+            };
+            // A window that the hold has already left gets only the excess.
+            let amount = if expires <= self.now { cost.saturating_sub(amount) } else { cost };
+            let entry = Entry { id, window, expires: self.expiry(window), amount, is_held: false };
+            let entries = &mut self.budgets[limiter.budget].entries;
+            entries.retain(|entry| entry.id != id);
+            entries.push(entry);
+        }
+    }
+
+    /// Starts a block if one is due.
+    fn refuses(&mut self, limiter: &Limiter, charges: &[Charge]) -> bool {
+        let (windows, now) = (self.windows(limiter), self.now);
+        let budget = &mut self.budgets[limiter.budget];
+        if budget.overrides.values().any(|&limit| limit == 0)
+            || windows.iter().any(|&(_, limit)| limiter.cost > limit)
+        {
+            return true;
+        }
+        let is_over = |with_held| {
+            windows.iter().any(|&(window, limit)| {
+                let due = limiter.cost.saturating_sub(paid(charges, limiter, window));
+                budget.total(window, now, with_held) + due > limit
+            })
+        };
+        let (is_full, is_full_when_settled) = (is_over(true), is_over(false));
+        let slots = budget.running + 1 - paid(charges, limiter, 0);
+        budget.is_blocked |= limiter.blocks && is_full_when_settled;
+        is_full
+            || (limiter.blocks && budget.is_blocked)
+            || limiter.slots.is_some_and(|limit| slots > limit)
+    }
+
+    fn charge(&mut self, limiter: Limiter, charges: &mut Vec<Charge>) {
+        let windows = self.windows(&limiter).into_iter().map(|(window, _)| (window, limiter.cost));
+        for (window, cost) in windows.chain(limiter.slots.map(|_| (0, 1))) {
+            let amount = cost.saturating_sub(paid(charges, &limiter, window));
+            let (id, expires) = (self.charges, self.expiry(window));
+            let (budget, is_held) =
+                (&mut self.budgets[limiter.budget], limiter.billing != Billing::Plain);
+            if amount > 0 {
+                budget.running += u64::from(window == 0);
+                budget.entries.push(Entry { id, window, expires, amount, is_held });
+                charges.push(Charge { id, limiter, window, expires, amount });
+                self.charges += 1;
+            }
+        }
+    }
+
+    fn windows(&self, limiter: &Limiter) -> Windows {
+        let budget = &self.budgets[limiter.budget];
+        let windows = limiter.fixed_window.map_or(budget.windows.clone(), |window| vec![window]);
+        let own = |(window, limit)| (window, *budget.overrides.get(&window).unwrap_or(&limit));
+        windows.into_iter().map(own).collect()
+    }
+
+    fn expiry(&self, window: u64) -> u64 {
+        match window {
+            MONTH if self.now < MONTH_ENDS => MONTH_ENDS,
+            MONTH => u64::MAX,
+            _ => self.now + window,
+        }
+    }
+}
+
+/// What the request has been charged so far in that window of the limiter's budget.
+fn paid(charges: &[Charge], limiter: &Limiter, window: u64) -> u64 {
+    let same = |it: &&Charge| it.limiter.budget == limiter.budget && it.window == window;
+    charges.iter().filter(same).map(|charge| charge.amount).sum()
+}
