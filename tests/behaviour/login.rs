@@ -3,7 +3,9 @@
 use std::{panic::AssertUnwindSafe, time::Duration};
 
 use actix_trypema::{Count, Strategy, rate_limit, trypema::RateLimit};
-use actix_trypema_suite::{Fixture, TestApp, from, on_every_backend, per_minute, sleep_ms};
+use actix_trypema_suite::{
+    Fixture, TestApp, from, on_every_backend, on_every_clock, per_minute, sleep_ms,
+};
 use actix_web::{App, HttpResponse, get, http::StatusCode, rt::time::timeout, web};
 use futures_util::{FutureExt, future::join};
 
@@ -15,8 +17,8 @@ on_every_backend!(
     a_panic_or_a_dropped_request_stays_counted,
     when_decides_by_the_response,
     a_block_outlasts_the_window_and_retries_do_not_lengthen_it,
-    a_short_block_tells_the_true_wait,
 );
+on_every_clock!(a_short_block_tells_the_true_wait);
 
 /// Answers with the status in the path, after the milliseconds in the path.
 pub async fn answer(path: web::Path<(u16, u64)>) -> HttpResponse {
@@ -155,8 +157,8 @@ async fn a_short_block_tells_the_true_wait(fixture: impl Fixture) {
     assert_eq!(app.get("/").await.status, 200);
     assert_eq!(app.get("/").await.retry_after(), Some(2));
     // The block is over and the window is still full. This refusal must not start another.
-    sleep_ms(1600).await;
+    fixture.pass_ms(1600).await;
     assert_eq!(app.get("/").await.status, 429);
-    sleep_ms(450).await;
+    fixture.pass_ms(450).await;
     assert_eq!(app.get("/").await.status, 200);
 }

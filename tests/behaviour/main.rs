@@ -27,6 +27,7 @@ mod settling;
 mod setup;
 mod spending;
 mod stacks;
+mod test_clock;
 mod truthful;
 mod users;
 mod waits;

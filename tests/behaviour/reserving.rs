@@ -5,16 +5,18 @@ use std::{convert::Infallible, future::poll_fn, pin::Pin, time::Duration};
 use actix_trypema::{
     ActualCost, Client, Limit, Registry, TrypemaLimiter, extract::PeerIp, rate_limit,
 };
-use actix_trypema_suite::{Fixture, TestApp, get, on_every_backend, sleep_ms, used};
+use actix_trypema_suite::{Fixture, TestApp, get, on_every_backend, on_every_clock, used};
 use actix_web::{HttpResponse, body::MessageBody, get, web};
 use futures_util::{StreamExt, future::join_all, stream};
 
 on_every_backend!(
-    a_stream_settles_up_or_down_and_debt_has_a_true_wait,
     parallel_requests_cannot_reserve_more_than_the_limit,
     a_dropped_stream_or_request_settles_what_was_last_set,
     an_estimate_from_an_argument_may_be_zero_and_a_failure_is_free,
-    a_window_that_the_reservation_has_left_gets_only_the_excess,
+);
+on_every_clock!(
+    a_stream_settles_up_or_down_and_debt_has_a_true_wait,
+    a_window_that_the_reservation_has_left_gets_only_the_excess
 );
 
 /// Streams that many chunks of ten tokens.
@@ -61,7 +63,7 @@ async fn a_stream_settles_up_or_down_and_debt_has_a_true_wait(fixture: impl Fixt
         }
         let wait = app.get(&format!("{entry}/1")).await.rejection.unwrap().retry_after.unwrap();
         assert!(wait > Duration::from_millis(1100) && wait <= Duration::from_secs(2), "{wait:?}");
-        actix_web::rt::time::sleep(wait).await;
+        fixture.pass(wait).await;
         assert_eq!(app.get(&format!("{entry}/1")).await.status, 200);
     }
 }
@@ -131,7 +133,7 @@ async fn an_estimate_from_an_argument_may_be_zero_and_a_failure_is_free(fixture:
 async fn a_window_that_the_reservation_has_left_gets_only_the_excess(fixture: impl Fixture) {
     let (app, [(entry, client), _]) = app(&fixture).await;
     let response = app.open(get(&format!("{entry}/5"))).await;
-    sleep_ms(2050).await;
+    fixture.pass_ms(2050).await;
     actix_web::body::to_bytes(response.into_body()).await.unwrap();
     let usage = client.usage().await.unwrap();
     assert_eq!((usage.windows[0].used, usage.windows[1].used), (20, 50));

@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use actix_trypema::{Count, RateLimitInfo, Strategy, rate_limit};
 use actix_trypema_suite::{
-    Fixture, OnLocal, Reply, TestApp, get, header_number, on_every_backend, per_minute, sleep_ms,
+    Fixture, OnLocal, Reply, TestApp, get, header_number, on_every_backend, on_every_clock,
+    per_minute,
 };
 use actix_web::{App, get, web};
 
 on_every_backend!(
     the_wait_covers_every_window,
-    the_window_with_the_least_left_is_shown,
     a_refusal_says_what_remains,
     what_remains_is_told_after_a_success_is_given_back,
 );
+on_every_clock!(the_window_with_the_least_left_is_shown);
 
 fn standing(reply: &Reply) -> (Option<u64>, Option<u64>) {
     (reply.limit(), reply.number("x-ratelimit-remaining"))
@@ -71,7 +72,7 @@ async fn the_window_with_the_least_left_is_shown(fixture: impl Fixture) {
         for path in ["/windows", "/stacked", "/mixed"] {
             assert_eq!(app.admitted(path, requests).await, requests);
         }
-        sleep_ms(pause).await;
+        fixture.pass_ms(pause).await;
     }
     let reply = app.get("/windows").await;
     assert_eq!(

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use actix_trypema::{
-    Backend, BackendBuilder, Local, Registry, TrypemaLimiter, TrypemaLimiterBuilder,
+    Backend, BackendBuilder, Local, Registry, TestClock, TrypemaLimiter, TrypemaLimiterBuilder,
     extract::PeerIp,
     trypema::{RateLimit, WindowSize},
 };
@@ -20,6 +20,15 @@ pub trait Fixture: Default {
 
     async fn backend(&self, seconds: u64) -> Self::Backend {
         self.configured(seconds, |builder| builder).await
+    }
+
+    /// Lets that much time pass on its backends' clock.
+    async fn pass(&self, length: Duration) {
+        actix_web::rt::time::sleep(length).await;
+    }
+
+    async fn pass_ms(&self, milliseconds: u64) {
+        self.pass(Duration::from_millis(milliseconds)).await;
     }
 
     async fn registry(&self) -> Registry {
@@ -51,6 +60,25 @@ impl Fixture for OnLocal {
         configure: impl FnOnce(BackendBuilder<Local>) -> BackendBuilder<Local>,
     ) -> Local {
         Local::configured(WindowSize::seconds_or_panic(seconds), configure).unwrap()
+    }
+}
+
+#[derive(Default)]
+pub struct OnTestClock(TestClock);
+
+impl Fixture for OnTestClock {
+    type Backend = Local;
+
+    async fn configured(
+        &self,
+        seconds: u64,
+        configure: impl FnOnce(BackendBuilder<Local>) -> BackendBuilder<Local>,
+    ) -> Local {
+        OnLocal.configured(seconds, |builder| configure(builder).clock(self.0.clone())).await
+    }
+
+    async fn pass(&self, length: Duration) {
+        self.0.advance(length);
     }
 }
 
@@ -116,5 +144,18 @@ macro_rules! on_every_backend {
     ($($test:ident),* $(,)?) => {
         $crate::tests_on!(local, OnLocal: $($test),*);
         $crate::on_shared_backends!($($test),*);
+    };
+}
+
+/// For tests that let time pass with [`Fixture::pass`]. They keep a run on the system's clock too,
+/// because only there does Trypema count the windows.
+#[macro_export]
+macro_rules! on_every_clock {
+    ($($test:ident),* $(,)?) => {
+        mod on_clocks {
+            $(use super::$test;)*
+            $crate::tests_on!(test_clock, OnTestClock: $($test),*);
+            $crate::on_every_backend!($($test),*);
+        }
     };
 }

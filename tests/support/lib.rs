@@ -15,7 +15,7 @@ mod relay;
 
 pub use self::{
     app::{Reply, TestApp, address, from, get, header_number, sleep_ms, used, within},
-    backends::{Fixture, OnLocal, per_minute},
+    backends::{Fixture, OnLocal, OnTestClock, per_minute},
     logs::Logs,
     process::{HttpReply, Server, free_port},
     relay::Relay,
