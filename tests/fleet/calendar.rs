@@ -7,14 +7,14 @@ use actix_trypema_suite::{HttpReply, RedisServer, Server};
 const DAY: u64 = 86_400;
 
 /// The time of day of the processes that are given its `env`.
-struct Clock {
+pub struct Clock {
     folder: tempfile::TempDir,
     file: String,
     preload: String,
 }
 
 impl Clock {
-    fn at(time: u64) -> Self {
+    pub fn at(time: u64) -> Self {
         let library =
             Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output();
         let library =
@@ -37,7 +37,7 @@ impl Clock {
         std::fs::rename(next, &self.file).unwrap();
     }
 
-    fn env(&self) -> Vec<(&str, &str)> {
+    pub fn env(&self) -> Vec<(&str, &str)> {
         let flags = [("FAKETIME_NO_CACHE", "1"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
         [("LD_PRELOAD", &*self.preload), ("FAKETIME_TIMESTAMP_FILE", &self.file)]
             .into_iter()

@@ -3,15 +3,19 @@
 use std::time::Duration;
 
 use actix_trypema::{
-    Strategy, rate_limit,
+    Redis, Strategy, TrypemaLimiter,
+    extract::PeerIp,
+    rate_limit,
     redis::{self, Commands},
     trypema::{RateLimit, WindowSize},
 };
 use actix_trypema_suite::{
-    Fixture, OnRedis, RedisServer, TestApp, address, from, per_minute, sleep_ms, within,
+    Fixture, OnRedis, RedisServer, TestApp, address, from, per_minute, sleep_ms, used, within,
 };
 use actix_web::get;
 use futures_util::future::join_all;
+
+use crate::calendar::Clock;
 
 const KEY: &str = "actix-trypema.v2:test_203.0.113.7";
 const SECOND: u64 = 1_000_000;
@@ -80,6 +84,48 @@ async fn version_2_is_read() {
         let usage = limiter.client("203.0.113.7").unwrap().usage().await.unwrap();
         assert!((55..60).contains(&usage.blocked_for.unwrap().as_secs()));
     }
+}
+
+/// `v2/write.rs` has the traffic that left these records.
+#[actix_web::test]
+async fn counts_blocks_slots_and_overrides_that_commit_05fa45f_wrote_are_in_force() {
+    let dump: serde_json::Value = serde_json::from_str(include_str!("v2/records.json")).unwrap();
+    let clock = Clock::at(dump["now"].as_u64().unwrap());
+    let server = RedisServer::with(&[], &clock.env());
+    for (key, hex) in dump["records"].as_object().unwrap() {
+        let hex = hex.as_str().unwrap();
+        let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
+        let value: Vec<_> = (0..hex.len()).step_by(2).map(byte).collect();
+        let () = connection(&server).set(key, value).unwrap();
+    }
+    let backend = Redis::connect(server.url()).await.unwrap();
+    let limiter = |namespace, limit: &str| {
+        let limiter = TrypemaLimiter::builder(backend.clone()).extractor(PeerIp::default());
+        let limiter = limiter.backend_timeout(Duration::from_secs(5));
+        limiter.namespace(namespace).limit(limit.parse().unwrap())
+    };
+
+    let exports = limiter("exports", "9/hour").concurrent(3).build().unwrap();
+    let app = TestApp::behind(&exports).await;
+    let third = app.open(actix_trypema_suite::get("/")).await;
+    assert_eq!((third.status().as_u16(), app.get("/").await.status), (200, 429));
+    assert_eq!(used(&exports.client("203.0.113.7").unwrap()).await, 3);
+
+    let api = limiter("api", "10/minute, 100/month").build().unwrap();
+    let usage = api.client("203.0.113.7").unwrap().usage().await.unwrap();
+    assert_eq!([usage.windows[0].used, usage.windows[1].used], [3, 3]);
+    let app = TestApp::behind(&api).await;
+    assert_eq!(app.admitted("/", 12).await, 7);
+    for (peer, status, limit) in [("192.0.2.1", 200, 25), ("192.0.2.2", 429, 0)] {
+        let reply = app.send(from(peer, "/")).await;
+        assert_eq!((reply.status, reply.limit()), (status, Some(limit)));
+    }
+
+    let feed = limiter("feed", "10/minute").strategy(Strategy::Suppressed).build().unwrap();
+    assert_eq!(TestApp::behind(&feed).await.admitted("/", 12).await, 6);
+    let login = limiter("login", "99/minute").block_for(Duration::from_secs(60)).build().unwrap();
+    let wait = TestApp::behind(&login).await.get("/").await.retry_after().unwrap();
+    assert!((1770..=1800).contains(&wait), "{wait}");
 }
 
 #[actix_web::test]
