@@ -36,6 +36,7 @@ pub enum Verdict {
     Undecided,
     Admitted,
     Refused(Box<Refusal>),
+    #[cfg_attr(not(feature = "redis"), allow(dead_code, reason = "only Redis can fail"))]
     Failed(Box<Failure>),
 }
 
