@@ -2,7 +2,7 @@
 
 use actix_trypema::{Local, RateLimitInfo, Registry, extract::PeerIp, rate_limit};
 use actix_trypema_suite::{Logs, TestApp, from};
-use actix_web::{App, get, test::TestRequest, web};
+use actix_web::{get, test::TestRequest, web};
 
 fn assert_one_line(logs: &Logs, parts: &[&str]) {
     let lines = logs.lines();
@@ -23,7 +23,7 @@ async fn an_unregistered_backend_never_admits() {
         ""
     }
     let logs = Logs::capture();
-    assert_eq!(TestApp::new(App::new().service(lost)).await.statuses("/", 3).await, [500; 3]);
+    assert_eq!(TestApp::fresh(lost).await.statuses("/", 3).await, [500; 3]);
     assert_one_line(&logs, &["logs::lost (tests/logs.rs:", r#".backend("shared", ..)"#]);
 }
 
@@ -75,7 +75,7 @@ async fn an_outcome_that_was_not_recorded_is_a_500() {
 
 #[cfg(feature = "redis")]
 #[actix_web::test]
-async fn failures_are_logged_once_a_second_with_namespace_and_kind_alone() {
+async fn failures_are_logged_once_a_second_with_namespace_kind_and_cause() {
     use std::time::{Duration, Instant};
 
     use actix_trypema::trypema::RateLimiterBuilder;
@@ -97,8 +97,11 @@ async fn failures_are_logged_once_a_second_with_namespace_and_kind_alone() {
     assert!((2..=start.elapsed().as_secs() + 1).contains(&(lines.len() as u64)), "{lines:#?}");
     for line in lines {
         let message = line.split_once(": ").unwrap().1;
-        assert_eq!(message, r#"the rate limit backend failed namespace="plain" kind="error""#);
+        let cause = message
+            .strip_prefix(r#"the rate limit backend failed namespace="plain" kind="error" cause="#);
+        assert!(cause.is_some_and(|cause| !cause.contains("127.0.0.1")), "{message}");
     }
+    assert!(logs.lines().last().unwrap().contains("Connection refused"));
 }
 
 #[cfg(feature = "redis")]

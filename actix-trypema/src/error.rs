@@ -135,6 +135,13 @@ pub enum ConfigError {
     )]
     UnknownBackend(String),
 
+    /// Nothing uses a registered backend, and limits count in process instead.
+    #[error(
+        "nothing uses the backend {0:?}; register it as \"default\", or name it with \
+         `backend = {0:?}` or `limit_on`"
+    )]
+    UnusedBackend(String),
+
     /// A limit cannot be read or enforced.
     #[error(transparent)]
     InvalidLimit(#[from] ParseLimitError),
@@ -190,14 +197,56 @@ pub enum ConfigError {
     )]
     InvalidRedisUrl,
 
+    /// The Redis URL has a part that would be ignored. This has the fix.
+    #[error("a part of the Redis URL would be ignored; {0}")]
+    IgnoredInRedisUrl(&'static str),
+
+    /// The server speaks TLS and the URL does not, or the other way round.
+    #[error(
+        "the Redis URL has the wrong scheme for its port; write `rediss://` for a port with TLS, \
+         and `redis://` for one without"
+    )]
+    RedisScheme,
+
+    /// What was given to `certificates` cannot be used.
+    #[error("the `certificates` cannot be used: {0}")]
+    InvalidCertificates(String),
+
+    /// The server's certificate was not accepted.
+    #[error(
+        "Redis's certificate was not accepted ({0}); give its CA to the builder's `certificates`, \
+         use the host name that it is for, or end the URL with `#insecure`"
+    )]
+    RedisCertificate(String),
+
+    /// The server ended the TLS handshake, as it does without a client certificate that it trusts.
+    #[error(
+        "Redis refused the TLS connection ({0}); if it asks for a client certificate, as it does \
+         by default, give one that it trusts to the builder's `certificates`"
+    )]
+    RedisClientCertificate(String),
+
+    /// `credentials` or `certificates` was given beside a `ConnectionManager`.
+    #[error(
+        "`credentials` and `certificates` do not apply to your own connection; use `connect_with`"
+    )]
+    OwnConnection,
+
+    /// The Sentinels' user may not ask for the primary. This has the rights that it needs.
+    #[error(
+        "the Sentinel user may not run SENTINEL MASTERS; on each Sentinel, run `ACL SETUSER <user> {0}`"
+    )]
+    SentinelPermissions(&'static str),
+
     /// Redis answered at start-up, and turned the credentials down.
     #[error("Redis refused the credentials; check the user and password in the URL")]
     RedisCredentials,
 
     /// The Redis user lacks a right that every decision needs.
     #[error(
-        "the Redis user may not {lacks}; grant it with `ACL SETUSER <user> ~{prefix}.v2:* +evalsha \
-         +eval +time +mget +set`"
+        "the Redis user may not {lacks}; grant it with `ACL SETUSER <user> ~{prefix}.v* +evalsha \
+         +eval +time +mget +set +scan +hscan +hgetall +hget +hset +pttl +pexpire +ping +select \
+         +asking +cluster|slots`"
     )]
     RedisPermissions {
         /// What it may not do.
@@ -384,6 +433,18 @@ impl BackendFailure {
         return self.redis_error().and_then(redis_code);
         #[cfg(not(feature = "redis"))]
         None
+    }
+
+    /// What went wrong where Redis gave no code. It holds no key or password either.
+    pub(crate) fn cause(&self) -> Option<String> {
+        let (Self::Error(error), None) = (self, self.code()) else { return None };
+        #[cfg(feature = "redis")]
+        if let Some(error) = self.redis_error().filter(|error| !error.is_io_error()) {
+            // Its details may repeat what was sent, or come from the app's own callback.
+            let text = error.to_string();
+            return text.split([':', '-']).next().map(|it| it.trim().to_owned());
+        }
+        Some(error.to_string())
     }
 
     /// The task that had the call ended without an answer.

@@ -9,7 +9,7 @@ use std::{
 use crate::error::BackendFailure;
 
 impl BackendFailure {
-    /// At most once a second. The error's text may hold a key or an address, so it stays out.
+    /// At most once a second. The text of Redis's errors may hold a key, so it stays out.
     pub(crate) fn log(&self, namespace: &str) {
         static LOG: Throttle = Throttle::new();
         if LOG.allows() {
@@ -17,6 +17,7 @@ impl BackendFailure {
                 namespace,
                 kind = self.kind(),
                 code = self.code(),
+                cause = self.cause(),
                 "the rate limit backend failed"
             );
         }

@@ -138,7 +138,10 @@ async fn socket(request: HttpRequest, body: web::Payload) -> Result<HttpResponse
 
 #[actix_web::test]
 async fn a_websocket_upgrade_is_limited_and_then_talks() {
-    let server = HttpServer::new(|| App::new().service(socket)).workers(1).disable_signals();
+    let server =
+        HttpServer::new(|| App::new().app_data(actix_trypema::Registry::default()).service(socket))
+            .workers(1)
+            .disable_signals();
     let server = server.bind("127.0.0.1:0").unwrap();
     let address = server.addrs()[0];
     actix_web::rt::spawn(server.run());

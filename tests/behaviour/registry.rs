@@ -34,23 +34,6 @@ async fn the_innermost_registry_is_found_in_either_form() {
     check!(web::Data::new);
 }
 
-#[actix_web::test]
-async fn apps_without_a_default_backend_share_one() {
-    #[rate_limit(namespace = "implicit", per_minute = 3)]
-    #[get("/")]
-    async fn handler() -> &'static str {
-        ""
-    }
-    let other = Registry::builder().backend("other", Local::default()).build().unwrap();
-    for app in
-        [TestApp::new(App::new().service(handler)).await, TestApp::with(&other, handler).await]
-    {
-        assert_eq!(app.get("/").await.status, 200);
-    }
-    assert_eq!(TestApp::new(App::new().service(handler)).await.admitted("/", 3).await, 1);
-    assert_eq!(TestApp::fresh(handler).await.admitted("/", 4).await, 3);
-}
-
 #[rate_limit(namespace = "named", per_minute = 2, backend = "named")]
 #[get("/named")]
 async fn named() -> &'static str {

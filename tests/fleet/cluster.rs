@@ -131,5 +131,19 @@ async fn a_sharding_proxy_that_refuses_batches_works() {
     let all = clients(50);
     assert_eq!(join(round(&app, &all), resume).await.0, [200; 50]);
     assert_eq!([round(&app, &all).await, round(&app, &all).await], [[200; 50], [429; 50]]);
-    assert!(node.run::<String>("INFO errorstats").contains("CROSSSLOT"));
+}
+
+#[actix_web::test]
+async fn the_documented_rights_are_enough() {
+    let cluster = Cluster::start().await;
+    cluster.nodes().for_each(|node| node.run(&crate::setup::documented_acl("limiter")));
+    let url = cluster.url().replace("://", "://limiter:secret@");
+    let app = TestApp::behind(&limiter(Redis::connect(url).await.unwrap(), 1, 5000)).await;
+    let all = clients(50);
+    assert_eq!([round(&app, &all).await, round(&app, &all).await], [[200; 50], [429; 50]]);
+    assert!(
+        cluster
+            .nodes()
+            .all(|node| node.run::<Vec<actix_trypema::redis::Value>>("ACL LOG").is_empty())
+    );
 }

@@ -36,3 +36,20 @@ async fn a_demoted_primary_is_abandoned() {
     })
     .await;
 }
+
+#[actix_web::test]
+async fn one_lost_connection_does_not_open_the_breaker() {
+    let server = RedisServer::default();
+    let relay = Relay::to(server.port, std::time::Duration::from_millis(30));
+    let backend = Redis::connect(&relay.url).await.unwrap();
+    let app = TestApp::behind(&crate::cluster::limiter(backend, 999, 5000)).await;
+    server.run::<()>("CLIENT PAUSE 60000 WRITE");
+    let kill = async {
+        actix_trypema_suite::sleep_ms(100).await;
+        server.run::<()>("CLIENT KILL TYPE normal");
+        server.run::<()>("CLIENT UNPAUSE");
+    };
+    let (statuses, ()) = futures_util::future::join(app.at_once("/", 30), kill).await;
+    assert!(statuses.iter().filter(|&&status| status == 503).count() >= 3, "{statuses:?}");
+    assert_eq!(app.at_once("/", 30).await, [200; 30]);
+}

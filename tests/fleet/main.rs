@@ -4,6 +4,7 @@ mod atomic;
 mod batches;
 mod calendar;
 mod cluster;
+mod distance;
 mod floods;
 mod healing;
 mod hybrid;
@@ -11,12 +12,15 @@ mod instances;
 mod key_floods;
 mod outages;
 mod overload;
+mod proxies;
 mod sentinel;
 mod setup;
 mod slots;
 mod soak;
 mod stacks;
 mod stored;
+#[cfg(feature = "redis-tls")]
+mod tls;
 mod upgrade;
 mod workers;
 

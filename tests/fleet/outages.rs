@@ -158,6 +158,7 @@ async fn an_open_breaker_answers_at_once_for_every_clone(fixture: impl Shared) {
 
 async fn a_stall_queues_only_the_calls_that_opened_the_breaker(fixture: impl Shared) {
     let app = every_policy(&fixture).await;
+    let before = fixture.script_calls();
     fixture.pause();
     for round in 0..20 {
         for client in 0..100 {
@@ -169,8 +170,8 @@ async fn a_stall_queues_only_the_calls_that_opened_the_breaker(fixture: impl Sha
     }
     fixture.resume();
     sleep_ms(300).await;
-    // The two calls that were out, and their undoing.
-    assert!(fixture.script_calls() <= 5, "{}", fixture.script_calls());
+    // The two calls that were out, their undoing, and the new connection's test for a proxy.
+    assert!(fixture.script_calls() - before <= 5, "{}", fixture.script_calls() - before);
 }
 
 async fn a_short_timeout_does_not_open_the_breaker_for_a_longer_one(fixture: impl Shared) {

@@ -1,13 +1,15 @@
 //! Constructors.
 
+use std::sync::{Arc, Mutex};
+
 use actix_trypema::{
     BackendErrorPolicy, ConfigError, Hybrid, Redis, Registry, TrypemaLimiter,
     extract::PeerIp,
     rate_limit,
-    redis::{Client, aio::ConnectionManager},
+    redis::{BasicAuth, Client, aio::ConnectionManager},
     trypema::{WindowSize, redis::RedisKey},
 };
-use actix_trypema_suite::{Fixture, OnHybrid, OnRedis, RedisServer, TestApp, per_minute};
+use actix_trypema_suite::{Fixture, OnHybrid, OnRedis, RedisServer, TestApp, per_minute, within};
 use actix_web::{get, rt::System};
 
 #[actix_web::test]
@@ -41,17 +43,54 @@ async fn wrong_credentials_show_at_start_up() {
     assert!(!format!("{:?}", connect(":hunter2@").await.unwrap()).contains("hunter2"));
 }
 
-/// The rights in the manual's `ACL SETUSER` line.
-fn documented_rights() -> &'static str {
-    let manual = include_str!("../../docs/redis.md");
-    manual.lines().find_map(|line| line.strip_prefix("ACL SETUSER limiter on >secret ")).unwrap()
+#[actix_web::test]
+async fn a_part_of_a_url_that_would_be_ignored_is_an_error_with_its_fix() {
+    for (url, fix) in [
+        ("redis://:hunter2@127.0.0.1:1?ssl=true", "rediss://"),
+        ("redis://:hunter2@127.0.0.1:1/?TLS=1", "rediss://"),
+        ("redis://:hunter2@127.0.0.1:1?db=3", "/3"),
+        ("redis+cluster://:hunter2@127.0.0.1:1?timeout=5", "parameter"),
+        ("redis://:hunter2@127.0.0.1:1#insecure", "rediss://"),
+        ("redis://:p@ss#hunter2@127.0.0.1:1", "percent-encode"),
+        ("redis://:p@ss?hunter2@127.0.0.1:1", "percent-encode"),
+        ("redis://user:123#hunter2@127.0.0.1:1", "percent-encode"),
+        ("redis+sentinel://:p@ss/hunter2@127.0.0.1:1/service", "percent-encode"),
+        ("redis+sentinel://127.0.0.1:1/service?sentinel_password=a#hunter2", "percent-encode"),
+        ("unix:///no/such/socket?pass=hunter2&ssl=true", "rediss://"),
+    ] {
+        let message = Redis::connect(url).await.expect_err(url).to_string();
+        assert!(message.contains(fix) && !message.contains("hunter2"), "{url}: {message}");
+    }
+    let server = RedisServer::with_options(&["--requirepass", "p@ss+"]);
+    let url = format!("redis://:p@ss+@127.0.0.1:{}/3?protocol=resp3", server.port);
+    let limiter = crate::cluster::limiter(Redis::connect(url).await.unwrap(), 1, 5000);
+    assert_eq!(TestApp::behind(&limiter).await.statuses("/", 2).await, [200, 429]);
+}
+
+#[actix_web::test]
+async fn a_backend_that_nothing_uses_fails_the_build_if_counts_would_stay_in_process() {
+    let server = RedisServer::default();
+    let redis = Redis::connect(server.url()).await.unwrap();
+    let unused = || Registry::builder().backend("redis", redis.clone());
+    for registry in [unused(), unused().backend("default", actix_trypema::Local::default())] {
+        let message = registry.build().unwrap_err().to_string();
+        assert!(message.contains("\"redis\"") && message.contains("\"default\""), "{message}");
+    }
+    unused().limit_on("redis", "mail", "1/s".parse().unwrap()).build().unwrap();
+    unused().backend("default", redis.clone()).build().unwrap();
+}
+
+/// The manual's `ACL SETUSER` command for that user, whose password is `secret`.
+pub fn documented_acl(user: &str) -> String {
+    let mut manual = include_str!("../../docs/redis.md").lines();
+    manual.find(|line| line.starts_with(&format!("ACL SETUSER {user} on >secret"))).unwrap().into()
 }
 
 #[actix_web::test]
 async fn the_documented_rights_are_enough_and_a_missing_one_is_named() {
     let server = RedisServer::default();
+    let rights = documented_acl("limiter").split_once(">secret ").unwrap().1.to_owned();
     let connect = async |change: &str| {
-        let rights = documented_rights();
         server.run::<()>(format!("ACL SETUSER limiter reset on >secret {rights} {change}").trim());
         Hybrid::connect(format!("redis://limiter:secret@127.0.0.1:{}", server.port)).await
     };
@@ -62,10 +101,7 @@ async fn the_documented_rights_are_enough_and_a_missing_one_is_named() {
         ("resetkeys ~other:*", "keys under this prefix"),
     ] {
         let message = connect(change).await.unwrap_err().to_string();
-        assert!(
-            message.contains(cause) && message.contains("~actix-trypema.v2:* +evalsha"),
-            "{message}"
-        );
+        assert!(message.contains(cause) && message.contains(&rights), "{message}");
     }
 
     let limiter = crate::cluster::limiter(connect("").await.unwrap(), 500, 5000);
@@ -140,25 +176,35 @@ async fn redis_and_hybrid_share_their_counts() {
     assert_eq!(TestApp::with(&hybrid.build().unwrap(), moved).await.admitted("/", 2).await, 1);
 }
 
-#[cfg(feature = "redis-tls")]
-#[test]
-fn rediss_urls_connect_over_tls() {
-    let folder = tempfile::tempdir().unwrap();
-    let file = |name: &str, text: String| {
-        std::fs::write(folder.path().join(name), text).unwrap();
-        folder.path().join(name).to_str().unwrap().to_owned()
+#[actix_web::test]
+async fn a_password_that_rotates_is_asked_for_again() {
+    let server = RedisServer::default();
+    let rotate = |password: &str| {
+        server.run::<()>(&format!("ACL SETUSER app on resetpass >{password} ~* +@all"));
+        server.run::<()>("CLIENT KILL USER app");
     };
-    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-    let certificate = file("certificate.pem", identity.cert.pem());
-    let key = file("key.pem", identity.signing_key.serialize_pem());
-    let port = actix_trypema_suite::free_port().to_string();
-    let files = ["--tls-cert-file", &certificate, "--tls-key-file", &key];
-    let _server = RedisServer::with_options(
-        &[files, ["--tls-port", &port, "--tls-auth-clients", "no"]].concat(),
-    );
+    let password = Arc::new(Mutex::new(None::<&str>));
+    let connect = || {
+        let password = Arc::clone(&password);
+        let callback = move || {
+            let password = password.lock().unwrap().ok_or("the vault is sealed");
+            async move { Ok(BasicAuth::new("app".into(), password?.into())) }
+        };
+        Redis::connect_with(server.url(), WindowSize::minutes_or_panic(1), |it| {
+            it.credentials(callback)
+        })
+    };
+    rotate("first");
+    assert!(connect().await.unwrap_err().to_string().contains("the vault is sealed"));
+    *password.lock().unwrap() = Some("wrong");
+    assert!(matches!(connect().await, Err(ConfigError::RedisCredentials)));
 
-    let url = format!("rediss://127.0.0.1:{port}/");
-    let env = [("REDIS_URL", &*url), ("SSL_CERT_FILE", &certificate)];
-    let node = actix_trypema_suite::Server::start(env!("CARGO_BIN_EXE_node"), &env);
-    assert_eq!(node.get("/closed", &[("client", "a")]).status(), 200);
+    *password.lock().unwrap() = Some("first");
+    let app = TestApp::behind(&crate::cluster::limiter(connect().await.unwrap(), 3, 5000)).await;
+    assert_eq!(app.get("/").await.status, 200);
+    rotate("second");
+    *password.lock().unwrap() = Some("second");
+    within(3, "limiting resumes", async || app.get("/").await.status == 200).await;
+    assert_eq!(app.admitted("/", 3).await, 1);
+    assert!(server.run::<String>("CLIENT LIST").contains("user=app"));
 }

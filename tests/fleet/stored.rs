@@ -201,3 +201,24 @@ async fn an_evicted_or_foreign_key_is_a_new_client_and_disturbs_no_other() {
     assert_eq!([round().await, round().await], [[200, 200, 200, 429]; 2]);
     assert_eq!(round().await, [429; 4]);
 }
+
+#[actix_web::test]
+async fn a_damaged_record_is_replaced_and_the_rest_of_its_batch_is_decided() {
+    let fixture = OnRedis::default();
+    let limiter = crate::cluster::limiter(fixture.backend(60).await, 5, 5000);
+    let (app, time) = (TestApp::behind(&limiter).await, now(&fixture));
+    let after = |seconds| (time + seconds * SECOND, 7);
+    // A total that is above its entries, one that is below them, and a record that is cut short.
+    for (total, lasts, length) in [(900, 20, 54), (0, 0, 54), (9, 20, 50)] {
+        let series = [(60 * 256, 5), (1, 2), after(50), (1, 7), (total, 7), after(lasts), (9, 7)];
+        let mut value = [packed(&[(time, 7), (0, 5)]), packed(&series)].concat();
+        value.truncate(length);
+        fixture.run::<()>("FLUSHALL");
+        let () = connection(&fixture).set(KEY, value).unwrap();
+        let others = join_all((0..30).map(|client| app.send(from(&address(client), "/"))));
+        let (others, own) = futures_util::future::join(others, app.at_once("/", 3)).await;
+        assert!(others.iter().all(|reply| reply.status == 200), "{total} {others:?}");
+        assert_eq!(own, [200; 3], "{total}");
+        assert_eq!(used(&limiter.client("203.0.113.7").unwrap()).await, 3);
+    }
+}

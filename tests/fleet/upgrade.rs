@@ -146,3 +146,41 @@ async fn the_scan_imports_clients_that_do_not_call_and_removes_what_has_expired(
     within(9, "all is imported", async || (count(".v2:"), count(".60s:api_")) == (3002 + 2, 0))
         .await;
 }
+
+/// Too many keys to see in one `SCAN`.
+fn crowded(options: &[&str]) -> RedisServer {
+    let server = RedisServer::with_options(&[options, &["--enable-debug-command", "yes"]].concat());
+    server.run::<()>("DEBUG POPULATE 100000");
+    server
+}
+
+#[actix_web::test]
+async fn a_redis_without_old_keys_is_not_scanned_and_runs_no_second_script() {
+    for server in [crowded(&[]), crowded(&["--rename-command", "SCAN", ""])] {
+        let backend = Redis::connect(server.url()).await.unwrap();
+        let app = TestApp::behind(&crate::cluster::limiter(backend, 99, 5000)).await;
+        let before = server.script_calls();
+        assert_eq!(app.admitted("/", 20).await, 20);
+        assert_eq!(server.script_calls() - before, 20);
+        assert!(server.calls_of("scan") <= 1);
+    }
+}
+
+#[actix_web::test]
+async fn old_counts_are_found_among_many_other_keys_whatever_their_window() {
+    let server = crowded(&[]);
+    load(&server, 0);
+    for key in server.run::<Vec<String>>("KEYS actix-trypema.v1*") {
+        server.run::<()>(&match key.contains(".3600s:") {
+            true => format!("RENAME {key} {}", key.replace(".3600s:", ".777s:")),
+            false => format!("DEL {key}"),
+        });
+    }
+    let limiter = TrypemaLimiter::builder(Redis::connect(server.url()).await.unwrap());
+    let limiter = limiter.namespace("api").extractor(PeerIp::default());
+    let limiter = limiter.limit("10/777s".parse().unwrap()).backend_timeout(Duration::from_secs(5));
+    let limiter = limiter.build().unwrap();
+    assert_eq!(admitted(&limiter, "203.0.113.7").await, 2);
+    let index = "PTTL actix-trypema.v1.777s:absolute:active_entities";
+    within(20, "the scan reaches the old keys", async || server.run::<i64>(index) > 0).await;
+}

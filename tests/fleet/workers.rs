@@ -52,3 +52,18 @@ async fn handlers_that_hold_the_worker_up_are_not_an_outage() {
     server.pause();
     assert_eq!(app.get("/").await.status, 503);
 }
+
+#[actix_web::test]
+async fn spending_works_while_its_caller_blocks_the_worker() {
+    let server = RedisServer::default();
+    let limiter = crate::cluster::limiter(Redis::connect(server.url()).await.unwrap(), 999, 100);
+    let client = limiter.client("192.0.2.1").unwrap();
+    within(5, "the worker's connection is used", async || {
+        client.spend(1).await.unwrap();
+        connections_that_decided(&server) == 2
+    })
+    .await;
+    for _ in 0..20 {
+        futures_executor::block_on(client.spend(1)).unwrap();
+    }
+}

@@ -6,6 +6,8 @@ mod backends;
 mod cluster;
 mod logs;
 mod process;
+#[cfg(feature = "redis")]
+mod proxy;
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 mod readme {}
@@ -24,5 +26,6 @@ pub use self::{
 pub use self::{
     backends::{OnHybrid, OnRedis},
     cluster::{Cluster, cluster_node},
+    proxy::Twemproxy,
     redis_server::RedisServer,
 };

@@ -103,9 +103,13 @@ impl RedisServer {
 
     /// Runs a command whose words are separated by spaces.
     pub fn run<T: FromRedisValue>(&self, command: &str) -> T {
+        self.try_run(command).unwrap()
+    }
+
+    pub fn try_run<T: FromRedisValue>(&self, command: &str) -> redis::RedisResult<T> {
         let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
         let words: Vec<_> = command.split(' ').collect();
-        redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
+        redis::cmd(words[0]).arg(&words[1..]).query(&mut connection)
     }
 
     /// A replica that has caught up with this server.
@@ -139,6 +143,14 @@ impl RedisServer {
         let info: String = self.run("INFO");
         let value = info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
         value.unwrap().parse().unwrap()
+    }
+
+    /// How often it has been sent the command, which is in lower case.
+    pub fn calls_of(&self, command: &str) -> u64 {
+        let info: String = self.run("INFO commandstats");
+        let prefix = format!("cmdstat_{command}:calls=");
+        let calls = info.lines().find_map(|line| line.strip_prefix(&prefix)?.split(',').next());
+        calls.map_or(0, |calls| calls.parse().unwrap())
     }
 
     /// The scripts that it has run, leaving out those it did not know.

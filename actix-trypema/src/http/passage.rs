@@ -15,6 +15,7 @@ use super::{
     limiter::HttpLimiter,
     outcome::{LimitOutcome, RateLimitInfo},
     policy::Args,
+    slot_body::hold_until_sent,
 };
 use crate::{
     clock::whole_seconds,
@@ -226,7 +227,7 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
 
     /// Keeps or gives back the held costs by how the request ended, and has the response's body hold
     /// its slots. An error is an inner middleware's.
-    pub async fn settle(&mut self, ending: Result<&mut HttpResponse, &Error>) {
+    pub async fn settle(&mut self, ending: Result<&mut HttpResponse, &Error>, is_head: bool) {
         let (mut now, mut slots) = (Reservation::default(), Reservation::default());
         for (http, admission) in &mut self.admissions {
             let ending = ending.as_deref().map_err(|error| *error);
@@ -235,7 +236,9 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
             slots.append(slot);
         }
         match ending {
-            Ok(response) if !self.is_refused => super::slot_body::hold_until_sent(response, slots),
+            Ok(response) if !self.is_refused => {
+                now.append(hold_until_sent(response, is_head, slots))
+            }
             _ => now.append(slots),
         }
         now.settle().await;

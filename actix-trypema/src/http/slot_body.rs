@@ -1,4 +1,6 @@
 //! A response body that holds its request's slots until it ends.
+//!
+//! The slots are free before the client can see that end, or its next request could be refused for them.
 
 use std::{
     pin::Pin,
@@ -14,33 +16,84 @@ use actix_web::{
 
 use crate::limiter::Reservation;
 
-pub(super) fn hold_until_sent(response: &mut HttpResponse, slots: Reservation) {
-    if !slots.is_empty() {
-        let whole = std::mem::replace(response, HttpResponse::new(StatusCode::OK));
-        *response = whole.map_body(|_, body| BoxBody::new(SlotBody { body, slots }));
+/// This much is written to a socket at once, so it is as good as sent when it is ready.
+const SMALL: usize = 32 * 1024;
+
+/// Returns what must be settled before the response is sent. Holding a small body back for a call to
+/// Redis would part it from the head, and TCP would then delay it by tens of milliseconds.
+pub(super) fn hold_until_sent(
+    response: &mut HttpResponse,
+    is_head: bool,
+    mut slots: Reservation,
+) -> Reservation {
+    if slots.is_empty() {
+        return slots;
     }
+    let (head, body) = std::mem::replace(response, HttpResponse::new(StatusCode::OK)).into_parts();
+    let is_unsent = is_head
+        || matches!(head.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
+        || body.size().is_eof();
+    let (body, is_small) = match body.size() {
+        BodySize::Sized(length @ 1..) if length <= SMALL as u64 => match body.try_into_bytes() {
+            Ok(bytes) => (BoxBody::new(bytes), true),
+            Err(body) => (body, false),
+        },
+        _ => (body, false),
+    };
+    let withdrawn =
+        if is_unsent || is_small { slots.withdraw_slots() } else { Reservation::default() };
+    let (size, sent, tail, freeing) = (body.size(), 0, None, None);
+    *response = head.set_body(BoxBody::new(SlotBody { body, size, sent, slots, tail, freeing }));
+    withdrawn
 }
 
 struct SlotBody {
     body: BoxBody,
+    size: BodySize,
+    sent: u64,
     slots: Reservation,
+    /// The last bytes of a body whose length the client knows, and that follow the freeing.
+    tail: Option<Bytes>,
+    freeing: Option<Pin<Box<dyn Future<Output = ()>>>>,
 }
 
 impl MessageBody for SlotBody {
     type Error = <BoxBody as MessageBody>::Error;
 
     fn size(&self) -> BodySize {
-        self.body.size()
+        self.size
     }
 
     fn poll_next(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Bytes, Self::Error>>> {
-        let next = ready!(Pin::new(&mut self.body).poll_next(cx));
-        if !matches!(next, Some(Ok(_))) {
-            self.slots = Reservation::default();
+        if self.tail.is_none() && self.freeing.is_none() {
+            match ready!(Pin::new(&mut self.body).poll_next(cx)) {
+                Some(Ok(mut chunk)) => {
+                    self.sent += chunk.len() as u64;
+                    if self.size != BodySize::Sized(self.sent) || self.slots.is_empty() {
+                        return Poll::Ready(Some(Ok(chunk)));
+                    }
+                    self.tail = Some(chunk.split_off(chunk.len().saturating_sub(SMALL)));
+                    if !chunk.is_empty() {
+                        return Poll::Ready(Some(Ok(chunk)));
+                    }
+                }
+                Some(Err(error)) => {
+                    self.slots = Reservation::default();
+                    return Poll::Ready(Some(Err(error)));
+                }
+                None => {}
+            }
         }
-        Poll::Ready(next)
+        if !self.slots.is_empty() {
+            self.freeing = Some(Box::pin(std::mem::take(&mut self.slots).settle()));
+        }
+        if let Some(freeing) = &mut self.freeing {
+            ready!(freeing.as_mut().poll(cx));
+        }
+        self.freeing = None;
+        Poll::Ready(self.tail.take().map(Ok))
     }
 }

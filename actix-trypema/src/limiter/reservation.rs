@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::{dispatch, limits::Limiter, payments::Payments};
-use crate::store::{Action, Charge, Operation, Pending, Settle, Store};
+use crate::store::{Action, Charge, Operation, Pending, Settle, Store, Ticket};
 
 /// Dropping it settles its costs and frees its slots, so that a panic or a cancelled request leaves
 /// nothing behind. All that is on one store goes in one call.
 #[derive(Default)]
 pub struct Reservation(Vec<Item>);
 
+#[derive(Clone)]
 struct Item {
     limiter: Arc<Limiter>,
     /// The spend, with its tickets.
@@ -17,6 +18,8 @@ struct Item {
     /// What the cost comes to, unless that is changed first. `None` for a slot.
     cost: Option<u64>,
     payments: Option<Payments>,
+    /// What is done with a slot.
+    release: Action,
 }
 
 /// The operations that end a reservation, and whose and where each is.
@@ -47,11 +50,23 @@ impl Reservation {
             return Self::default();
         }
         let (limiter, spend, payments) = (Arc::clone(limiter), spend.clone(), payments.cloned());
-        Self(vec![Item { limiter, spend, cost, payments }])
+        Self(vec![Item { limiter, spend, cost, payments, release: Action::FreeSlot }])
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// For a reservation of slots. Settling the result frees them for other instances, while this one
+    /// goes on counting them.
+    pub fn withdraw_slots(&mut self) -> Self {
+        let is_remote =
+            |item: &&mut Item| item.spend.decision.ticket.is_some_and(Ticket::is_remote);
+        let withdraw = |item: &mut Item| {
+            item.release = Action::EndSlot;
+            Item { release: Action::WithdrawSlot, ..item.clone() }
+        };
+        Self(self.0.iter_mut().filter(is_remote).map(withdraw).collect())
     }
 
     pub fn append(&mut self, mut other: Self) {
@@ -118,7 +133,7 @@ impl Item {
             let action = match self.cost {
                 Some(cost) if cost == charged && !was_held && !ticket.is_awaited() => continue,
                 Some(cost) => Action::Settle(Settle { ticket, charged, was_held, cost }),
-                None => Action::FreeSlot,
+                None => self.release,
             };
             settling.limiters.push((Arc::clone(limiter), store));
             settling.operations.push(self.spend.followed_by(action));

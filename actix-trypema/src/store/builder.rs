@@ -35,6 +35,8 @@ pub struct AnyBackend(pub(crate) Arc<dyn Store>);
 /// ```
 pub struct BackendBuilder<B: Backend> {
     pub(super) settings: Settings,
+    #[cfg(feature = "redis")]
+    pub(super) access: super::redis::Access,
     backend: PhantomData<B>,
 }
 
@@ -48,9 +50,14 @@ impl<B: Backend> BackendBuilder<B> {
         self
     }
 
-    pub(super) fn configure(window: WindowSize, configure: impl FnOnce(Self) -> Self) -> Settings {
-        let builder = Self { settings: Settings::new(window), backend: PhantomData };
-        configure(builder).window_size(window).settings
+    pub(super) fn configure(window: WindowSize, configure: impl FnOnce(Self) -> Self) -> Self {
+        let builder = Self {
+            settings: Settings::new(window),
+            #[cfg(feature = "redis")]
+            access: super::redis::Access::default(),
+            backend: PhantomData,
+        };
+        configure(builder).window_size(window)
     }
 }
 

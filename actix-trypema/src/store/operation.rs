@@ -47,6 +47,11 @@ pub trait Store: Send + Sync {
 
     fn settings(&self) -> &Settings;
 
+    /// Whether other processes see its counts.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
     /// Counts in this process, with this store's settings. `None` for a store that cannot fail.
     fn fallback(&self) -> Option<Arc<dyn Store>> {
         None
@@ -97,6 +102,9 @@ pub enum Action {
     Settle(Settle),
     /// Frees the slot that a spend took.
     FreeSlot,
+    /// Frees the slot for other instances. This one counts it until [`EndSlot`](Self::EndSlot).
+    WithdrawSlot,
+    EndSlot,
     Read,
     /// Forgets the client's usage under any rules, and its block. Overrides and slots stay.
     Reset,
@@ -113,7 +121,7 @@ pub struct Spend {
     /// At most `MAX_COUNT`.
     pub cost: u64,
     pub charge: Charge,
-    /// Whether it is an HTTP request's, and so is awaited on an actix worker's runtime.
+    /// Whether it is an HTTP request's.
     pub is_request: bool,
     /// Whether the quotas' `frees_in` will be shown, which can take another call in process.
     pub wants_reset: bool,
@@ -247,6 +255,15 @@ impl Spend {
 }
 
 impl Ticket {
+    /// Whether other instances learn of an amendment only once a call has been answered.
+    pub fn is_remote(self) -> bool {
+        match self {
+            #[cfg(feature = "redis")]
+            Self::Redis { .. } => true,
+            _ => false,
+        }
+    }
+
     /// Whether the store is waiting to be told what the request cost.
     #[inline]
     pub fn is_awaited(self) -> bool {

@@ -13,6 +13,7 @@ use actix_web::{
     body::BoxBody,
     dev::{Payload, ServiceRequest},
     error::ErrorInternalServerError,
+    http::Method,
 };
 use smallvec::SmallVec;
 
@@ -198,7 +199,8 @@ impl<'a> HandlerGuard<'a> {
 
     /// Keeps or gives back the held costs, by the response, and then adds the headers.
     pub async fn settle<R>(&mut self, guarded: &mut Guarded<R>) {
-        Box::pin(self.passage.settle(Ok(&mut guarded.response))).await;
+        let is_head = self.context.request.method() == Method::HEAD;
+        Box::pin(self.passage.settle(Ok(&mut guarded.response), is_head)).await;
         self.finish(guarded);
     }
 }

@@ -12,6 +12,7 @@ use actix_web::{
     Error, HttpRequest, HttpResponse,
     body::{EitherBody, MessageBody},
     dev::{Service, ServiceRequest, ServiceResponse, forward_ready},
+    http::{Method, StatusCode},
 };
 use pin_project_lite::pin_project;
 
@@ -143,14 +144,14 @@ impl Finish {
     ) -> Served<B> {
         let mut result = result.map(ServiceResponse::map_into_boxed_body);
         if let Ok(response) = &result
-            && response.status() == actix_web::http::StatusCode::NOT_FOUND
+            && response.status() == StatusCode::NOT_FOUND
             && response.request().match_pattern().is_none()
         {
             ActualCost::note_not_started(response.request());
         }
-        self.passage
-            .settle(result.as_mut().map(ServiceResponse::response_mut).map_err(|it| &*it))
-            .await;
+        let is_head = result.as_ref().is_ok_and(|it| it.request().method() == Method::HEAD);
+        let ending = result.as_mut().map(ServiceResponse::response_mut).map_err(|it| &*it);
+        self.passage.settle(ending, is_head).await;
         self.advertise(&mut result);
         result.map(ServiceResponse::map_into_right_body)
     }

@@ -23,7 +23,11 @@ impl Registry {
         let live = live::count();
         let mut found = FORMS.iter().filter_map(|form| form(request));
         let Some(registry) = (live > 0).then(|| found.next()).flatten() else {
-            return Ok(&IMPLICIT);
+            return (!live::any_on_redis()).then(|| &*IMPLICIT).ok_or(
+                "the program has a registry on Redis, and this request has none; add \
+                 `.app_data(registry.clone())` to the `App`, or `.app_data(Registry::default())` \
+                 to count in this process",
+            );
         };
         // actix finds the innermost of each type, but does not say which of two is nearer.
         (live == 1 || found.all(|other| other.is(registry))).then_some(registry).ok_or(

@@ -138,11 +138,13 @@ impl RegistryBuilder {
     ///
     /// # Errors
     ///
-    /// If a name is given twice, or a limit or an allowed address cannot be used.
+    /// If a name is given twice, a limit or an allowed address cannot be used, or nothing uses a
+    /// backend while limits count in process.
     pub fn build(mut self) -> Result<Registry, ConfigError> {
         if let Some(error) = self.error {
             return Err(error);
         }
+        self.config.check_backends_are_used()?;
         let client_ip = if self.has_client_ip {
             Arc::clone(&self.config.client_ip)
         } else {

@@ -81,6 +81,20 @@ impl Config {
         }
     }
 
+    /// A backend that nothing names is a mistake if it was probably meant to be the default.
+    pub fn check_backends_are_used(&self) -> Result<(), ConfigError> {
+        let default = self.backends.get(DEFAULT_BACKEND);
+        for (name, backend) in &self.backends {
+            let name = Some(name.as_str());
+            let is_named = Site::all().iter().any(|site| site.backend == name)
+                || lock(&self.limits).values().any(|limit| limit.backend == name);
+            if !is_named && default.is_none_or(|it| backend.is_shared() && !it.is_shared()) {
+                return Err(ConfigError::UnusedBackend(name.unwrap_or_default().into()));
+            }
+        }
+        Ok(())
+    }
+
     pub fn extractor(&self, key: &KeySpec) -> Result<Option<Arc<dyn KeyExtractor>>, ConfigError> {
         Ok(match key {
             KeySpec::Ip => Some(Arc::clone(&self.client_ip)),

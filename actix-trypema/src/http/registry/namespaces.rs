@@ -24,7 +24,8 @@ use crate::{
 ///
 /// Give it to `app_data` on the app, a scope or a resource, as it is or in `web::Data`,
 /// `web::ThinData`, `Arc` or the like. Clones are cheap and share everything. Without one,
-/// attributes count in one [`Local`](crate::Local) for the whole process.
+/// attributes count in one [`Local`](crate::Local) for the whole process, unless the program has a
+/// registry on Redis: then the request gets 500.
 ///
 /// ```standalone_crate
 /// use actix_trypema::extract::{RealIp, TrustedProxies};
@@ -150,7 +151,8 @@ impl Registry {
     }
 
     pub(super) fn new(config: Config) -> Self {
-        Self::with(config, Some(Counted::new()))
+        let counted = Counted::new(config.backends.values().any(|backend| backend.is_shared()));
+        Self::with(config, Some(counted))
     }
 
     /// The one for requests that have none.

@@ -57,7 +57,7 @@ impl Local {
         window: WindowSize,
         configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
     ) -> Result<Self, ConfigError> {
-        let settings = BackendBuilder::configure(window, configure);
+        let settings = BackendBuilder::configure(window, configure).settings;
         settings.check()?;
         Ok(Self(Counts::new(settings)))
     }

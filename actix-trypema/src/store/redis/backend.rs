@@ -1,17 +1,17 @@
 //! The two public backends on Redis.
 
-use std::sync::Arc;
+use std::{error::Error, sync::Arc};
 
-use redis::aio::ConnectionManager;
+use redis::{BasicAuth, aio::ConnectionManager};
 use trypema::{WindowSize, hybrid::SyncInterval, redis::RedisKey};
 
 use super::{
     check::check_server,
-    handle::BackendHandle,
-    transport::{
-        Connector,
+    connect::{
+        Connector, Credentials,
         url::{self, Seeds},
     },
+    handle::BackendHandle,
 };
 use crate::{
     error::{BackendFailure, ConfigError},
@@ -61,7 +61,8 @@ macro_rules! backends {
             ///
             /// # Errors
             ///
-            /// If the URL is malformed, or Redis is up and cannot run the limiter's script.
+            /// If the URL is malformed or has a part that would be ignored, or if Redis is up and
+            /// cannot be reached with it or cannot run the limiter's script.
             pub async fn connect(url: impl AsRef<str>) -> Result<Self, ConfigError> {
                 Self::connect_with(url, Settings::default_window(), |builder| builder).await
             }
@@ -76,8 +77,8 @@ macro_rules! backends {
                 window: WindowSize,
                 configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
             ) -> Result<Self, ConfigError> {
-                let settings = BackendBuilder::configure(window, configure);
-                let backend = Self::start(url::parse(url.as_ref())?, settings)?;
+                let builder = BackendBuilder::configure(window, configure);
+                let backend = Self::start(url::parse(url.as_ref(), &builder.access)?, builder.settings)?;
                 let check = check_server(Arc::clone(&backend.0.store));
                 backend.0.store.runtime.spawn(check).await.unwrap_or(Ok(()))?;
                 Ok(backend)
@@ -102,8 +103,11 @@ macro_rules! backends {
                 window: WindowSize,
                 configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
             ) -> Result<Self, ConfigError> {
-                let settings = BackendBuilder::configure(window, configure);
-                Self::start(Connector::Manager(connection).into(), settings)
+                let builder = BackendBuilder::configure(window, configure);
+                if builder.access.is_set() {
+                    return Err(ConfigError::OwnConnection);
+                }
+                Self::start(Connector::Manager(connection).into(), builder.settings)
             }
 
             fn start(seeds: Seeds, settings: Settings) -> Result<Self, ConfigError> {
@@ -117,6 +121,26 @@ macro_rules! backends {
             #[must_use]
             pub fn prefix(mut self, value: RedisKey) -> Self {
                 self.settings.prefix = value.to_string();
+                self
+            }
+
+            /// Takes the user and password from a callback in place of the URL, for tokens that
+            /// rotate. It is called for each new connection and then once a minute, so let it cache.
+            #[must_use]
+            pub fn credentials<F>(mut self, callback: impl Fn() -> F + Send + Sync + 'static) -> Self
+            where
+                F: Future<Output = Result<BasicAuth, Box<dyn Error + Send + Sync>>> + Send + 'static,
+            {
+                self.access.credentials = Some(Credentials::new(callback));
+                self
+            }
+
+            /// A private CA in place of the system's, a client certificate, or both, for a `rediss://`
+            /// URL. Needs the feature `redis-tls` or `redis-tls-ring`.
+            #[cfg(feature = "__tls")]
+            #[must_use]
+            pub fn certificates(mut self, value: redis::TlsCertificates) -> Self {
+                self.access.certificates = Some(value);
                 self
             }
         }

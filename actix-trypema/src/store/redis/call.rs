@@ -60,6 +60,11 @@ impl Call {
         operations.first()?;
         // The script judges the last first. Those that shed must know if another has refused.
         operations.sort_by_key(|operation| operation.terms.strategy == Strategy::Absolute);
+        let mut takes_slot = false;
+        for operation in operations.iter().filter(|operation| operation.takes_slot()) {
+            lock(&store.slots).ask(operation);
+            takes_slot = true;
+        }
         let parts =
             operations.iter().rev().map(|operation| store.packer.operation(operation)).collect();
         let (mut job, receipt) = store.job(&operations, parts, Class::Decision);
@@ -71,16 +76,11 @@ impl Call {
                     && operation.decision.quotas.iter().all(|quota| quota.paid == Paid::default())
             });
 
-        let mut takes_slot = false;
-        for operation in operations.iter().filter(|operation| operation.takes_slot()) {
-            lock(&store.slots).ask(operation);
-            takes_slot = true;
-        }
         // A slot may be freed, and a lease be needed, by a job that is queued right behind this one.
-        let submitted = if spends().all(|spend| spend.is_request) && !takes_slot && !wants_lease {
-            store.router.submit_from_worker(job)
-        } else {
+        let submitted = if takes_slot || wants_lease {
             store.router.submit(job)
+        } else {
+            store.router.submit_from_worker(job, spends().any(|spend| !spend.is_request))
         };
         if let Err(failure) = submitted {
             for operation in chunk.iter_mut().filter(|it| it.decision.is_undecided()) {

@@ -7,6 +7,7 @@ use redis::{ErrorKind, RedisError};
 use tokio::time::{sleep, timeout};
 
 use super::{
+    connect::SENTINEL_RIGHTS,
     script::Errand,
     store::RedisStore,
     transport::{Class, Delivery},
@@ -24,6 +25,10 @@ use crate::{
 /// For a cluster's map and for the import, neither of which a decision needs.
 const SETTLE_WAIT: Duration = Duration::from_millis(500);
 
+/// The texts of `ERR` replies that waiting may mend, as when a proxy cannot reach its server.
+const PASSING_ERRORS: [&str; 5] =
+    ["max number of clients", "Connection re", "timed out", "Broken pipe", "No route to host"];
+
 pub(super) async fn check_server(store: Arc<RedisStore>) -> Result<(), ConfigError> {
     let has_map = async {
         while store.router.lacks_map() {
@@ -33,11 +38,18 @@ pub(super) async fn check_server(store: Arc<RedisStore>) -> Result<(), ConfigErr
     let _ = timeout(SETTLE_WAIT, has_map).await;
 
     let Err(failure) = touch(&store).await else {
-        let _ = timeout(SETTLE_WAIT, store.import.first_scan()).await;
+        if !store.router.is_sharded() {
+            let _ = timeout(SETTLE_WAIT, store.import.settle()).await;
+        }
         return Ok(());
     };
-    let prefix = &store.packer.settings.prefix;
-    failure.redis_error().and_then(|error| fault(error, prefix)).map_or(Ok(()), Err)
+    let (prefix, error) = (&store.packer.settings.prefix, failure.redis_error());
+    if error.and_then(redis_code).is_none()
+        && store.router.first_connector().has_wrong_scheme().await == Some(true)
+    {
+        return Err(ConfigError::RedisScheme);
+    }
+    error.and_then(|error| fault(error, prefix)).map_or(Ok(()), Err)
 }
 
 /// Has the script save a record of the library's own.
@@ -64,9 +76,13 @@ fn fault(error: &RedisError, prefix: &str) -> Option<ConfigError> {
     let text = error.to_string();
     Some(match redis_code(error) {
         Some("NOAUTH" | "WRONGPASS") => ConfigError::RedisCredentials,
+        Some("NOPERM") if text.contains("sentinel") => {
+            ConfigError::SentinelPermissions(SENTINEL_RIGHTS)
+        }
         Some("NOPERM") => {
             let lacks = match text.to_lowercase() {
                 text if text.contains("'eval") => "run scripts",
+                text if text.contains("'select") => "select a database",
                 text if text.contains("key") => "use the keys under this prefix",
                 _ => "run all of TIME, MGET and SET",
             };
@@ -74,11 +90,11 @@ fn fault(error: &RedisError, prefix: &str) -> Option<ConfigError> {
         }
         Some("READONLY" | "MASTERDOWN") => ConfigError::RedisReplica,
         Some("ERR") if text.contains("unknown command") => ConfigError::RedisWithoutScripts,
-        Some("ERR") if text.contains("max number of clients") => return None,
+        Some("ERR") if PASSING_ERRORS.iter().any(|it| text.contains(it)) => return None,
         Some("ERR" | "DENIED") => ConfigError::RedisUnusable(text),
-        None if error.kind() == ErrorKind::InvalidClientConfig || text.contains("certificate") => {
-            ConfigError::RedisUnusable(text)
-        }
+        None if text.contains("invalid peer certificate") => ConfigError::RedisCertificate(text),
+        None if text.contains("received fatal alert") => ConfigError::RedisClientCertificate(text),
+        None if error.kind() == ErrorKind::InvalidClientConfig => ConfigError::RedisUnusable(text),
         _ => return None,
     })
 }

@@ -80,6 +80,7 @@ local function manage(policy, action, at)
     seconds, limit, at = unpack('<dd', steps, at)
     put(seconds * 256 + OVERRIDE, FOREVER, limit)
   elseif action == TOUCH then
+    if unpack('<I7', pack('<I7', FOREVER)) ~= FOREVER then error('ERR a 64-bit build of Redis is needed', 0) end
     changed = true
   elseif action == RESET then
     -- The time of the reset is kept for as long as a charge from before it could be given back.

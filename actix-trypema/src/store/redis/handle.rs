@@ -11,8 +11,9 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::{
+    connect::url::Seeds,
     store::RedisStore,
-    transport::{Dispatcher, background, url::Seeds},
+    transport::{Dispatcher, background},
 };
 use crate::{
     error::{BackendFailure, ConfigError},
@@ -111,6 +112,10 @@ impl Store for BackendHandle {
 
     fn settings(&self) -> &Settings {
         self.store.settings()
+    }
+
+    fn is_shared(&self) -> bool {
+        true
     }
 
     fn fallback(&self) -> Option<Arc<dyn Store>> {

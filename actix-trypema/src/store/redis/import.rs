@@ -1,9 +1,12 @@
 //! The import of stored format v1, which is all that knows its keys.
 //!
-//! A scan at start-up imports every client. Until a scan has found no v1 key, each batch also imports
-//! its own clients first, so they are in force from the first decision. Old keys are copied and not
-//! moved, as instances of the old version may still enforce them. What was copied is noted beside
-//! them, so nothing is imported twice, and all of it is given a time to live.
+//! Nothing is imported unless there is a sign of v1: its hash of overrides, its index of a window's
+//! clients, or any of its keys in the first page of a scan. A scan then imports every client, and until
+//! a scan finds no v1 key, each batch imports its own clients first. So does a batch whose windows have
+//! not been looked for yet, so that old counts are in force from the first decision.
+//!
+//! Old keys are copied and not moved, as instances of the old version may still enforce them. What was
+//! copied is noted beside them, so nothing is imported twice, and all of it is given a time to live.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -11,10 +14,15 @@ use redis::{Cmd, Pipeline, RedisError, RedisResult, Value, cmd};
 use tokio::{sync::watch, time::sleep};
 
 use super::{
+    connect::Connection,
     script::RECORD,
-    transport::{Connection, Dispatcher, LuaScript},
+    transport::{LuaScript, Router},
 };
-use crate::{error::redis_code, store::operation::Operation};
+use crate::{
+    error::redis_code,
+    limit::Strategy,
+    store::{operation::Operation, settings::Settings},
+};
 
 const LUA: &str = r"
 local key, block, seen_block, overrides, seen_overrides, counts, shed, seen_counts = spread(KEYS)
@@ -88,8 +96,20 @@ const COUNTS_GRACE: Duration = Duration::from_mins(20);
 /// Long enough to roll back.
 const OVERRIDES_GRACE: Duration = Duration::from_hours(7 * 24);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// Looked for at start-up. Any other window is looked for when it is first used.
+const USUAL_WINDOWS: [u64; 4] = [1, 60, 3600, 86_400];
+
+/// In seconds, with the strategy's name.
+type Window = (u64, &'static str);
+
+#[derive(Clone, PartialEq, Eq)]
 enum Progress {
+    /// There has been no sign of v1 so far.
+    Looking {
+        clear: Vec<Window>,
+        wanted: Vec<Window>,
+    },
     Scanning,
     /// All is imported, but an old instance may write more.
     Watching,
@@ -109,56 +129,133 @@ struct Found {
 }
 
 impl Import {
-    pub fn new(prefix: &str) -> Self {
-        Self { prefix: prefix.into(), progress: watch::Sender::new(Progress::Scanning) }
+    pub fn new(settings: &Settings) -> Self {
+        let strategies = [Strategy::Absolute, Strategy::Suppressed];
+        let windows = USUAL_WINDOWS.into_iter().chain([settings.window.as_seconds()]);
+        let wanted = windows.flat_map(|it| strategies.map(|strategy| (it, strategy.as_str())));
+        let progress = Progress::Looking { clear: Vec::new(), wanted: wanted.collect() };
+        Self { prefix: settings.prefix.clone(), progress: watch::Sender::new(progress) }
     }
 
     /// The calls that must run before these operations.
     pub fn calls_before(&self, operations: &[Operation]) -> Vec<Cmd> {
         let mut calls = Vec::new();
-        if *self.progress.borrow() != Progress::Done {
-            for Operation { terms, key, decision, .. } in operations {
-                let (client, strategy) = (terms.namespace.key_text(key), terms.strategy.as_str());
-                let windows =
-                    decision.quotas.iter().map(|it| it.rule.kind).filter(|it| it.is_window());
-                calls.extend(
-                    windows.map(|it| self.call(client.as_str(), it.seconds().into(), strategy)),
-                );
+        for Operation { terms, key, decision, .. } in operations {
+            for kind in decision.quotas.iter().map(|it| it.rule.kind).filter(|it| it.is_window()) {
+                let window = (kind.seconds().into(), terms.strategy.as_str());
+                if self.may_have(window) {
+                    let client = terms.namespace.key_text(key);
+                    calls.push(self.call(client.as_str(), window.0, window.1));
+                }
             }
         }
         calls
     }
 
-    pub fn skip(&self) {
-        self.advance(Progress::Done);
+    /// Whether there may be v1 keys to import. A window that is new is noted, to be looked for.
+    fn may_have(&self, window: Window) -> bool {
+        match &*self.progress.borrow() {
+            Progress::Done => return false,
+            Progress::Looking { clear, .. } if clear.contains(&window) => return false,
+            _ => {}
+        }
+        self.progress.send_if_modified(|progress| match progress {
+            Progress::Looking { wanted, .. } if !wanted.contains(&window) => {
+                wanted.push(window);
+                true
+            }
+            _ => false,
+        });
+        true
     }
 
-    pub async fn first_scan(&self) {
-        let _ = self.progress.subscribe().wait_for(|it| *it != Progress::Scanning).await;
+    /// Waits until there is no sign of v1, or all of it has been imported once.
+    pub async fn settle(&self) {
+        let is_settled = |progress: &Progress| match progress {
+            Progress::Looking { wanted, .. } => wanted.is_empty(),
+            progress => *progress != Progress::Scanning,
+        };
+        let _ = self.progress.subscribe().wait_for(is_settled).await;
     }
 
-    pub async fn run(&self, dispatcher: &Dispatcher) {
-        while *self.progress.borrow() != Progress::Done {
-            let is_first = *self.progress.borrow() == Progress::Scanning;
-            match async { self.scan(&mut dispatcher.connection().await?).await }.await {
-                Ok(found) if found.anything_new || (is_first && found.any_key) => {
-                    self.advance(Progress::Watching);
-                    sleep(PAUSE_BETWEEN_SCANS).await;
+    pub async fn run(&self, router: &Router) {
+        let (dispatcher, mut changes) = (router.dispatchers().remove(0), self.progress.subscribe());
+        loop {
+            let has_work = |it: &Progress| !matches!(it, Progress::Looking { wanted, .. } if wanted.is_empty());
+            let Ok(progress) = changes.wait_for(has_work).await.map(|it| it.clone()) else {
+                return;
+            };
+            let step = async {
+                let connection = &mut dispatcher.connection().await?;
+                match &progress {
+                    // Format v1 could not be sharded. A Redis that cannot be written to may seem to be,
+                    // and is dialled again until it can.
+                    _ if router.is_sharded() => {
+                        drop(dispatcher.dialled.subscribe().changed().await)
+                    }
+                    Progress::Looking { clear, wanted } => {
+                        self.look(connection, wanted, clear.is_empty()).await?;
+                    }
+                    Progress::Done => {}
+                    _ => self.scan_and_pause(connection, progress == Progress::Scanning).await?,
                 }
-                Ok(_) => self.advance(Progress::Done),
+                Ok::<_, RedisError>(())
+            };
+            match step.await.as_ref().map_err(redis_code) {
+                _ if progress == Progress::Done => return,
+                Ok(()) => {}
                 // Without `SCAN`, each batch goes on importing its own clients.
-                Err(error)
-                    if matches!(redis_code(&error), Some("NOPERM" | "ERR" | "CROSSSLOT")) =>
-                {
+                Err(Some("NOPERM" | "ERR" | "CROSSSLOT")) => {
                     return self.advance(Progress::Watching);
                 }
-                Err(_) => sleep(Duration::from_millis(250)).await,
+                Err(_) => sleep(RETRY_PAUSE).await,
             }
         }
     }
 
+    async fn look(
+        &self,
+        connection: &mut Connection,
+        windows: &[Window],
+        is_first: bool,
+    ) -> RedisResult<()> {
+        let (mut signs, prefix) = (Pipeline::new(), &self.prefix);
+        signs.cmd("PTTL").arg(format!("{prefix}.v1:overrides"));
+        for (seconds, strategy) in windows {
+            signs.cmd("PTTL").arg(format!("{prefix}.v1.{seconds}s:{strategy}:active_entities"));
+        }
+        let signs = Value::Array(connection.send(&signs).await?).extract_error();
+        let signs = signs.inspect_err(|error| self.stop_if_impossible(error))?;
+        let has_sign =
+            signs.as_sequence().unwrap_or_default().iter().any(|it| *it != Value::Int(-2));
+        let page = if is_first { self.page(connection, 0).await.ok() } else { None };
+        match page {
+            _ if has_sign => self.advance(Progress::Scanning),
+            Some((_, keys)) if !keys.is_empty() => self.advance(Progress::Scanning),
+            Some((0, _)) => self.advance(Progress::Done),
+            _ => self.progress.send_modify(|progress| {
+                if let Progress::Looking { clear, wanted } = progress {
+                    clear.extend(wanted.drain(..windows.len()));
+                }
+            }),
+        }
+        Ok(())
+    }
+
+    async fn scan_and_pause(&self, connection: &mut Connection, is_first: bool) -> RedisResult<()> {
+        let found = self.scan(connection).await?;
+        if found.anything_new || (is_first && found.any_key) {
+            self.advance(Progress::Watching);
+            sleep(PAUSE_BETWEEN_SCANS).await;
+        } else {
+            self.advance(Progress::Done);
+        }
+        Ok(())
+    }
+
     fn advance(&self, next: Progress) {
-        self.progress.send_modify(|it| *it = if *it == Progress::Done { *it } else { next });
+        self.progress
+            .send_modify(|it| *it = if *it == Progress::Done { Progress::Done } else { next });
     }
 
     pub fn stop_if_impossible(&self, error: &RedisError) {
@@ -171,15 +268,23 @@ impl Import {
         }
     }
 
+    /// The next cursor, and the v1 keys among the next few hundred.
+    async fn page(
+        &self,
+        connection: &mut Connection,
+        cursor: u64,
+    ) -> RedisResult<(u64, Vec<String>)> {
+        let prefix = self.prefix.chars().flat_map(|c| ['\\', c]).collect::<String>();
+        let mut scan = cmd("SCAN");
+        scan.arg(cursor).arg("MATCH").arg(format!("{prefix}.v1[.:]*"));
+        connection.query(scan.arg("COUNT").arg(512)).await
+    }
+
     async fn scan(&self, connection: &mut Connection) -> RedisResult<Found> {
         let root = format!("{}.v1", self.prefix);
-        let literal = root.chars().flat_map(|c| ['\\', c]).collect::<String>();
         let (mut found, mut cursor) = (Found::default(), None);
         while cursor != Some(0) {
-            let mut scan = cmd("SCAN");
-            scan.arg(cursor.unwrap_or(0)).arg("MATCH").arg(format!("{literal}[.:]*"));
-            let (next, keys): (u64, Vec<String>) =
-                connection.query(scan.arg("COUNT").arg(256)).await?;
+            let (next, keys) = self.page(connection, cursor.unwrap_or(0)).await?;
             cursor = Some(next);
             let (mut calls, mut others) = (Vec::new(), Pipeline::new());
             for key in &keys {

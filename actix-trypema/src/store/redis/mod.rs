@@ -3,6 +3,7 @@
 mod backend;
 mod call;
 mod check;
+mod connect;
 mod handle;
 mod import;
 mod refusals;
@@ -12,3 +13,4 @@ mod store;
 mod transport;
 
 pub use self::backend::{Hybrid, Redis};
+pub(super) use self::connect::Access;

@@ -18,10 +18,10 @@ local function parse_policy(packed)
     local kind, limit, counted, covered, rule
     kind, limit, counted, covered, at = unpack('<Bddd', packed, at)
     if kind == AT_ONCE_RULE then
-      local slots, instance
-      slots, instance, at = unpack('<dd', packed, at)
+      local slots, instance, withdrawn
+      slots, instance, withdrawn, at = unpack('<ddd', packed, at)
       rule = {
-        slots = slots, id = instance * 256 + INSTANCE_SLOTS, base = 0,
+        slots = slots, withdrawn = withdrawn, id = instance * 256 + INSTANCE_SLOTS, base = 0,
         limit = limit, counted = counted, covered = covered,
       }
     else
@@ -50,7 +50,7 @@ end
 local function standing(rule, cost)
   local override, used = record[rule.base + OVERRIDE], 0
   if rule.slots then
-    cost = rule.slots
+    cost, used = rule.slots, rule.withdrawn
     for id, series in pairs(record) do
       if id % 256 == INSTANCE_SLOTS then used = used + series[AMOUNT] end
       if id == REQUEST_SLOTS then used = used + #series[OLDER] / ENTRY_SIZE + 1 end

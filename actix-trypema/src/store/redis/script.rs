@@ -83,7 +83,9 @@ impl Packer {
                 let action = if settle.was_held { SETTLE } else { REFUND };
                 body(action, &[settle.charged, settle.cost, since].map(float))
             }
-            Action::Read | Action::FreeSlot => body(READ, &[]),
+            Action::Read | Action::FreeSlot | Action::WithdrawSlot | Action::EndSlot => {
+                body(READ, &[])
+            }
             Action::Reset => body(RESET, &[]),
             Action::Override { seconds, limit } => {
                 body(SET_OVERRIDE, &[seconds.into(), float(limit)])
@@ -131,7 +133,8 @@ impl Packer {
         });
         out.extend(packed(&[quota.capacity(), quota.paid.counted, quota.paid.covered].map(float)));
         if !kind.is_window() {
-            return out.extend(packed(&[float(quota.demand(1)), self.instance.into()]));
+            return out
+                .extend(packed(&[quota.demand(1), self.instance.into(), quota.used].map(float)));
         }
         let width =
             self.settings.bucket_width(kind.seconds()).max(nanos(kind.length()) / MAX_BUCKETS);

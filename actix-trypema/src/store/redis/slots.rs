@@ -38,6 +38,8 @@ struct Count {
     running: u64,
     /// Requests that have asked Redis for a slot, and have no answer yet.
     asking: u64,
+    /// Requests whose slots Redis no longer has, while their responses are on their way out.
+    withdrawn: u64,
     /// Whether Redis may have a count. If not, the first renewal stores it.
     is_stored: bool,
 }
@@ -48,9 +50,13 @@ impl Slots {
         let client = (operation.terms.namespace, operation.key);
         let count = self.clients.entry(client).or_insert_with(|| {
             self.renewals.push_back((Instant::now() + RENEW_AFTER, client));
-            Count { terms: operation.terms, running: 0, asking: 0, is_stored: false }
+            Count { terms: operation.terms, running: 0, asking: 0, withdrawn: 0, is_stored: false }
         });
         count.asking += 1;
+    }
+
+    pub fn withdrawn(&self, operation: &Operation) -> u64 {
+        self.clients.get(&(operation.terms.namespace, operation.key)).map_or(0, |it| it.withdrawn)
     }
 
     /// Notes how that ended. A request whose backend failed runs until its slot is freed.
@@ -65,6 +71,11 @@ impl Slots {
     /// Returns what Redis must be told, if anything.
     pub fn free(&mut self, operation: &Operation) -> Option<Errand> {
         let count = self.clients.get_mut(&(operation.terms.namespace, operation.key))?;
+        if matches!(operation.action, Action::EndSlot) {
+            count.withdrawn = count.withdrawn.saturating_sub(1);
+            return None;
+        }
+        count.withdrawn += u64::from(matches!(operation.action, Action::WithdrawSlot));
         count.running = count.running.saturating_sub(1);
         count.is_stored.then(|| count.errand(1))
     }
@@ -75,7 +86,7 @@ impl Slots {
         while let Some((_, client)) = self.renewals.pop_front_if(|(due, _)| *due <= now) {
             let Entry::Occupied(mut entry) = self.clients.entry(client) else { continue };
             let count = entry.get_mut();
-            if count.running + count.asking == 0 {
+            if count.running + count.asking + count.withdrawn == 0 {
                 entry.remove();
                 continue;
             }

@@ -9,11 +9,12 @@ use tokio::{runtime::Handle, task::AbortHandle, time::sleep};
 
 use super::{
     call::{Call, LateCalls},
+    connect::url::Seeds,
     import::{self, Import},
     refusals::Refusals,
     script::{Errand, Packer, SCRIPT},
     slots::{RENEW_AFTER, Slots},
-    transport::{Class, Job, Part, Protocol, Receipt, Router, background, url::Seeds},
+    transport::{Class, Job, Part, Protocol, Receipt, Router, background},
 };
 use crate::{
     error::{BackendFailure, ConfigError},
@@ -55,10 +56,7 @@ impl RedisStore {
             return Err(ConfigError::PrefixTooLong);
         }
         settings.check()?;
-        let (runtime, import) = (background::runtime()?, Arc::new(Import::new(&settings.prefix)));
-        if seeds.is_cluster {
-            import.skip();
-        }
+        let (runtime, import) = (background::runtime()?, Arc::new(Import::new(&settings)));
         let protocol = Protocol {
             root: format!("{}.v2:", settings.prefix),
             script: &SCRIPT,
@@ -70,8 +68,8 @@ impl RedisStore {
         };
         let (router, routing) = Router::start(runtime, seeds, protocol);
         let routing = runtime.spawn({
-            let (import, first) = (Arc::clone(&import), router.dispatchers().remove(0));
-            async move { tokio::join!(routing, import.run(&first)) }
+            let (import, router) = (Arc::clone(&import), Arc::clone(&router));
+            async move { tokio::join!(routing, import.run(&router)) }
         });
         let store = Arc::new_cyclic(|this| {
             let (slots, late_calls, refusals, fallback) = Default::default();
@@ -110,7 +108,9 @@ impl RedisStore {
         };
         let timeout = timeout.unwrap_or(MANAGEMENT_TIMEOUT);
         let (mut job, receipt) = Job::new(parts, class, operations[0].terms.namespace, timeout);
-        job.prelude = self.import.calls_before(operations);
+        if !self.router.is_sharded() {
+            job.prelude = self.import.calls_before(operations);
+        }
         (job, receipt)
     }
 
@@ -148,8 +148,7 @@ impl RedisStore {
 
     /// Each is a job of its own. They are queued at once, so that they travel in one batch.
     fn manage(&self, operations: &mut [Operation]) -> Vec<Pending> {
-        let frees_slot = operations.iter().any(|it| matches!(it.action, Action::FreeSlot));
-        let mut slots = frees_slot.then(|| lock(&self.slots));
+        let mut slots = None;
         let (mut jobs, mut sent) = (Vec::new(), Vec::new());
         for operation in operations {
             let (part, class) = match operation.action {
@@ -165,8 +164,8 @@ impl RedisStore {
                     }
                     (Some(self.packer.operation(operation)), Class::Amendment)
                 }
-                Action::FreeSlot => {
-                    let errand = slots.as_mut().and_then(|slots| slots.free(operation));
+                Action::FreeSlot | Action::WithdrawSlot | Action::EndSlot => {
+                    let errand = slots.get_or_insert_with(|| lock(&self.slots)).free(operation);
                     (errand.map(|errand| self.packer.errand(operation, errand)), Class::Amendment)
                 }
                 _ => (Some(self.packer.operation(operation)), Class::Command),
@@ -196,6 +195,13 @@ impl RedisStore {
 
 impl Store for RedisStore {
     fn apply(&self, operations: &mut [Operation]) -> Vec<Pending> {
+        for operation in &mut *operations {
+            if let Some(last) =
+                operation.decision.quotas.iter().position(|it| !it.rule.kind.is_window())
+            {
+                operation.decision.quotas[last].used = lock(&self.slots).withdrawn(operation);
+            }
+        }
         let are_spends = operations.iter().any(|operation| operation.spend().is_some());
         if are_spends { self.spend(operations) } else { self.manage(operations) }
     }

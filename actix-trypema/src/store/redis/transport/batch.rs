@@ -11,11 +11,10 @@ use redis::{Arg, Cmd, Pipeline, RedisError, RedisResult, Script, Value};
 use smallvec::SmallVec;
 
 use super::{
-    connection::Connection,
     job::{Delivery, Job, Reply},
     queue::Queue,
 };
-use crate::{error::BackendFailure, key::KeyText};
+use crate::{error::BackendFailure, key::KeyText, store::redis::connect::Connection};
 
 /// Keeps a call under a millisecond of Redis's time.
 const MAX_PARTS: usize = 128;
@@ -110,6 +109,12 @@ impl Batch {
             batches[index].steps.push(step);
         }
         batches
+    }
+
+    /// Turns back the jobs that have several parts, as those may be on different shards.
+    pub fn turn_back_stacks(&mut self) {
+        let stacks = self.steps.extract_if(.., |step| step[0].parts.len() > 1).flatten();
+        stacks.for_each(|job| job.finish(Delivery::SpansShards));
     }
 
     pub fn has_several_keys(&self) -> bool {

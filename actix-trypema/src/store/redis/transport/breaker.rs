@@ -18,6 +18,9 @@ const PAUSE_BETWEEN_PROBES: Duration = Duration::from_millis(200);
 #[derive(Clone, Default)]
 pub(super) struct Breakers(Arc<Mutex<HashMap<Duration, Breaker>>>);
 
+/// The breakers that one call has been counted in. It counts once, however many jobs it carries.
+pub(super) type Counted = smallvec::SmallVec<[Duration; 2]>;
+
 struct Breaker {
     failures_in_a_row: u32,
     /// The failure that opened it.
@@ -53,9 +56,12 @@ impl Breakers {
     }
 
     /// Notes how a job ended. Only a decision that Redis answered in time closes a breaker.
-    pub fn record(&self, job: &Job, failure: Option<&BackendFailure>) {
+    pub fn record(&self, job: &Job, failure: Option<&BackendFailure>, counted: &mut Counted) {
+        if !job.is_decision() || job.is_late || counted.contains(&job.timeout) {
+            return;
+        }
+        counted.push(job.timeout);
         match failure {
-            _ if !job.is_decision() || job.is_late => {}
             Some(failure) => self.record_failure(job.timeout, failure),
             None => drop(lock(&self.0).remove(&job.timeout)),
         }

@@ -9,12 +9,11 @@ use redis::{RedisError, RedisResult};
 use tokio::sync::{Notify, watch};
 
 use super::{
-    breaker::Breakers,
-    connection::Connection,
+    breaker::{Breakers, Counted},
     job::{Delivery, Job},
     queue::Queue,
 };
-use crate::{error::BackendFailure, sync::lock};
+use crate::{error::BackendFailure, store::redis::connect::Connection, sync::lock};
 
 #[derive(Default)]
 pub struct Dispatcher {
@@ -122,13 +121,14 @@ impl State {
         if queue.iter().all(|job| picks(job).is_none()) {
             return;
         }
+        let mut counted = Counted::default();
         queue.retain(|mut job| {
             let Some(failure) = picks(&job) else { return Some(job) };
             if job.is_amendment() {
                 job.report_late(failure);
                 return Some(job);
             }
-            breakers.record(&job, Some(&failure));
+            breakers.record(&job, Some(&failure), &mut counted);
             job.finish(match failure {
                 BackendFailure::Timeout(_) => Delivery::Unsent(failure),
                 _ => Delivery::Failed(failure),

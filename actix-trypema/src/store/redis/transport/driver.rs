@@ -19,14 +19,19 @@ use tokio::{sync::mpsc::UnboundedSender, time::sleep};
 
 use super::{
     batch::{self, Batch, Protocol, parse_replies},
-    connection::{Connection, Connector, ping},
+    breaker::Counted,
     dispatcher::Dispatcher,
-    job::{Delivery, Job, Reply},
+    job::{Job, Reply},
+    link::{Layout, Link},
 };
-use crate::error::BackendFailure;
+use crate::{
+    error::BackendFailure,
+    store::redis::connect::{Connector, ping},
+};
 
-/// With two, Redis works on one batch while the answer to the other is handed out.
-const MAX_IN_FLIGHT: usize = 2;
+/// With two, Redis works on one batch while the answer to the other is handed out. A distant Redis
+/// gets more, as its `Link` allows.
+const CALLS_IN_FLIGHT: usize = 2;
 /// How often timeouts are checked.
 const TICK: Duration = Duration::from_millis(4);
 /// How often an idle connection is tested, and a lost one dialled again.
@@ -44,6 +49,8 @@ pub(super) struct Context {
     pub protocol: Protocol,
     /// Whether a script may touch only one key, as in a cluster or behind a sharding proxy.
     pub is_sharded: AtomicBool,
+    /// Whether the URL or a redirect has said so. Anything else is probed on each new connection.
+    pub is_cluster: AtomicBool,
     pub redirects: UnboundedSender<Redirect>,
 }
 
@@ -64,10 +71,12 @@ pub(super) struct Driver {
     dispatcher: Arc<Dispatcher>,
     connector: Connector,
     context: Arc<Context>,
-    connection: Option<Connection>,
+    link: Option<Link>,
     /// It answers with errors that another connection might not get, as a demoted primary does.
     is_suspect: bool,
-    dial: Option<BoxFuture<'static, RedisResult<Connection>>>,
+    dial: Option<BoxFuture<'static, RedisResult<Link>>>,
+    /// A worker's driver leaves it to the background one to find out whether Redis is sharded.
+    is_on_worker: bool,
     last_dial: Instant,
     in_flight: Vec<InFlight>,
     calls: FuturesUnordered<BoxFuture<'static, (u64, Replies)>>,
@@ -83,6 +92,7 @@ struct InFlight {
     sent: Instant,
     /// Whether its connection is still the one in use.
     is_current: bool,
+    timed_out: Counted,
     abort: AbortHandle,
 }
 
@@ -93,14 +103,20 @@ impl InFlight {
 }
 
 impl Driver {
-    pub fn new(dispatcher: Arc<Dispatcher>, connector: Connector, context: Arc<Context>) -> Self {
+    pub fn new(
+        dispatcher: Arc<Dispatcher>,
+        connector: Connector,
+        context: Arc<Context>,
+        is_on_worker: bool,
+    ) -> Self {
         let now = Instant::now();
         Self {
             dispatcher,
-            dial: Some(connector.clone().dial().boxed()),
+            dial: None,
+            is_on_worker,
             connector,
             context,
-            connection: None,
+            link: None,
             is_suspect: false,
             last_dial: now,
             in_flight: Vec::new(),
@@ -115,6 +131,7 @@ impl Driver {
         let dispatcher = Arc::clone(&self.dispatcher);
         let mut tick = pin!(sleep(TICK));
         let mut is_idle = false;
+        self.start_dial();
         loop {
             tokio::select! {
                 biased;
@@ -141,35 +158,51 @@ impl Driver {
     }
 
     fn send_waiting(&mut self) {
-        if self.connection.is_none() {
-            if self.dispatcher.state().queue.iter().any(|job| !job.is_late) {
-                self.start_dial();
-            }
-            return;
-        }
-        while let free @ 1.. = MAX_IN_FLIGHT.saturating_sub(self.current().count()) {
+        loop {
             let mut state = self.dispatcher.state();
-            if state.queue.is_empty() {
+            let Some(link) = &self.link else {
+                let is_awaited = state.queue.iter().any(|job| !job.is_late);
+                drop(state);
+                if is_awaited {
+                    self.start_dial();
+                }
+                return;
+            };
+            let free = CALLS_IN_FLIGHT - self.current().take(CALLS_IN_FLIGHT).count();
+            let has_room = |oldest: &InFlight| link.has_room(state.jobs_in_flight, oldest.sent);
+            if state.queue.is_empty() || (free == 0 && !self.current().next().is_some_and(has_room))
+            {
                 return;
             }
-            let mut batch = Batch::take(&mut state.queue, free);
+            let mut batch = Batch::take(&mut state.queue, free.max(1));
+            let (is_sharded, mut commands) = (self.context.is_sharded(), Pipeline::new());
+            if is_sharded {
+                batch.turn_back_stacks();
+            }
             state.jobs_in_flight += batch.jobs().count();
             state.amendments_in_flight += batch.jobs().filter(|job| job.is_amendment()).count();
             drop(state);
-            let mut commands = Pipeline::new();
-            batch.add_prelude(&self.context.protocol, &mut commands);
-            let batches = if self.context.is_sharded() { batch.split() } else { vec![batch] };
+            let batches = if is_sharded {
+                batch.split()
+            } else {
+                batch.add_prelude(&self.context.protocol, &mut commands);
+                vec![batch]
+            };
             let add = |batch: Batch| {
                 batch.add_call(&self.context.protocol, &mut commands);
                 (batch, commands.len() - 1)
             };
             let batches = batches.into_iter().map(add).collect();
-            self.send(batches, commands);
+            if !commands.is_empty() {
+                self.send(batches, commands);
+            }
         }
     }
 
     fn send(&mut self, batches: Vec<(Batch, usize)>, commands: Pipeline) {
-        let Some(connection) = self.connection.clone() else { return };
+        let Some(connection) = self.link.as_ref().map(|link| link.connection.clone()) else {
+            return;
+        };
         self.next_id += 1;
         let id = self.next_id;
         let (call, abort) =
@@ -181,17 +214,19 @@ impl Driver {
             batches,
             sent: Instant::now(),
             is_current: true,
+            timed_out: Counted::new(),
             abort,
         });
     }
 
     fn receive(&mut self, id: u64, mut replies: Replies) {
         let Some(index) = self.in_flight.iter().position(|call| call.id == id) else { return };
-        let InFlight { batches, is_current, .. } = self.in_flight.remove(index);
-        if is_current && replies.is_ok() {
+        let InFlight { batches, is_current, sent, .. } = self.in_flight.remove(index);
+        if let (Some(link), true, Ok(_)) = (&mut self.link, is_current, &replies) {
             self.last_answer = Instant::now();
+            link.round_trip = link.round_trip.min(self.last_answer - sent);
         } else if is_current {
-            self.replace_connection(None);
+            self.replace_link(None);
         }
         self.dispatcher.state().breakers.allow_probes();
         if let (Ok(replies), Some((_, first))) = (&replies, batches.first()) {
@@ -200,70 +235,87 @@ impl Driver {
                 (self.context.protocol.on_prelude_error)(&error);
             }
         }
+        // The calls that are lost with one connection count as one.
+        let mut counted = (is_current || replies.is_ok()).then(Counted::new);
         for (batch, place) in batches {
             let reply = replies.as_mut().map_err(|error| error.clone());
-            self.finish(
-                batch,
-                reply.and_then(|all| parse_replies(std::mem::take(&mut all[place]))),
-                is_current,
-            );
+            let reply = reply.and_then(|all| parse_replies(std::mem::take(&mut all[place])));
+            self.is_suspect |= self.finish(batch, reply, counted.as_mut()) && is_current;
         }
     }
 
-    fn finish(&mut self, mut batch: Batch, reply: RedisResult<Vec<Reply>>, is_current: bool) {
+    /// Returns whether the reply is an error that another connection might not get.
+    fn finish(
+        &self,
+        mut batch: Batch,
+        reply: RedisResult<Vec<Reply>>,
+        counted: Option<&mut Counted>,
+    ) -> bool {
         let mut state = self.dispatcher.state();
         state.jobs_in_flight -= batch.jobs().count();
         state.amendments_in_flight -= batch.jobs().filter(|job| job.is_amendment()).count();
-        let reply = match reply {
+        match reply {
             Err(error) if error.code() == Some("CROSSSLOT") && batch.has_several_keys() => {
                 self.context.is_sharded.store(true, Relaxed);
-                return batch.into_jobs().for_each(|job| match job.parts.len() {
-                    1 => state.queue.push(job),
-                    _ => job.finish(Delivery::SpansShards),
-                });
+                batch.into_jobs().for_each(|job| state.queue.push(job));
+                return false;
             }
             Err(error) if error.redirect_node().is_some() => {
                 self.context.is_sharded.store(true, Relaxed);
+                self.context.is_cluster.store(true, Relaxed);
                 let (jobs, from) = (batch.into_jobs().collect(), self.connector.clone());
-                return drop(self.context.redirects.send(Redirect { jobs, from, error }));
+                let _ = self.context.redirects.send(Redirect { jobs, from, error });
+                return false;
             }
-            reply => reply,
-        };
+            _ => {}
+        }
         let error = reply
             .as_ref()
             .map_or_else(Some, |steps| steps.iter().find_map(|it| it.write_error.as_ref()));
-        self.is_suspect |= is_current && error.is_some_and(|error| error.code() != Some("OOM"));
+        let is_suspect = error.is_some_and(|error| error.code() != Some("OOM"));
         let reply = reply.map_err(BackendFailure::from);
-        batch.jobs().for_each(|job| state.breakers.record(job, reply.as_ref().err()));
+        if let Some(counted) = counted {
+            batch.jobs().for_each(|job| state.breakers.record(job, reply.as_ref().err(), counted));
+        }
         drop(state);
         batch.finish(reply);
+        is_suspect
     }
 
     fn start_dial(&mut self) {
         if self.dial.is_none() {
-            self.dial = Some(self.connector.clone().dial().boxed());
+            let probes = !self.is_on_worker && !self.context.is_cluster.load(Relaxed);
+            let root = probes.then(|| self.context.protocol.root.clone());
+            self.dial = Some(Link::dial(self.connector.clone(), root).boxed());
             self.last_dial = Instant::now();
         }
     }
 
-    fn connected(&mut self, result: RedisResult<Connection>) {
+    fn connected(&mut self, result: RedisResult<Link>) {
         self.dial = None;
-        match &result {
-            Ok(connection) => self.replace_connection(Some(connection.clone())),
-            Err(_) if self.connection.is_some() => return,
+        let dialled = result.as_ref().map(|link| link.connection.clone()).map_err(Clone::clone);
+        match result {
+            Ok(link) => self.replace_link(Some(link)),
+            Err(_) if self.link.is_some() => return,
             Err(error) => {
-                let failure = BackendFailure::from(error.clone());
+                let failure = BackendFailure::from(error);
                 self.dispatcher.state().fail_waiting(|job| (!job.is_late).then(|| failure.clone()));
             }
         }
-        self.dispatcher.state().breakers.allow_probes();
-        self.dispatcher.dialled.send_replace(Some(result));
+        if !self.is_on_worker {
+            self.dispatcher.state().breakers.allow_probes();
+        }
+        self.dispatcher.dialled.send_replace(Some(dialled));
     }
 
     /// The calls on the old connection may still be answered, but hold nothing up.
-    fn replace_connection(&mut self, connection: Option<Connection>) {
-        self.dispatcher.state().is_connected = connection.is_some();
-        (self.connection, self.is_suspect) = (connection, false);
+    fn replace_link(&mut self, link: Option<Link>) {
+        let layout = link.as_ref().and_then(|link| link.layout);
+        if let Some(layout) = layout.filter(|_| !self.context.is_cluster.load(Relaxed)) {
+            self.context.is_sharded.store(layout != Layout::Whole, Relaxed);
+        }
+        self.dispatcher.state().is_connected = link.is_some();
+        (self.link, self.is_suspect) = (link, layout == Some(Layout::Unknown));
         self.in_flight.iter_mut().for_each(|call| call.is_current = false);
     }
 
@@ -296,10 +348,10 @@ impl Driver {
         for call in &mut self.in_flight {
             // Answers on another connection bring this call no nearer to its own.
             let last_answer = if call.is_current { last_answer } else { call.sent };
-            for job in call.jobs() {
+            for job in call.batches.iter_mut().flat_map(|(batch, _)| batch.jobs()) {
                 has_work = true;
                 if let Some(failure) = timed_out(job, last_answer) {
-                    state.breakers.record(job, Some(&failure));
+                    state.breakers.record(job, Some(&failure), &mut call.timed_out);
                     job.report_late(failure);
                 }
             }
@@ -314,7 +366,8 @@ impl Driver {
 
         let oldest = self.current().next().map(|call| call.sent);
         let is_silent = oldest.is_some_and(|sent| now > sent.max(last_answer) + LONGEST_SILENCE);
-        let needs_another = self.connection.is_none() || self.is_suspect || is_silent;
+        let is_outdated = self.link.as_ref().is_none_or(|it| it.moves != self.connector.moves());
+        let needs_another = is_outdated || self.is_suspect || is_silent;
         if needs_another && now >= self.last_dial + HEARTBEAT {
             self.start_dial();
         } else if oldest.is_none() && now >= last_answer + HEARTBEAT / 2 {

@@ -5,7 +5,7 @@
 //! shard waits for that primary to time out. So each node has a dispatcher of its own here.
 
 use std::{
-    sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
+    sync::{Arc, PoisonError, RwLock, RwLockReadGuard, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -18,20 +18,22 @@ use tokio::{
 
 use super::{
     batch::Protocol,
-    connection::Connector,
     dispatcher::Dispatcher,
     driver::{Context, Driver, Redirect},
     job::{Delivery, Job},
-    url::Seeds,
     workers::Workers,
 };
-use crate::error::BackendFailure;
+use crate::{
+    error::BackendFailure,
+    store::redis::connect::{Connector, url::Seeds},
+};
 
 const HASH_SLOTS: u16 = 16_384;
 /// How often a cluster is asked for its map, which is how a failover is noticed.
 const REFRESH_PAUSE: Duration = Duration::from_millis(500);
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(300);
 const MAX_REDIRECTS: u8 = 5;
+const RESCUE_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Router {
     runtime: &'static Handle,
@@ -58,15 +60,15 @@ struct Node {
 }
 
 impl Router {
-    /// Returns the task that follows redirects and the cluster's map.
+    /// Returns the task that follows redirects, the cluster's map and the Sentinels.
     pub fn start(
         runtime: &'static Handle,
         seeds: Seeds,
         protocol: Protocol,
     ) -> (Arc<Self>, impl Future<Output = ()> + use<>) {
         let (redirects, redirected) = mpsc::unbounded_channel();
-        let context =
-            Arc::new(Context { protocol, is_sharded: seeds.is_cluster.into(), redirects });
+        let [is_sharded, is_cluster] = [seeds.is_cluster; 2].map(Into::into);
+        let context = Arc::new(Context { protocol, is_sharded, is_cluster, redirects });
         let (map, is_outdated, workers) = Default::default();
         let mut router = Self { runtime, context, map, seeds: 0, is_outdated, workers };
         seeds.connectors.into_iter().for_each(|connector| drop(router.node(connector)));
@@ -77,7 +79,15 @@ impl Router {
         }
         let router = Arc::new(router);
         (Arc::clone(&router), async move {
-            tokio::join!(router.follow_redirects(redirected), router.follow_map());
+            let Node { connector, dispatcher } = router.map().nodes[0].clone();
+            let rescue = async {
+                loop {
+                    sleep(RESCUE_PAUSE).await;
+                    router.workers.rescue(&dispatcher);
+                }
+            };
+            let redirects = router.follow_redirects(redirected);
+            tokio::join!(redirects, router.follow_map(), connector.watch(), rescue);
         })
     }
 
@@ -98,17 +108,23 @@ impl Router {
         self.context.is_sharded()
     }
 
-    /// For a decision that is awaited on this thread's runtime, and that no later job must follow.
-    pub fn submit_from_worker(&self, job: Job) -> Result<(), BackendFailure> {
+    /// For a decision that no later job must follow. `may_block` says that its caller might wait for it
+    /// by blocking this thread.
+    pub fn submit_from_worker(&self, job: Job, may_block: bool) -> Result<(), BackendFailure> {
         let own = match &self.map().nodes[0] {
             Node { connector: Connector::Manager(_), .. } => None,
             _ if self.context.is_sharded() => None,
-            node => self.workers.idle(&node.dispatcher, &node.connector, &self.context),
+            node => self.workers.idle(&node.dispatcher, &node.connector, &self.context, may_block),
         };
         match own {
             Some(dispatcher) => dispatcher.submit(job),
             None => self.submit(job),
         }
+    }
+
+    /// The way to the first server of the URL.
+    pub fn first_connector(&self) -> Connector {
+        self.map().nodes[0].connector.clone()
     }
 
     /// The first is the first server of the URL.
@@ -122,7 +138,7 @@ impl Router {
 
     /// Whether it is a cluster whose map is still unknown.
     pub fn lacks_map(&self) -> bool {
-        self.context.is_sharded() && self.map().ranges.is_empty()
+        self.context.is_cluster.load(Relaxed) && self.map().ranges.is_empty()
     }
 
     fn map(&self) -> RwLockReadGuard<'_, Map> {
@@ -137,8 +153,12 @@ impl Router {
             return known.clone();
         }
         let dispatcher = Arc::<Dispatcher>::default();
-        let driver =
-            Driver::new(Arc::clone(&dispatcher), connector.clone(), Arc::clone(&self.context));
+        let driver = Driver::new(
+            Arc::clone(&dispatcher),
+            connector.clone(),
+            Arc::clone(&self.context),
+            false,
+        );
         self.runtime.spawn(driver.run());
         nodes.push(Node { connector, dispatcher });
         nodes[nodes.len() - 1].clone()

@@ -1,7 +1,10 @@
 //! A connection on each actix worker, for a request that has Redis to itself. Passing it to the
 //! background thread and back would double its time.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use foldhash::HashMap;
 use redis::RedisResult;
@@ -11,17 +14,25 @@ use tokio::{
 };
 
 use super::{
-    connection::{Connection, Connector},
     dispatcher::Dispatcher,
     driver::{Context, Driver},
+    job::Job,
 };
-use crate::sync::lock;
+use crate::{
+    store::redis::connect::{Connection, Connector},
+    sync::lock,
+};
+
+/// A job that has waited this long for its worker's driver is taken over by the background thread.
+const BLOCKED_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Workers(Mutex<HashMap<Id, Worker>>);
 
 struct Worker {
     dispatcher: Arc<Dispatcher>,
+    /// Whether something has waited for a job by blocking the thread that was to send it.
+    has_blocked: bool,
     /// What made the background thread dial again, such as a failover, outdates this connection too.
     background: watch::Receiver<Option<RedisResult<Connection>>>,
 }
@@ -34,6 +45,7 @@ impl Workers {
         background: &Dispatcher,
         connector: &Connector,
         context: &Arc<Context>,
+        may_block: bool,
     ) -> Option<Arc<Dispatcher>> {
         let breakers = Some(background.state()).filter(|it| it.is_idle())?.breakers.clone();
         let runtime = actix_rt::Arbiter::try_current().and(Handle::try_current().ok())?;
@@ -43,21 +55,41 @@ impl Workers {
             && worker.is_running()
             && worker.background.has_changed().is_ok_and(|has_changed| !has_changed)
         {
-            return worker.dispatcher.state().is_idle().then(|| Arc::clone(&worker.dispatcher));
+            let is_usable =
+                !(may_block && worker.has_blocked) && worker.dispatcher.state().is_idle();
+            return is_usable.then(|| Arc::clone(&worker.dispatcher));
         }
         workers.retain(|id, it| *id != runtime.id() && it.is_running());
         if is_healthy {
             let dispatcher = Arc::<Dispatcher>::default();
             dispatcher.state().breakers = breakers;
             let driver =
-                Driver::new(Arc::clone(&dispatcher), connector.clone(), Arc::clone(context));
+                Driver::new(Arc::clone(&dispatcher), connector.clone(), Arc::clone(context), true);
             runtime.spawn(driver.run());
             workers.insert(
                 runtime.id(),
-                Worker { dispatcher, background: background.dialled.subscribe() },
+                Worker {
+                    dispatcher,
+                    has_blocked: false,
+                    background: background.dialled.subscribe(),
+                },
             );
         }
         None
+    }
+
+    /// Hands `background` the jobs of workers that do not get round to sending them.
+    pub fn rescue(&self, background: &Dispatcher) {
+        for worker in lock(&self.0).values_mut() {
+            let is_stuck = |job: &Job| job.queued.elapsed() > BLOCKED_AFTER;
+            if worker.dispatcher.state().queue.iter().any(is_stuck) {
+                worker.has_blocked = true;
+                for mut job in worker.dispatcher.take_waiting() {
+                    job.queued = Instant::now();
+                    background.forward(job);
+                }
+            }
+        }
     }
 }
 
