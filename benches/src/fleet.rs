@@ -1,8 +1,11 @@
-//! What a limiter costs Redis.
+//! What a limiter costs Redis, and what a distant Redis costs a request.
+
+use std::time::{Duration, Instant};
 
 use actix_trypema_benches::{load::Load, subject::Subject};
-use actix_trypema_suite::RedisServer;
+use actix_trypema_suite::{RedisServer, Relay};
 use actix_web::{App, test};
+use futures_util::future::join_all;
 
 use crate::timing::median;
 
@@ -40,4 +43,29 @@ pub async fn cpu_in_redis(subjects: &[Subject], load: Load) -> Vec<f64> {
         }
     }
     apps.into_iter().map(|(_, times)| median(times)).collect()
+}
+
+/// For each subject, the median nanoseconds that a request takes when Redis is `distance` away, and 24
+/// callers each pause for up to a millisecond between their requests.
+pub async fn latency(subjects: &[Subject], load: Load, distance: Duration) -> Vec<f64> {
+    let redis = RedisServer::default();
+    let relay = Relay::to(redis.port, distance);
+    let mut medians = Vec::new();
+    for subject in subjects {
+        let setup = subject.setup(load, &relay.url).await.unwrap();
+        let app = test::init_service(App::new().configure(|app| setup(app))).await;
+        let end = Instant::now() + Duration::from_secs(2);
+        let caller = async |_| {
+            let mut times = Vec::new();
+            while Instant::now() < end {
+                actix_web::rt::time::sleep(Duration::from_micros(fastrand::u64(..1000))).await;
+                let (request, start) = (load.request(fastrand::u64(..1 << 40)), Instant::now());
+                load.send(&app, [request]).await;
+                times.push(start.elapsed().as_secs_f64() * 1e9);
+            }
+            times
+        };
+        medians.push(median(join_all((0..24).map(caller)).await.concat()));
+    }
+    medians
 }

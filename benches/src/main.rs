@@ -6,7 +6,7 @@ mod http;
 mod rows;
 mod timing;
 
-use std::process::Command;
+use std::{process::Command, time::Duration};
 
 use actix_trypema_benches::{
     load::{Load, Store},
@@ -49,6 +49,9 @@ async fn main() {
     print_times(&redis, &rows).await;
     if is_picked("Redis's CPU") {
         print_cpu().await;
+    }
+    if is_picked("Distant") {
+        print_distant().await;
     }
     if is_picked("HTTP") {
         print_http().await;
@@ -108,6 +111,16 @@ async fn print_cpu() {
             &format!("Redis's own CPU a decision, {name}"),
             &times.into_iter().map(time).collect::<Vec<_>>(),
         );
+    }
+}
+
+async fn print_distant() {
+    let subjects = [Subject::Attribute, Subject::Middleware, Subject::Spend, Subject::Extensible];
+    for milliseconds in [1, 20, 30] {
+        let times = fleet::latency(&subjects, REDIS, Duration::from_millis(milliseconds)).await;
+        print_row(&format!("Redis {milliseconds} ms away, 24 callers"), |subject| {
+            Some(format!("{:.1} ms", times[subjects.iter().position(|&it| it == subject)?] / 1e6))
+        });
     }
 }
 
