@@ -183,6 +183,14 @@ impl Operation {
         Self { terms, key, action, rules_id: RulesId::default(), decision, position: 0 }
     }
 
+    /// A read of nothing but the client's slots.
+    #[cfg(feature = "redis")]
+    pub fn on_slots(terms: Terms, key: StoredKey) -> Self {
+        let rule = crate::limit::Rule { kind: crate::limit::RuleKind::AtOnce, limit: None };
+        let quotas = smallvec::smallvec![Quota::new(rule)];
+        Self::new(terms, key, Action::Read, Decision { quotas, ..Decision::default() })
+    }
+
     /// Another action on the same client, under the same rules.
     pub fn followed_by(&self, action: Action) -> Self {
         Self { action, decision: self.decision.restart(), position: 0, ..*self }

@@ -16,10 +16,7 @@ use crate::{
     error::{BackendFailure, ConfigError, redis_code},
     key::{Key, Namespace, StoredKey},
     limit::Strategy,
-    store::{
-        decision::Decision,
-        operation::{Action, Operation, Terms},
-    },
+    store::operation::{Operation, Terms},
 };
 
 /// For a cluster's map and for the import, neither of which a decision needs.
@@ -61,8 +58,7 @@ async fn touch(store: &RedisStore) -> Result<(), BackendFailure> {
         timeout: Duration::ZERO,
         is_shadow: false,
     };
-    let operation =
-        Operation::new(terms, StoredKey::of(&Key::GLOBAL), Action::Read, Decision::default());
+    let operation = Operation::on_slots(terms, StoredKey::of(&Key::GLOBAL));
     match store.errand(&operation, Errand::Touch, Class::Command)?.delivery().await {
         Delivery::Answered(reply) => reply.write_error.map_or(Ok(()), |error| Err(error.into())),
         Delivery::Unsent(failure) | Delivery::Late(failure, _) | Delivery::Failed(failure) => {

@@ -57,27 +57,23 @@ local function refuse(policy, cost, shed_by)
   return flags, pack('<dddd', refusing, wait or NONE, room or NONE, left or NONE)
 end
 
--- Carries out any action but a spend, whose fields are at `at`. Returns where they end.
-local function manage(policy, action, at)
+-- Carries out any action but a spend. Each action names its own numbers.
+local function manage(policy, action, ...)
   if action == SETTLE or action == REFUND then
-    local charged, cost, since
-    charged, cost, since, at = unpack('<ddd', steps, at)
+    local charged, cost, since = ...
     for _, rule in ipairs(policy) do
       if not rule.slots then
         amend(policy, rule, action == SETTLE, max(charged - rule.covered, 0), cost - rule.counted, since)
       end
     end
   elseif action == COUNT_SLOTS then
-    local rule, freed, least, most = policy[#policy]
-    freed, least, most, at = unpack('<ddd', steps, at)
+    local rule, freed, least, most = policy[#policy], ...
     set_slots(rule, min(max(total(rule.id) - freed, least), most))
   elseif action == ADD_SHED_LOAD then
-    local index, cost
-    index, cost, at = unpack('<dd', steps, at)
+    local index, cost = ...
     add(policy[index].base + OFFERED, now + policy[index].length, cost, policy[index].width)
   elseif action == SET_OVERRIDE then
-    local seconds, limit
-    seconds, limit, at = unpack('<dd', steps, at)
+    local seconds, limit = ...
     put(seconds * 256 + OVERRIDE, FOREVER, limit)
   elseif action == TOUCH then
     if unpack('<I7', pack('<I7', FOREVER)) ~= FOREVER then error('ERR a 64-bit build of Redis is needed', 0) end
@@ -104,16 +100,15 @@ local function manage(policy, action, at)
       end
     end
   end
-  return at
 end
 
--- Runs the parts of a step from `at` on. The step stands for `times` equal requests, of which the
+-- Runs the parts of a step, starting at `from`. The step stands for `times` equal requests, of which the
 -- parts before have admitted `admitted`. Each part is judged on the way in, and charged on the way
 -- out, when all have had their say. Returns where the step ends, how many requests it admitted, and
 -- the answers, the last part's first.
-local function run(at, parts, times, admitted)
-  local key, argument, action
-  key, argument, action, at = unpack('<I2I2B', steps, at)
+local function run(from, admitted)
+  local times, parts_after, key, argument, action, cost, lease, draw, at = unpack('<I2I2I2I2Bddd', steps, from)
+  admitted = admitted or times
   local policy = policies[argument]
   if not policy then
     policy = parse_policy(ARGV[argument])
@@ -124,12 +119,10 @@ local function run(at, parts, times, admitted)
 
   local flags, charged, fields, answers = 0, 0, '', ''
   if action > HOLD then
-    at = manage(policy, action, at)
+    manage(policy, action, cost, lease, draw)
     local left = blocked_for()
     if left then flags, fields = IS_REFUSED, pack('<dddd', 1, record[BLOCK][EXPIRES] - now, NONE, left) end
   else
-    local cost, lease, draw
-    cost, lease, draw, at = unpack('<ddd', steps, at)
     local fits, room, may_shed, shed_by = times, MAX_COUNT, policy.is_suppressed
     for index = 1, #policy do
       local rule = policy[index]
@@ -152,9 +145,9 @@ local function run(at, parts, times, admitted)
     end
     if fits < admitted and not policy.is_shadow then admitted = fits end
 
-    if parts > 1 then
+    if parts_after > 0 then
       local value, own = values[key], { record, now, skew, changed, key_expires, has_zero_override }
-      at, admitted, answers = run(at, parts - 1, times, admitted)
+      at, admitted, answers = run(at, admitted)
       open_key, record, now, skew, changed, key_expires, has_zero_override = key, spread(own)
       if values[key] ~= value then open(values[key]) end
     end
@@ -198,30 +191,27 @@ local function run(at, parts, times, admitted)
   -- A charge that follows a reset within one call must be told from one that came before it.
   local reset = record[LAST_RESET]
   local time = reset and reset[AMOUNT] >= now and reset[AMOUNT] + 1 or now
-  answers = answers .. pack('<Bdd', has_zero_override and flags + HAS_ZERO_OVERRIDE or flags, charged, time)
-  for index = 1, #policy do
-    local rule = policy[index]
-    local override, series = record[rule.base + OVERRIDE], not rule.slots and record[rule.id]
-    local used = series and series[TOTAL] or rule.slots and select(2, standing(rule, 0)) or 0
-    answers = answers .. pack('<ddd', override and override[AMOUNT] or NONE, used,
-      series and oldest_expiry(series) - now or NONE)
-  end
-  return at, admitted, answers .. fields
+  if has_zero_override then flags = flags + HAS_ZERO_OVERRIDE end
+  local answer = pack('<Bddddd', flags, charged, time, quota(policy[1]))
+  for index = 2, #policy do answer = answer .. pack('<ddd', quota(policy[index])) end
+  if answers ~= '' or fields ~= '' then answer = answers .. answer .. fields end
+  return at, admitted, answer
 end
 
-local replies, at = {}, 1
-while at <= #steps do
-  local times, parts, first_part = unpack('<I2I2', steps, at)
-  write_error = nil
-  local is_done, ends, _, answers = pcall(run, first_part, parts, times, times)
-  if is_done then
-    replies[#replies + 1], at = write_error and { answers, write_error } or answers, ends
-  elseif values[open_key] then
-    -- The record is replaced and the step run again, so that it fails neither its client nor others.
-    damaged = damaged or {}
-    damaged[open_key], values[open_key] = true, false
-  else
-    error(ends, 0)
+local replies, count, at = {}, 0, 1
+local function run_steps()
+  while at <= #steps do
+    write_error = nil
+    local ends, _, answers = run(at)
+    count, at = count + 1, ends
+    replies[count] = write_error and { answers, write_error } or answers
   end
 end
-return replies
+while true do
+  local is_done, failure = pcall(run_steps)
+  if is_done then return replies end
+  if not values[open_key] then error(failure, 0) end
+  -- The record is replaced and its step run again, so that it fails neither its client nor others.
+  damaged = damaged or {}
+  damaged[open_key], values[open_key] = true, false
+end

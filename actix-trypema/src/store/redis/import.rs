@@ -82,8 +82,8 @@ if #notes > 0 then
   for _, note in ipairs(notes) do redis.call(spread(note)) end
 end
 -- An old instance may still add to these, so they outlive the next scan.
-local lifetime = last and string.format('%d', ceil(last / 1000) + ARGV[4]) or '0'
-for i = 6, #KEYS do redis.pcall('PEXPIRE', KEYS[i], lifetime) end
+local grace = last and string.format('%d', ceil(last / 1000) + ARGV[4]) or '0'
+for i = 6, #KEYS do redis.pcall('PEXPIRE', KEYS[i], grace) end
 return #notes
 ";
 

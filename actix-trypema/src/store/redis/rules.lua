@@ -62,6 +62,15 @@ local function standing(rule, cost)
   return override and override[AMOUNT] or rule.limit, used, cost > rule.counted and cost - rule.counted or 0
 end
 
+-- What an answer says of the rule: the client's own limit, what it has used, and when that next falls.
+local function quota(rule)
+  local override, series = record[rule.base + OVERRIDE], record[rule.id]
+  local own_limit = override and override[AMOUNT] or NONE
+  if rule.slots then return own_limit, select(2, standing(rule, 0)), NONE end
+  if not series then return own_limit, 0, NONE end
+  return own_limit, series[TOTAL], oldest_expiry(series) - now
+end
+
 -- When a cost that was charged at `since` leaves the window.
 local function expiry(rule, since)
   if not rule.ends then return since + rule.length end

@@ -2,9 +2,7 @@
 //!
 //! All numbers are little-endian doubles, times are microseconds, and `NONE` stands for no value.
 
-use std::{sync::LazyLock, time::Duration};
-
-use smallvec::SmallVec;
+use std::{collections::HashMap, sync::LazyLock, time::Duration};
 
 use super::transport::{LuaScript, Part};
 use crate::{
@@ -42,10 +40,36 @@ const MAX_BUCKETS: u64 = 50_000;
 
 pub(super) const RECORD: &str = include_str!("record.lua");
 pub(super) static SCRIPT: LazyLock<LuaScript> = LazyLock::new(|| {
-    LuaScript::new(
-        [LUA_CONSTANTS, RECORD, include_str!("rules.lua"), include_str!("decide.lua")].concat(),
-    )
+    let parts = [LUA_CONSTANTS, RECORD, include_str!("rules.lua"), include_str!("decide.lua")];
+    LuaScript::new(inline_constants(&parts.concat()))
 });
+
+/// Puts the value of each top-level `local` with a name in capitals where that name is used. Lua would
+/// otherwise capture them anew for every function on every call, which is a third of a lone call's time.
+fn inline_constants(source: &str) -> String {
+    let mut constants = HashMap::<&str, String>::new();
+    let mut script = String::new();
+    for line in source.lines() {
+        let substitute = |text: &str, constants: &HashMap<&str, String>| -> String {
+            let is_in_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+            let words = text.split_inclusive(|c| !is_in_word(c)).map(|piece| {
+                let word = piece.trim_end_matches(|c| !is_in_word(c));
+                constants.get(word).map_or(piece.into(), |value| piece.replacen(word, value, 1))
+            });
+            words.collect()
+        };
+        match line.strip_prefix("local ").and_then(|rest| rest.split_once(" = ")) {
+            Some((names, values)) if names.starts_with(char::is_uppercase) => {
+                for (name, value) in names.split(", ").zip(values.split(", ")) {
+                    constants.insert(name, format!("({})", substitute(value, &constants)));
+                }
+            }
+            _ => script += &substitute(line, &constants),
+        }
+        script.push('\n');
+    }
+    script
+}
 
 /// What the store asks of the script for itself.
 #[derive(Clone, Copy)]
@@ -76,21 +100,21 @@ impl Packer {
                     0.0
                 };
                 let action = if spend.charge == Charge::Held { HOLD } else { SPEND };
-                body(action, &[float(spend.cost), float(spend.lease), draw])
+                body(action, [float(spend.cost), float(spend.lease), draw])
             }
             Action::Settle(settle) => {
                 let since = if let Ticket::Redis { time } = settle.ticket { time } else { 0 };
                 let action = if settle.was_held { SETTLE } else { REFUND };
-                body(action, &[settle.charged, settle.cost, since].map(float))
+                body(action, [settle.charged, settle.cost, since].map(float))
             }
             Action::Read | Action::FreeSlot | Action::WithdrawSlot | Action::EndSlot => {
-                body(READ, &[])
+                body(READ, [])
             }
-            Action::Reset => body(RESET, &[]),
+            Action::Reset => body(RESET, []),
             Action::Override { seconds, limit } => {
-                body(SET_OVERRIDE, &[seconds.into(), float(limit)])
+                body(SET_OVERRIDE, [seconds.into(), float(limit)])
             }
-            Action::ClearOverrides => body(CLEAR_OVERRIDES, &[]),
+            Action::ClearOverrides => body(CLEAR_OVERRIDES, []),
         };
         self.part(operation, body)
     }
@@ -99,25 +123,25 @@ impl Packer {
     pub fn errand(&self, operation: &Operation, errand: Errand) -> Part {
         let body = match errand {
             Errand::CountSlots { freed, least, most } => {
-                body(COUNT_SLOTS, &[freed, least, most].map(float))
+                body(COUNT_SLOTS, [freed, least, most].map(float))
             }
             Errand::AddShedLoad { quota, cost } => {
-                body(ADD_SHED_LOAD, &[quota as u64 + 1, cost].map(float))
+                body(ADD_SHED_LOAD, [quota as u64 + 1, cost].map(float))
             }
-            Errand::Touch => body(TOUCH, &[]),
+            Errand::Touch => body(TOUCH, []),
         };
         self.part(operation, body)
     }
 
     /// Its argument is the operation's policy, which `parse_policy` reads.
-    fn part(&self, operation: &Operation, body: SmallVec<[u8; 40]>) -> Part {
+    fn part(&self, operation: &Operation, body: [u8; 25]) -> Part {
         let (terms, quotas) = (&operation.terms, &operation.decision.quotas);
         let mut argument = Vec::with_capacity(32 + 72 * quotas.len());
         argument.extend([terms.strategy == Strategy::Suppressed, terms.is_shadow].map(u8::from));
         let factor_lifetime = Duration::from_millis(self.settings.factor_cache.as_milliseconds());
         let hard_limit_factor = self.settings.hard_limit_factor.as_multiplier();
         let block_for = terms.block_for.unwrap_or_default();
-        argument.extend(packed(&[micros(block_for), hard_limit_factor, micros(factor_lifetime)]));
+        pack(&mut argument, [micros(block_for), hard_limit_factor, micros(factor_lifetime)]);
         for quota in quotas {
             self.pack_rule(quota, &mut argument);
         }
@@ -131,28 +155,31 @@ impl Packer {
             RuleKind::Calendar(_) | RuleKind::Month => CALENDAR_RULE,
             RuleKind::AtOnce => AT_ONCE_RULE,
         });
-        out.extend(packed(&[quota.capacity(), quota.paid.counted, quota.paid.covered].map(float)));
+        pack(out, [quota.capacity(), quota.paid.counted, quota.paid.covered].map(float));
         if !kind.is_window() {
-            return out
-                .extend(packed(&[quota.demand(1), self.instance.into(), quota.used].map(float)));
+            return pack(out, [quota.demand(1), self.instance.into(), quota.used].map(float));
         }
         let width =
             self.settings.bucket_width(kind.seconds()).max(nanos(kind.length()) / MAX_BUCKETS);
-        out.extend(packed(&[kind.seconds().into(), float(width / 1000)]));
+        pack(out, [kind.seconds().into(), float(width / 1000)]);
         if kind.is_calendar() {
             let period = kind.period(self.settings.clock.unix_time() / SECOND);
             let turns = [period.start, period.end, kind.period(period.end).end];
-            out.extend(packed(&turns.map(|seconds| float(seconds) * 1e6)));
+            pack(out, turns.map(|seconds| float(seconds) * 1e6));
         }
     }
 }
 
-fn body(action: u8, numbers: &[f64]) -> SmallVec<[u8; 40]> {
-    std::iter::once(action).chain(packed(numbers)).collect()
+/// An action, and up to three numbers for it.
+fn body<const N: usize>(action: u8, numbers: [f64; N]) -> [u8; 25] {
+    let mut body = [0; 25];
+    body[0] = action;
+    body[1..][..8 * N].copy_from_slice(numbers.map(f64::to_le_bytes).as_flattened());
+    body
 }
 
-fn packed(numbers: &[f64]) -> impl Iterator<Item = u8> {
-    numbers.iter().flat_map(|number| number.to_le_bytes())
+fn pack<const N: usize>(out: &mut Vec<u8>, numbers: [f64; N]) {
+    out.extend_from_slice(numbers.map(f64::to_le_bytes).as_flattened());
 }
 
 /// The answers to one step's parts, the last part's first.

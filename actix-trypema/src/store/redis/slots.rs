@@ -13,11 +13,7 @@ use foldhash::HashMap;
 use super::script::Errand;
 use crate::{
     key::{Namespace, StoredKey},
-    limit::{Rule, RuleKind},
-    store::{
-        decision::{Decision, Quota},
-        operation::{Action, Operation, Terms},
-    },
+    store::operation::{Action, Operation, Terms},
 };
 
 /// A quarter of a count's lifetime, so that one outlives a few renewals that fail.
@@ -92,13 +88,7 @@ impl Slots {
             }
             count.is_stored = true;
             self.renewals.push_back((now + RENEW_AFTER, client));
-            let quotas =
-                smallvec::smallvec![Quota::new(Rule { kind: RuleKind::AtOnce, limit: None })];
-            let decision = Decision { quotas, ..Decision::default() };
-            return Some((
-                Operation::new(count.terms, client.1, Action::Read, decision),
-                count.errand(0),
-            ));
+            return Some((Operation::on_slots(count.terms, client.1), count.errand(0)));
         }
         self.clients.shrink_to(4 * self.clients.len());
         self.renewals.shrink_to(4 * self.renewals.len());

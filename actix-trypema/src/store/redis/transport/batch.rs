@@ -1,9 +1,9 @@
 //! Jobs that go to Redis together: the script call that carries them, and their shares of its reply.
 //!
 //! `KEYS` are the jobs' keys. `ARGV[1]` is a list of steps, and the other arguments are those that the
-//! parts share. A step is how many equal jobs it stands for (2 bytes) and how many parts it has (2).
-//! Each part is the index of its key (2) and of its argument (2), and then its body. The reply has an
-//! element for each step: its answer, or a pair of that and the error that kept it from being saved.
+//! parts share. A step is a job's parts. Each has four numbers of two bytes, and then its body: how many
+//! equal jobs the step stands for, how many parts follow, and the indexes of its key and its argument.
+//! The reply has an element for each step: its answer, or a pair of that and the error that kept it from being saved.
 
 use foldhash::HashMap;
 use indexmap::IndexSet;
@@ -150,13 +150,12 @@ impl Batch {
         let mut keys = IndexSet::<&KeyText, foldhash::fast::RandomState>::default();
         let mut shared = IndexSet::<&[u8], foldhash::fast::RandomState>::default();
         let mut steps = Vec::with_capacity(40 * self.steps.len());
-        let pair = |numbers: [usize; 2]| numbers.map(|number| (number as u16).to_le_bytes());
         for jobs in &self.steps {
-            steps.extend(pair([jobs.len(), jobs[0].parts.len()]).as_flattened());
-            for part in &jobs[0].parts {
+            for (part, parts_after) in jobs[0].parts.iter().zip((0..jobs[0].parts.len()).rev()) {
                 let (key, argument) =
                     (keys.insert_full(&part.key).0, shared.insert_full(&part.argument).0);
-                steps.extend(pair([key + 1, argument + 2]).as_flattened());
+                let numbers = [jobs.len(), parts_after, key + 1, argument + 2];
+                steps.extend(numbers.map(|number| (number as u16).to_le_bytes()).as_flattened());
                 steps.extend_from_slice(&part.body);
             }
         }

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use redis::{Cmd, RedisError};
-use smallvec::SmallVec;
 use tokio::sync::oneshot::{self, Receiver, Sender};
 
 use crate::{
@@ -38,7 +37,7 @@ pub struct Part {
     pub key: KeyText,
     /// Bytes that many parts have in common. A call carries them once.
     pub argument: Vec<u8>,
-    pub body: SmallVec<[u8; 40]>,
+    pub body: [u8; 25],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
