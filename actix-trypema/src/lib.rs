@@ -23,7 +23,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `redis` | The `Redis` and `Hybrid` backends. |
-//! | `redis-tls` | `rediss://` URLs, through rustls and the system's root certificates. |
+//! | `redis-tls`, `redis-tls-ring` | `rediss://` URLs, through rustls with aws-lc or with `ring`. |
 //! | `json` | `JsonResponder` and `ProblemResponder`. |
 //! | `serde` | [`Limit`] is read and written as its text, and [`Usage`] is `Serialize`. |
 //! | `utoipa` | `openapi::RateLimits`, which adds the limits to an API's description. |
