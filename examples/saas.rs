@@ -180,7 +180,8 @@ async fn main() -> Answer<()> {
     registry.verify()?;
     print!("{}", registry.policies());
 
-    let (site, mut description) = (registry.middleware("site")?, Api::openapi());
+    let site = registry.middleware_builder("site")?.exclude(|it| it.path() == "/health").build()?;
+    let mut description = Api::openapi();
     RateLimits::of(&registry).scope("/", &site).modify(&mut description);
 
     let port: u16 = env::var("PORT").map_or(Ok(8080), |port| port.parse())?;
@@ -211,6 +212,8 @@ async fn main() -> Answer<()> {
                     ),
             )
     })
+    // Ends the stream of a client that has left, and so frees its slot.
+    .h1_allow_half_closed(false)
     .bind(("127.0.0.1", port))?;
     println!(
         "Run this three times: curl -i http://{}/complete -H 'x-api-key: free-key' -d 'one two three four five'",

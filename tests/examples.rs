@@ -75,8 +75,9 @@ mod saas {
     #[test]
     fn a_limit_comes_from_the_environment_and_changes_while_running() {
         let server = Server::example("saas", &[("SITE_LIMIT", " 2 per Hour;\r\n")]);
-        let statuses = || [(); 3].map(|()| server.get("/health", &[]).status().as_u16());
+        let statuses = || [(); 3].map(|()| server.get("/models", &[]).status().as_u16());
         assert_eq!(statuses(), [200, 200, 429]);
+        assert_eq!(server.get("/health", &[]).status(), 200);
         assert!(
             server
                 .send("POST", "/admin/limits/site", &[], "3/hour, 9/1M")
@@ -144,4 +145,30 @@ fn fleet_shares_one_limit_and_rides_out_an_outage() {
     redis.kill();
     assert_eq!(login(0, "203.0.113.9"), 503);
     assert_eq!((0..110).filter(|_| servers[0].get("/api", &[]).status() == 200).count(), 100);
+}
+
+#[cfg(feature = "json")]
+#[test]
+fn the_gateway_streams_settles_and_refuses_as_openai_does() {
+    let server = Server::example("gateway", &[]);
+    let send = |key, body| {
+        let headers = [("authorization", key), ("content-type", "application/json")];
+        server.send("POST", "/v1/chat/completions", &headers, body)
+    };
+    let header = |reply: &actix_trypema_suite::HttpReply, name: &str| -> u64 {
+        reply.headers()[name].to_str().unwrap().parse().unwrap()
+    };
+    assert_eq!(send("Bearer sk-none", "{}").status(), 401);
+    let streamed = send("Bearer sk-free", r#"{"stream":true,"max_tokens":900}"#);
+    assert!(streamed.body().ends_with("data: [DONE]\n\n"));
+    assert_eq!(header(&streamed, "x-ratelimit-remaining-tokens"), 100);
+    // The 900 have been settled as 5, or these would not fit.
+    assert!(send("Bearer sk-free", r#"{"max_tokens":900}"#).body().contains("Once upon a time."));
+
+    let refused = send("Bearer sk-free", "{}");
+    assert!(refused.status() == 429 && refused.body().contains(r#""code":"rate_limit_exceeded""#));
+    assert_eq!(header(&refused, "x-ratelimit-remaining-requests"), 0);
+    assert!((990..=1000).contains(&header(&refused, "x-ratelimit-remaining-tokens")));
+    std::thread::sleep(std::time::Duration::from_millis(header(&refused, "retry-after-ms")));
+    assert_eq!(send("Bearer sk-free", "{}").status(), 200);
 }

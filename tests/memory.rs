@@ -22,8 +22,10 @@ async fn memory() {
     // Trypema's table keeps its slots for later clients, and frees the rest.
     let (peak, kept) = heap_of_one_off_clients(OnLocal).await;
     assert!(peak > 50_000 && kept * 100 <= peak * 60, "{kept} of {peak} bytes were kept");
+    customers_own_plans_cost_only_their_records().await;
     #[cfg(feature = "redis")]
     {
+        idle_namespaces_take_next_to_nothing().await;
         let (peak, _) = heap_of_one_off_clients(actix_trypema_suite::OnHybrid::default()).await;
         assert!(peak < 5000 * 10, "Hybrid kept {peak} bytes for clients that came once");
     }
@@ -105,4 +107,34 @@ async fn heap_of_one_off_clients(fixture: impl Fixture) -> (usize, usize) {
     }
     sleep_ms(3300).await;
     (peak, heap().saturating_sub(before))
+}
+
+async fn customers_own_plans_cost_only_their_records() {
+    let limiter = OnLocal.limiter(60).await.rate(per_minute(1)).build().unwrap();
+    let before = heap();
+    for customer in 0..100_000 {
+        let start = std::time::UNIX_EPOCH + std::time::Duration::from_secs(customer.into());
+        let plan = actix_trypema::Limit::per_month(u64::from(customer) + 1).starting(start);
+        let client = limiter.client(&actix_trypema_suite::address(customer)).unwrap();
+        client.with_limit(plan).spend(1).await.unwrap();
+    }
+    let bytes = (heap() - before) / 100_000;
+    assert!(bytes < 300, "{bytes} bytes a customer");
+}
+
+#[cfg(feature = "redis")]
+async fn idle_namespaces_take_next_to_nothing() {
+    let fixture = actix_trypema_suite::OnHybrid::default();
+    let (backend, before) = (fixture.backend(60).await, heap());
+    let names: Vec<_> = (0..1000).map(|index| format!("idle-{index}")).collect();
+    let limit = |registry: actix_trypema::RegistryBuilder, name| {
+        registry.limit(name, "9/m".parse().unwrap())
+    };
+    let registry = names.iter().fold(Registry::builder().backend("default", backend), limit);
+    let registry = registry.build().unwrap();
+    for name in &names {
+        registry.client(name, "alice").unwrap().spend(1).await.unwrap();
+    }
+    let bytes = (heap() - before) / 1000;
+    assert!(bytes < 5000, "{bytes} bytes a namespace");
 }

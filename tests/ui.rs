@@ -2,5 +2,8 @@
 
 #[test]
 fn errors() {
-    trybuild::TestCases::new().compile_fail("tests/ui/*.rs");
+    let cases = trybuild::TestCases::new();
+    cases.compile_fail("tests/ui/*.rs");
+    #[cfg(feature = "time-zones")]
+    cases.compile_fail("tests/ui/zones/*.rs");
 }

@@ -61,6 +61,12 @@ pub fn guard(options: TokenStream, item: TokenStream) -> syn::Result<TokenStream
         let (name, options) = (format_ident!("__RATE_LIMIT_{index}"), parse::options(options)?);
         sites.push(Site { runtime: &runtime, name, span, options });
     }
+    if let Some(second) = sites.iter().filter_map(|it| it.options.duration("max_delay")).nth(1) {
+        let message = "a request can wait in only one queue, or one client's wait would hold up others; \
+                       keep `max_delay` on one of the handler's attributes";
+        let error = syn::Error::new_spanned(second, message).into_compile_error();
+        return Ok(quote!(#error #function));
+    }
     put_guard_in(&mut function, &runtime, &sites);
     Ok(function.into_token_stream())
 }

@@ -21,23 +21,26 @@ use proc_macro::TokenStream;
 /// `#[rate_limit(namespace = "login", per_minute = 5, headers = off, on_error = fail_closed)]`
 ///
 /// It goes on an `async fn`, above or below the route attribute. Several on one function are one
-/// decision: a request that any of them refuses is charged to none. On an inline module, it applies to each function that has a route
-/// attribute and no `#[rate_limit]` of its own; `#[rate_limit(skip)]` exempts one.
+/// decision: a request that any of them refuses is charged to none. On an inline module, it applies to
+/// each function that has a route attribute and no `#[rate_limit]` of its own;
+/// `#[rate_limit(skip)]` exempts one.
 ///
 /// | Option | Values (default first) | Meaning |
 /// |---|---|---|
 /// | `namespace` | required, `[a-z0-9-]{1,32}` | Names the budget. Handlers with one namespace share it. |
-/// | `per_second`, `per_minute`, `per_hour`, `per_day` | an expression, `arg(..)` | At most that many in any window of that length. Several may stand together. |
+/// | `per_second`, `per_minute`, `per_hour`, `per_day`, `per_week` | an expression, `arg(..)` | At most that many in any window of that length. Several may stand together. |
 /// | `per_month` | as above | At most that many in a calendar month, in UTC. |
-/// | `align` | `utc` | The `per_*` windows are calendar ones: `per_day` starts anew at midnight UTC. |
+/// | `align` | `utc`, `"Europe/Berlin"` | The `per_*` windows are calendar ones: `per_day` starts anew at midnight. |
+/// | `burst` | an expression | The shortest window is a token bucket of that size. |
 /// | `limit` with `window` | as above; `"90s"`, `"15m"`, `"7d"` | Any other window. |
-/// | `limit` alone | `configured` | The `Registry` gives the windows. |
+/// | `limit` alone | `configured`, `arg(..)` | The `Registry` gives the windows, or each request brings a `Limit`. |
+/// | `max_delay` | a duration | A request that can be admitted within it waits its turn. |
 /// | `concurrent` | an expression, `arg(..)` | At most that many at once, each until its response's body ends. |
-/// | `key` | `ip`, `global`, `header("name")`, `extractor(EXPR)`, `arg(..)`, `arg_or_ip(..)` | Who is counted. `arg_or_ip` takes an `Option`, and counts `None` by address. |
+/// | `key` | `ip`, `global`, `bearer`, `header("name")`, `extractor(EXPR)`, `arg(..)`, `arg_or_ip(..)` | Who is counted. `arg_or_ip` takes an `Option`, and counts `None` by address. |
 /// | `cost` | `1`, an expression, `arg(..)`, `reserve(..)` | What a request spends. 0 bypasses. A reserved estimate is settled through `ActualCost`. |
 /// | `backend` | `"default"`, a name | Looked up in the `Registry`. |
 /// | `strategy` | `absolute`, `suppressed` | A hard stop, or gradual shedding. |
-/// | `headers` | `legacy`, `ietf`, `github`, `off` | How the limit is advertised. |
+/// | `headers` | `legacy`, `ietf`, `github`, `openai`, `off` | How the limit is advertised. |
 /// | `remaining_header` | `false`, `true` | Also advertise what remains. |
 /// | `responder` | an expression | A `RejectionResponder`. |
 /// | `exclude` | a path to `fn(&ServiceRequest) -> bool` | Requests that are not counted. |

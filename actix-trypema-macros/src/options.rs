@@ -4,11 +4,12 @@ use std::{collections::HashMap, time::Duration};
 
 use syn::{Expr, Ident, LitBool, LitStr};
 
-pub const UNITS: [(&str, Window); 5] = [
+pub const UNITS: [(&str, Window); 6] = [
     ("per_second", Window::Seconds(1)),
     ("per_minute", Window::Seconds(60)),
     ("per_hour", Window::Seconds(3600)),
     ("per_day", Window::Seconds(86_400)),
+    ("per_week", Window::Seconds(7 * 86_400)),
     ("per_month", Window::Month),
 ];
 
@@ -23,13 +24,17 @@ pub struct Options {
     pub rates: Vec<Rate>,
     /// The `configured` of `limit = configured`.
     pub configured: Option<Ident>,
+    /// The expression of `limit = arg(..)` without a window.
+    pub plan: Option<Expr>,
+    pub burst: Option<(Ident, Amount)>,
     pub key: Option<(Key, String)>,
     pub cost: Option<Amount>,
     /// The `reserve` of `cost = reserve(..)`.
     pub reserve: Option<Ident>,
     pub backend: Option<LitStr>,
     pub strategy: Option<Choice>,
-    pub align: Option<Choice>,
+    /// The value of `align`, and the zone that it names unless that is UTC.
+    pub align: Option<(Expr, Option<String>)>,
     pub headers: Option<Choice>,
     pub responder: Option<Expr>,
     pub exclude: Option<Expr>,
@@ -38,7 +43,7 @@ pub struct Options {
     pub count: Option<Choice>,
     /// `remaining_header`, `permissive` and `record_outcome`.
     pub flags: Vec<(Ident, LitBool)>,
-    /// `backend_timeout` and `block_for`.
+    /// `backend_timeout`, `block_for` and `max_delay`.
     pub durations: Vec<(Ident, Duration)>,
 }
 
@@ -68,6 +73,7 @@ pub enum Amount {
 pub enum Key {
     Ip,
     Global,
+    Bearer,
     Header(LitStr),
     Extractor(Expr),
     Arg(Expr),
@@ -124,7 +130,14 @@ impl Options {
 
     pub fn uses_args(&self) -> bool {
         let mut amounts = self.rates.iter().map(|rate| &rate.limit).chain(&self.cost);
-        self.key_arg().is_some() || amounts.any(|amount| amount.arg().is_some())
+        self.key_arg().is_some()
+            || self.plan.is_some()
+            || amounts.any(|amount| amount.arg().is_some())
+    }
+
+    /// The option of that name, if it gives a duration.
+    pub fn duration(&self, name: &str) -> Option<&Ident> {
+        self.durations.iter().map(|(option, _)| option).find(|option| *option == name)
     }
 
     pub fn records(&self) -> bool {

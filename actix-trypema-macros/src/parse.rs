@@ -9,7 +9,7 @@ use syn::{
 
 use crate::{
     errors::{Errors, alternatives, nearest},
-    options::{Mentioned, Options, Rate, UNITS, Window},
+    options::{Amount, Mentioned, Options, Rate, UNITS, Window},
     validate, values,
 };
 
@@ -19,7 +19,9 @@ const NAMES: &[&str] = &[
     "per_minute",
     "per_hour",
     "per_day",
+    "per_week",
     "per_month",
+    "burst",
     "align",
     "concurrent",
     "limit",
@@ -39,6 +41,7 @@ const NAMES: &[&str] = &[
     "record_outcome",
     "count",
     "block_for",
+    "max_delay",
 ];
 
 pub fn options(tokens: TokenStream) -> syn::Result<Options> {
@@ -51,7 +54,7 @@ pub fn options(tokens: TokenStream) -> syn::Result<Options> {
     let window = pairs.iter().find(|(name, _)| name == "window");
     let window = window.and_then(|(name, value)| Some((name, errors.keep(values::window(value))?)));
     for (name, value) in &pairs {
-        errors.keep(set(&mut options, name, value, window));
+        errors.keep(set(&mut options, name, value, window, mentioned.contains_key("window")));
     }
     validate::check(&mut options, &mentioned, &mut errors);
     errors.finish().map(|()| options)
@@ -102,6 +105,7 @@ fn set(
     name: &Ident,
     value: &Expr,
     window: Option<(&Ident, Window)>,
+    has_window: bool,
 ) -> syn::Result<()> {
     let choice = |valid| values::choice(name, value, valid).map(Some);
     match name.to_string().as_str() {
@@ -110,6 +114,10 @@ fn set(
         "limit" if let Some(word) = values::word(value, "configured") => {
             options.configured = Some(word);
         }
+        "limit" if !has_window && let Ok(Amount::Arg(plan)) = values::limit(value, None) => {
+            options.plan = Some(plan);
+        }
+        "burst" => options.burst = Some((name.clone(), values::burst(value)?)),
         "concurrent" => {
             let limit = values::concurrent(value)?;
             options.rates.push(Rate { name: name.clone(), window: None, limit });
@@ -121,8 +129,8 @@ fn set(
         }
         "backend" => options.backend = Some(values::string(value, "\"shared\"")?),
         "strategy" => options.strategy = choice(&["absolute", "suppressed"])?,
-        "align" => options.align = choice(&["utc"])?,
-        "headers" => options.headers = choice(&["legacy", "ietf", "github", "off"])?,
+        "align" => options.align = Some((value.clone(), values::zone(name, value)?)),
+        "headers" => options.headers = choice(&["legacy", "ietf", "github", "openai", "off"])?,
         "on_key_error" => options.on_key_error = choice(&["reject", "bypass", "global"])?,
         "on_error" => {
             options.on_error = choice(&["fail_open", "fail_closed", "fallback", "custom(PATH)"])?;
@@ -133,7 +141,7 @@ fn set(
         "remaining_header" | "permissive" | "record_outcome" => {
             options.flags.push((name.clone(), values::flag(value)?));
         }
-        "backend_timeout" | "block_for" => {
+        "backend_timeout" | "block_for" | "max_delay" => {
             options.durations.push((name.clone(), values::duration(value)?));
         }
         rate => {

@@ -3,15 +3,19 @@
 use std::time::Duration;
 
 use actix_trypema::{
-    Count, Local, Strategy, TrypemaLimiter, TrypemaLimiterBuilder, extract::PeerIp,
+    Count, Limit, Local, Strategy, TrypemaLimiter, TrypemaLimiterBuilder, extract::PeerIp,
 };
 
 type Builder = TrypemaLimiterBuilder<Local>;
 /// An option of the attribute, and the call that means the same.
 type Setting = (&'static str, fn(Builder) -> Builder);
 
-const LIMITS: [Setting; 7] = [
+const LIMITS: [Setting; 11] = [
     ("", |it| it),
+    ("per_week = 5, align = utc", |it| it.limit("5/week utc".parse().unwrap())),
+    ("per_minute = 5, burst = 9", |it| it.limit(Limit::per_minute(5).burst(9))),
+    ("per_minute = 5, burst = 0", |it| it.limit(Limit::per_minute(5).burst(0))),
+    ("per_month = 5, burst = 9", |it| it.limit(Limit::per_month(5).burst(9))),
     ("per_minute = 5", |it| it.limit("5/minute".parse().unwrap())),
     ("per_month = 5", |it| it.limit("5/month".parse().unwrap())),
     ("per_day = 5, align = utc", |it| it.limit("5/day utc".parse().unwrap())),
@@ -20,7 +24,8 @@ const LIMITS: [Setting; 7] = [
     ("concurrent = 50_001", |it| it.concurrent(50_001)),
 ];
 
-const OPTIONS: [Setting; 7] = [
+const OPTIONS: [Setting; 8] = [
+    ("max_delay = \"2s\"", |it| it.max_delay(Duration::from_secs(2))),
     ("concurrent = 2", |it| it.concurrent(2)),
     ("cost = reserve(2)", |it| it.reserve_fn(|_| 2)),
     ("count = failures", |it| it.count(Count::Failures)),

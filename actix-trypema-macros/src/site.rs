@@ -22,26 +22,48 @@ impl Site<'_> {
         let line = quote_spanned!(self.span=> ::core::line!());
         let namespace = &options.namespace;
 
+        let anchor = if let Some((_, Some(zone))) = &options.align {
+            quote!(::#runtime::__private::Anchor::in_zone(#zone))
+        } else {
+            quote!(::#runtime::__private::Anchor::UTC)
+        };
+
         // Each is an item of its own, so that the compiler reports every one that fails.
         let mut constants = Vec::new();
         let mut limits = Vec::new();
         let mut rates = Vec::new();
         for (index, rate) in options.rates.iter().enumerate() {
+            let burst =
+                options.burst.as_ref().filter(|_| index == 0).map(|(_, burst)| match burst {
+                    Amount::Constant(expr, _) => {
+                        let checked = self.call("check_limit", expr, quote!(#expr));
+                        constants.push(
+                            quote!(const __RATE_LIMIT_BURST: ::core::primitive::u64 = #checked;),
+                        );
+                        limits.push(format_ident!("__RATE_LIMIT_BURST"));
+                        quote!(__RATE_LIMIT_BURST)
+                    }
+                    Amount::Computed(expr) | Amount::Arg(expr) => self.once(expr),
+                });
             let kind = match rate.window {
                 None => quote!(AtOnce),
-                Some(Window::Month) => quote!(Month),
+                Some(Window::Month) => quote!(Month(#anchor)),
                 Some(Window::Seconds(seconds)) if options.is_calendar(rate) => {
-                    quote!(Calendar(#seconds))
+                    quote!(Calendar(#seconds, #anchor))
+                }
+                Some(Window::Seconds(seconds)) if burst.is_some() => {
+                    quote!(Bucket(#seconds, #burst))
                 }
                 Some(Window::Seconds(seconds)) => quote!(Sliding(#seconds)),
             };
+            let is_given = rate.limit.arg().is_some();
             let mut limit = quote!(None);
             if let Amount::Constant(expr, _) = &rate.limit {
                 let constant = format_ident!("__RATE_LIMIT_WINDOW_{index}");
                 let checked = self.call("check_limit", expr, quote!(#expr));
                 constants.push(quote!(const #constant: ::core::primitive::u64 = #checked;));
                 limit = quote!(Some(#constant));
-                limits.extend(rate.is_timed().then_some(constant));
+                limits.extend((rate.is_timed() && burst.is_none()).then_some(constant));
             } else if let Amount::Computed(expr) = &rate.limit {
                 let value = self.once(expr);
                 limit = quote!(Some(#value));
@@ -50,6 +72,7 @@ impl Site<'_> {
                 ::#runtime::__private::Rule {
                     kind: ::#runtime::__private::RuleKind::#kind,
                     limit: ::core::option::Option::#limit,
+                    is_given: #is_given,
                 }
             });
         }
@@ -133,8 +156,11 @@ impl Site<'_> {
             option(options.cost.as_ref().and_then(Amount::arg).map(|it| self.read(it, "amount")));
         let limits = options.rates.iter().filter_map(|rate| rate.limit.arg());
         let limits = limits.map(|expr| self.read(expr, "limit"));
+        let plan =
+            option(options.plan.as_ref().map(|expr| self.call("plan_of", expr, borrow(expr))));
         quote! {
             ::#runtime::__private::Args {
+                plan: #plan,
                 key: #key,
                 cost: #cost,
                 limits: ::core::convert::From::from([#(#limits),*].as_slice()),
@@ -165,6 +191,8 @@ impl Site<'_> {
         let Self { runtime, options, .. } = self;
         let mut settings = Vec::new();
         settings.extend(options.reserve.iter().map(|_| quote!(reserves = true)));
+        settings.extend(options.cost.iter().map(|_| quote!(has_cost = true)));
+        settings.extend(options.plan.iter().map(|_| quote!(has_plan = true)));
         settings.extend(options.exclude.iter().map(|path| {
             let exclude = self.call("exclude", path, quote!(#path));
             quote!(excludes = ::std::vec![#exclude])
@@ -197,10 +225,10 @@ impl Site<'_> {
         settings.extend(options.durations.iter().map(|(name, length)| {
             let (seconds, nanos) = (length.as_secs(), length.subsec_nanos());
             let length = quote!(::core::time::Duration::new(#seconds, #nanos));
-            if name == "block_for" {
-                quote!(block_for = ::core::option::Option::Some(#length))
+            if name == "backend_timeout" {
+                quote!(#name = #length)
             } else {
-                quote!(backend_timeout = #length)
+                quote!(#name = ::core::option::Option::Some(#length))
             }
         }));
         settings
@@ -213,6 +241,7 @@ impl Site<'_> {
             Key::Arg(_) => return quote!(Arg),
             Key::ArgOrIp(_) => return quote!(ArgOrIp),
             Key::Global => quote!(::#runtime::extract::Global),
+            Key::Bearer => quote!(::#runtime::extract::Bearer),
             Key::Header(name) => quote!(::#runtime::extract::Header::new(#name)?),
             Key::Extractor(expr) => quote!(#expr),
         };
@@ -245,6 +274,7 @@ fn borrow(expr: &Expr) -> TokenStream {
 fn variant(choice: &Choice) -> TokenStream {
     let name = match choice.word.to_string().as_str() {
         "global" => "UseGlobalKey".to_owned(),
+        "openai" => "OpenAi".to_owned(),
         "github" => "GitHub".to_owned(),
         word => word.split('_').map(|part| part[..1].to_uppercase() + &part[1..]).collect(),
     };

@@ -6,7 +6,7 @@ use syn::{Expr, ExprPath, Ident, PatIdent, Signature, visit::Visit};
 
 use crate::{
     errors::Errors,
-    options::{Amount, Key, Mentioned, Options, UNITS, Window},
+    options::{Amount, Key, Mentioned, Options, Rate, UNITS, Window},
 };
 
 pub fn check(options: &mut Options, mentioned: &Mentioned, errors: &mut Errors) {
@@ -16,6 +16,15 @@ pub fn check(options: &mut Options, mentioned: &Mentioned, errors: &mut Errors) 
             options.rates.iter().filter(|rate| rate.is_timed() && rate.limit.arg().is_none());
         for name in constants.map(|rate| &rate.name).chain(mentioned.get("window")) {
             errors.at(name, format!("the registry's windows would replace this; remove `{name}`, or `limit = configured` to keep it as a default"));
+        }
+    }
+
+    if options.plan.is_some() {
+        for rate in
+            options.rates.iter().filter(|rate| rate.is_timed() || rate.limit.arg().is_some())
+        {
+            let name = &rate.name;
+            errors.at(name, format!("the `Limit` from `arg(..)` would replace this; put `{name}` in that limit, or in an attribute of its own"));
         }
     }
 
@@ -36,7 +45,11 @@ pub fn check(options: &mut Options, mentioned: &Mentioned, errors: &mut Errors) 
         .rates
         .iter()
         .filter(|rate| rate.is_timed())
-        .filter_map(|rate| literal(&rate.limit))
+        .enumerate()
+        .filter_map(|(index, rate)| match &options.burst {
+            Some((_, burst)) if index == 0 => literal(burst),
+            _ => literal(&rate.limit),
+        })
         .min();
     if let (Some(Amount::Constant(tokens, Some(cost))), Some(limit)) = (&options.cost, lowest)
         && *cost > limit
@@ -45,12 +58,26 @@ pub fn check(options: &mut Options, mentioned: &Mentioned, errors: &mut Errors) 
         errors.at(tokens, format!("a cost of {cost} is above the limit of {limit}, {fix}"));
     }
 
-    if let Some(align) = &options.align
+    if let Some((align, _)) = &options.align
         && !UNITS.iter().any(|(unit, _)| mentioned.contains_key(unit))
     {
         let message = "`align` turns the `per_*` windows into calendar ones, and there is none here; \
                        add one such as `per_day = 1000`, or remove `align`";
-        errors.at(&align.word, message);
+        errors.at(align, message);
+    }
+    let has_rate = |rate: &Rate| rate.is_timed() && !options.is_calendar(rate);
+    if let Some((burst, _)) = &options.burst
+        && (options.configured.is_some() || !options.rates.first().is_some_and(has_rate))
+    {
+        let message = "`burst` makes the shortest window a token bucket, so that must be written here and \
+                       not follow the calendar; add one such as `per_minute = 300`, or remove `burst`";
+        errors.at(burst, message);
+    }
+    if let (Some(delay), Some(_)) = (options.duration("max_delay"), options.duration("block_for")) {
+        errors.at(
+            delay,
+            "a request that must wait would start the block; remove `max_delay` or `block_for`",
+        );
     }
     if options.strategy.as_ref().is_some_and(|strategy| strategy.word == "suppressed") {
         check_suppressed(options, errors);
@@ -70,6 +97,12 @@ fn check_suppressed(options: &Options, errors: &mut Errors) {
     if let Some(count) = options.count.as_ref().filter(|count| count.word != "all") {
         refuse(&count.word, "give a request's cost back", "count");
     }
+    if let Some((burst, _)) = &options.burst {
+        refuse(burst, "fill a token bucket", "burst");
+    }
+    if let Some(delay) = options.duration("max_delay") {
+        refuse(delay, "tell how long a request must wait", "max_delay");
+    }
     if let Some(reserve) = &options.reserve {
         refuse(reserve, "change a request's cost", "reserve");
     }
@@ -87,7 +120,7 @@ fn check_presence(options: &Options, mentioned: &Mentioned, errors: &mut Errors)
     }
     let has_unit = UNITS.iter().any(|(unit, _)| mentioned.contains_key(unit));
     match (mentioned.get("limit"), mentioned.get("window")) {
-        _ if options.configured.is_some() => {}
+        _ if options.configured.is_some() || options.plan.is_some() => {}
         (Some(limit), None) => {
             errors.at(limit, "`limit` needs a `window`; add one such as `window = \"15m\"`");
         }
@@ -104,7 +137,7 @@ fn check_presence(options: &Options, mentioned: &Mentioned, errors: &mut Errors)
             }
         }
         (None, None) if !has_unit => missing(
-            "a rate is missing; add `per_second`, `per_minute`, `per_hour`, `per_day` or `per_month`, as \
+            "a rate is missing; add `per_second`, `per_minute`, `per_hour`, `per_day`, `per_week` or `per_month`, as \
              in `per_minute = 60`, or `limit` with `window`",
         ),
         _ => {}
@@ -116,10 +149,12 @@ fn check_presence(options: &Options, mentioned: &Mentioned, errors: &mut Errors)
 pub fn check_static(options: &Options, signature: &Signature, errors: &mut Errors) {
     let generics = &signature.generics;
     let amounts = options.rates.iter().map(|rate| &rate.limit).chain(&options.cost);
-    let constants = amounts.filter_map(|amount| match amount {
-        Amount::Constant(expr, _) | Amount::Computed(expr) => Some(expr),
-        Amount::Arg(_) => None,
-    });
+    let constants = amounts.chain(options.burst.iter().map(|(_, burst)| burst)).filter_map(
+        |amount| match amount {
+            Amount::Constant(expr, _) | Amount::Computed(expr) => Some(expr),
+            Amount::Arg(_) => None,
+        },
+    );
     let mut parameters = Parameters { names: Vec::new(), errors };
     signature.inputs.iter().for_each(|input| parameters.visit_fn_arg(input));
     constants.clone().for_each(|expr| parameters.visit_expr(expr));

@@ -94,6 +94,10 @@ pub enum ConfigError {
     )]
     SuppressedTestClock,
 
+    /// Two options cannot work together. This says why.
+    #[error("{0}; remove one of them")]
+    Incompatible(&'static str),
+
     /// An option about rates was given to a limiter that only limits requests at once.
     #[error("`{0}` is about rates, and `concurrent` is not one; add a limit, or remove `{0}`")]
     NeedsRate(&'static str),

@@ -24,6 +24,7 @@
 //! |---|---|
 //! | `redis` | The `Redis` and `Hybrid` backends. |
 //! | `redis-tls`, `redis-tls-ring` | `rediss://` URLs, through rustls with aws-lc or with `ring`. |
+//! | `time-zones` | Calendar windows in a named zone, with the zones built in. |
 //! | `json` | `JsonResponder` and `ProblemResponder`. |
 //! | `serde` | [`Limit`] is read and written as its text, and [`Usage`] is `Serialize`. |
 //! | `utoipa` | `openapi::RateLimits`, which adds the limits to an API's description. |
@@ -87,7 +88,8 @@ pub mod __private {
         http::{
             guard::{
                 args::{
-                    Amount, AnyAmount, KeyValue, MaybeUnsigned, Unsigned, key_of, optional_key_of,
+                    Amount, AnyAmount, KeyValue, MaybeUnsigned, Plan, Unsigned, key_of,
+                    optional_key_of, plan_of,
                 },
                 handler::{Guarded, HandlerGuard, RawRequest},
                 values::{check_cost, check_limit, custom_on_error, exclude, extractor, responder},
@@ -95,6 +97,6 @@ pub mod __private {
             policy::{Args, OnError, Policy},
             site::{KeySpec, Linked, Site, SiteState},
         },
-        limit::{Rule, RuleKind},
+        limit::{Anchor, Rule, RuleKind},
     };
 }

@@ -103,3 +103,30 @@ async fn the_number_may_come_from_an_argument(fixture: impl Fixture) {
     assert_eq!(app.get("/0").await.retry_after(), None);
     assert!(registry.policies().to_string().contains("99/1m, arg at once"));
 }
+
+/// How many slots a quiet stream still holds half a second after its client has left.
+async fn slots_after_leaving(allows_half_closed: bool) -> Option<u64> {
+    let limiter = actix_trypema_suite::OnLocal.limiter(60).await.concurrent(1).build().unwrap();
+    let client = limiter.client("127.0.0.1").unwrap();
+    let quiet = async || HttpResponse::Ok().streaming(stream::pending::<io::Result<web::Bytes>>());
+    let app = move || actix_web::App::new().wrap(limiter.clone()).default_service(web::to(quiet));
+    let server = actix_web::HttpServer::new(app).h1_allow_half_closed(allows_half_closed);
+    let server = server.workers(1).disable_signals().bind("127.0.0.1:0").unwrap();
+    let mut connection = std::net::TcpStream::connect(server.addrs()[0]).unwrap();
+    actix_web::rt::spawn(server.run());
+    let leave = move || {
+        io::Write::write_all(&mut connection, b"GET / HTTP/1.1\r\nhost: test\r\n\r\n").unwrap();
+        assert!(io::Read::read(&mut connection, &mut [0; 1024]).unwrap() > 0);
+    };
+    web::block(leave).await.unwrap();
+    actix_trypema_suite::sleep_ms(500).await;
+    client.usage().await.unwrap().running
+}
+
+#[actix_web::test]
+async fn a_client_that_leaves_a_quiet_stream_frees_its_slot_only_without_half_closed_connections() {
+    assert_eq!(
+        [slots_after_leaving(true).await, slots_after_leaving(false).await],
+        [Some(1), Some(0)]
+    );
+}

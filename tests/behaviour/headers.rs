@@ -270,3 +270,30 @@ async fn the_problem_responder_names_the_policies_of_the_ietf_headers() {
         })
     );
 }
+
+#[rate_limit(namespace = "listed", per_minute = 5, concurrent = 1, headers = ietf, remaining_header = true)]
+#[get("/")]
+async fn listed() -> &'static str {
+    ""
+}
+
+#[actix_web::test]
+async fn ietf_headers_list_slots_and_tell_when_there_is_more_quota() {
+    let clock = actix_trypema::TestClock::new();
+    let backend = actix_trypema::Local::with_clock(clock.clone());
+    let registry = actix_trypema::Registry::builder().backend("default", backend).build().unwrap();
+    let app = TestApp::with(&registry, listed).await;
+    app.get("/").await;
+    clock.advance(std::time::Duration::from_secs(45));
+    let admitted = app.get("/").await;
+    assert_eq!(admitted.header("ratelimit"), Some(r#""listed";r=3;t=15, "listed.concurrent";r=0"#));
+
+    let _running = app.open(actix_trypema_suite::get("/")).await;
+    let refused = app.get("/").await;
+    let policies = r#""listed";q=5;w=60, "listed.concurrent";q=1;qu="concurrent-requests""#;
+    assert_eq!(
+        [admitted.header("ratelimit-policy"), refused.header("ratelimit-policy")],
+        [Some(policies); 2]
+    );
+    assert_eq!(refused.rejection.unwrap().violated_policies(), ["listed.concurrent"]);
+}

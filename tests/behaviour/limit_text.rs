@@ -59,7 +59,7 @@ fn an_error_names_the_part_that_is_wrong() {
         ("5/500ms", "5/500ms", "whole number of seconds"),
         ("5/3 months", "5/3 months", "differ in length"),
         ("5/9999d", "5/9999d", "3650 days"),
-        ("5/week utc", "5/week utc", "evenly"),
+        ("5/8d utc", "5/8d utc", "evenly"),
         ("5/m, 6/60s", "6/60s", "already limited"),
         ("5/s 9/m", "5/s 9/m", "not known"),
         (" ;", " ;", "write a number"),
@@ -120,5 +120,50 @@ fn a_window_means_the_same_in_the_attribute_and_in_text() {
         days: "text-days", "30d";
         week: "text-week", "1week";
         mixed: "text-mixed", "1h 30m";
+    }
+}
+
+#[test]
+fn buckets_periods_slots_and_no_limit_are_read_and_written() {
+    let start = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_801_386_000);
+    let mut cases = vec![
+        (Limit::per_minute(300).burst(50), ["300/1m burst 50", "300 per Minute  BURST=50"]),
+        (Limit::per_week(9), ["9/7days", "9/week"]),
+        (Limit::per_week(9).utc(), ["9/7days utc", "9 per week UTC"]),
+        (
+            Limit::per_month(9).starting(start),
+            ["9/month from 2027-01-31T09:00:00Z", "9/month from 2027-01-31 10:00:00+01:00"],
+        ),
+        (
+            Limit::at_once(2).and(Limit::per_second(5)),
+            ["5/1s, 2 at once", "2 requests at once; 5/s"],
+        ),
+        (Limit::unlimited(), ["unlimited", "\"Off\"\n"]),
+    ];
+    cases.push(("unlimited/month".parse().unwrap(), ["unlimited/month", "Unlimited per month"]));
+    #[cfg(feature = "time-zones")]
+    cases.push((
+        Limit::per_day(9).in_zone("Australia/Perth").unwrap(),
+        ["9/1day Australia/Perth", "9 per day australia/perth"],
+    ));
+    for (limit, texts) in cases {
+        assert_eq!(limit.to_string(), texts[0]);
+        assert_eq!(texts.map(|text| text.parse::<Limit>().unwrap()), [limit.clone(), limit]);
+    }
+    for (part, cause) in [
+        ("5/minute burst 0", "burst of 0"),
+        ("5/minute burst", "a burst is a whole number"),
+        ("5/month burst 2", "calendar"),
+        ("unlimited/minute burst 2", "needs a rate"),
+        ("700000000/s burst 2", "nanoseconds"),
+        ("5/day Europe/Berlln", "time zone"),
+        ("5/month from 2027-02-30T09:00:00Z", "not a time that exists"),
+        ("5/month from 2027-02-03T09:00:00", "offset"),
+        ("5/month from 1969-01-01", "1970"),
+        ("60000 at once", "50,000"),
+        ("off", "beside a limit"),
+    ] {
+        let message = format!("9/3h, {part}").parse::<Limit>().unwrap_err().to_string();
+        assert!(message.starts_with(&format!("{part:?}")) && message.contains(cause), "{message}");
     }
 }

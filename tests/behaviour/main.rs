@@ -1,6 +1,7 @@
 //! Behaviour through the public API. What involves counting runs on every backend.
 
 mod arguments;
+mod buckets;
 mod ceiling;
 mod changes;
 mod clients;
@@ -20,7 +21,11 @@ mod model;
 mod modules;
 mod neighbours;
 mod nesting;
+mod openai;
 mod outcomes;
+mod periods;
+mod plans;
+mod queues;
 mod registry;
 mod reserving;
 mod settling;

@@ -147,3 +147,18 @@ async fn the_documented_rights_are_enough() {
             .all(|node| node.run::<Vec<actix_trypema::redis::Value>>("ACL LOG").is_empty())
     );
 }
+
+#[actix_web::test]
+async fn buckets_periods_and_queues_work_across_shards() {
+    let cluster = Cluster::start().await;
+    let limiter = limiter(Hybrid::connect(cluster.url()).await.unwrap(), 1, 5000);
+    let plan = "2/s burst 1, 2/month from 2027-01-31".parse::<actix_trypema::Limit>().unwrap();
+    join_all(clients(30).iter().map(async |key| {
+        let client = limiter.client(key).unwrap().with_limit(plan.clone());
+        assert!(join_all([client.wait(1), client.wait(1)]).await.iter().all(Result::is_ok));
+        assert_eq!(client.usage().await.unwrap().windows[1].used, 2);
+        assert!(client.spend(1).await.unwrap_err().is_limited());
+    }))
+    .await;
+    assert!(cluster.primaries.iter().all(|node| !node.keys().is_empty()));
+}

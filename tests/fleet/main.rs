@@ -22,6 +22,7 @@ mod stored;
 #[cfg(feature = "redis-tls")]
 mod tls;
 mod upgrade;
+mod waiters;
 mod workers;
 
 use actix_trypema_suite::{RedisServer, Server};

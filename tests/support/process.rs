@@ -28,6 +28,7 @@ impl Server {
             cfg!(feature = "redis").then_some("redis"),
             cfg!(feature = "redis-tls").then_some("redis-tls"),
             cfg!(feature = "serde").then_some("serde"),
+            cfg!(feature = "time-zones").then_some("time-zones"),
             cfg!(feature = "utoipa").then_some("utoipa"),
         ];
         let features = features.into_iter().flatten().collect::<Vec<_>>().join(",");

@@ -2,10 +2,10 @@
 
 use std::ops::Deref;
 
-use actix_web::dev::ServiceRequest;
+use actix_web::{Error, dev::ServiceRequest};
 
 use super::{
-    extract::KeyError,
+    extract::route,
     limiter::HttpLimiter,
     options::{HeaderMode, KeyErrorPolicy},
     policy::Args,
@@ -13,7 +13,8 @@ use super::{
 use crate::{
     key::{Key, Plain, StoredKey},
     limit::Strategy,
-    store::{Charge, Spend},
+    limiter::Given,
+    store::{Charge, Patience, Spend},
 };
 
 /// One limiter's part in a decision.
@@ -43,12 +44,18 @@ impl<L: Deref<Target = HttpLimiter>> Claim<L> {
 
     /// Fills in the demand, unless the request is not counted.
     #[inline]
-    pub fn read(&mut self, request: &ServiceRequest, args: Option<&Args>) -> Result<(), KeyError> {
+    pub fn read(&mut self, request: &ServiceRequest, args: Option<&Args>) -> Result<(), Error> {
         let policy = &self.limiter.policy;
-        if policy.is_disabled
-            || policy.excludes.iter().any(|excludes| excludes(request))
-            || policy.allowed.has_sender_of(request)
-        {
+        if policy.exempts(request) {
+            return Ok(());
+        }
+        let given = match args.and_then(|args| args.plan.as_ref()) {
+            Some(plan) => {
+                Given::Plan(policy.check_plan(plan).map_err(|it| self.limiter.misconfigured(&it))?)
+            }
+            None => Given::NOTHING,
+        };
+        if self.limiter.limiter.is_unlimited(given) {
             return Ok(());
         }
         let cost = match &policy.cost_fn {
@@ -69,7 +76,7 @@ impl<L: Deref<Target = HttpLimiter>> Claim<L> {
             Err(error) => {
                 self.limiter.explain(error);
                 match policy.on_key_error {
-                    KeyErrorPolicy::Reject => return Err(error.clone()),
+                    KeyErrorPolicy::Reject => return Err(error.clone().into()),
                     KeyErrorPolicy::Bypass => return Ok(()),
                     KeyErrorPolicy::UseGlobalKey => &Key::GLOBAL,
                 }
@@ -78,7 +85,11 @@ impl<L: Deref<Target = HttpLimiter>> Claim<L> {
         if !policy.allowed.has_key(key) {
             let computed_limit = policy.limit_fn.as_ref().map(|it| it(request, &key.text()));
             self.demand = Some(Demand {
-                key: StoredKey::of(key),
+                key: if policy.per_route {
+                    StoredKey::of(&route::key(request, key))
+                } else {
+                    StoredKey::of(key)
+                },
                 cost,
                 is_by_address: policy.key_is_ip
                     || matches!(key.0, Plain::Address(_) | Plain::Embedded(_)),
@@ -90,19 +101,21 @@ impl<L: Deref<Target = HttpLimiter>> Claim<L> {
 }
 
 impl Demand {
-    /// A limit for each of the limiter's rules that has none of its own.
     #[inline]
-    pub fn limits<'a>(&'a self, args: Option<&'a Args>) -> &'a [Option<u64>] {
+    pub fn given<'a>(&'a self, args: Option<&'a Args>) -> Given<'a> {
         match args {
-            Some(args) => &args.limits,
-            None if self.computed_limit.is_some() => std::slice::from_ref(&self.computed_limit),
-            None => &[],
+            Some(Args { plan: Some(plan), .. }) => Given::Plan(plan.rules()),
+            Some(args) => Given::Limits(&args.limits),
+            None if self.computed_limit.is_some() => {
+                Given::Limits(std::slice::from_ref(&self.computed_limit))
+            }
+            None => Given::NOTHING,
         }
     }
 
     /// `has_later_point` says that more of the entry point's limiters decide after extraction.
     #[inline]
-    pub fn spend(&self, http: &HttpLimiter, has_later_point: bool) -> Spend {
+    pub fn spend(&self, http: &HttpLimiter, has_later_point: bool, wants_outcome: bool) -> Spend {
         let policy = &http.policy;
         let charge = match has_later_point && !self.is_by_address {
             _ if policy.holds_cost() => Charge::Held,
@@ -113,7 +126,16 @@ impl Demand {
             true => Charge::Returnable,
             false => Charge::Final,
         };
-        let wants_reset = policy.headers == HeaderMode::GitHub;
-        Spend { charge, is_request: true, wants_reset, ..Spend::new(self.cost) }
+        let wants_reset = http.headers.shows_reset() || wants_outcome || policy.records();
+        let wants_quotas = policy.headers == HeaderMode::OpenAi;
+        let patience = if policy.delay().is_some() { Patience::Brief } else { Patience::None };
+        Spend {
+            charge,
+            is_request: true,
+            wants_reset,
+            wants_quotas,
+            patience,
+            ..Spend::new(self.cost)
+        }
     }
 }

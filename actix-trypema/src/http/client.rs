@@ -9,12 +9,11 @@ use super::{
     spending::{Admitted, Refused},
 };
 use crate::{
-    clock::nanos,
     error::ClientError,
     key::StoredKey,
-    limit::{MAX_COUNT, RuleKind},
-    limiter::{Usage, decide},
-    store::{Action, Spend, Standing},
+    limit::{Limit, MAX_COUNT, RuleKind},
+    limiter::{Given, Usage, decide, decide_in_turn},
+    store::{Action, Operation, Patience, Spend, Standing},
 };
 
 /// One client of one namespace, from [`Registry::client`](crate::Registry::client) or
@@ -48,6 +47,9 @@ pub struct Client {
     limiters: Vec<(Arc<HttpLimiter>, StoredKey)>,
     /// Whether its requests are let through uncounted.
     is_exempt: bool,
+    plan: Option<Arc<Limit>>,
+    /// Why it cannot spend, if it cannot.
+    mistake: Option<Arc<str>>,
 }
 
 impl Client {
@@ -56,77 +58,109 @@ impl Client {
         limiters: impl IntoIterator<Item = &'a Arc<HttpLimiter>>,
         key: &str,
     ) -> Result<Self, ClientError> {
-        let mut client = Self { limiters: Vec::new(), is_exempt: false };
+        let mut client = Self { limiters: Vec::new(), is_exempt: false, plan: None, mistake: None };
         for limiter in limiters {
-            let key = limiter.policy.parse_key(key).ok_or(ClientError::InvalidKey)?;
+            let (key, stored) = limiter.policy.parse_client(key).ok_or(ClientError::InvalidKey)?;
             client.is_exempt |=
                 limiter.policy.is_disabled || limiter.policy.allowed.has_client(&key);
-            client.limiters.push((Arc::clone(limiter), StoredKey::of(&key)));
+            client.limiters.push((Arc::clone(limiter), stored));
         }
         // One in shadow mode would let `spend` past a limit that another enforces.
         client.limiters.sort_by_key(|(limiter, _)| limiter.policy.permissive);
+        let policy = &client.limiters[0].0.policy;
+        if policy.has_plan || policy.rules.iter().any(|rule| rule.is_given && rule.kind.is_window())
+        {
+            let fix = "the namespace's limit comes with each request, so code must name one; call \
+                       `client.with_limit(limit)` before `spend` or `wait`";
+            client.mistake = Some(fix.into());
+        }
         Ok(client)
     }
 
+    /// The same client under `limit`, in place of the namespace's windows, for `spend`, `wait` and
+    /// `usage`. A window that it shares with the limit of the client's requests has the same usage.
+    #[must_use]
+    pub fn with_limit(&self, limit: Limit) -> Self {
+        let mistake = self.limiters[0].0.policy.check_plan(&limit).err();
+        Self {
+            mistake: mistake.map(|it| it.to_string().into()),
+            plan: Some(limit.into()),
+            ..self.clone()
+        }
+    }
+
     /// Spends `cost` if all of it fits, as a request would: the timeout, the failure policy, blocks,
-    /// overrides and metrics all apply. A window whose limit comes from `arg(..)` or `rate_fn` is
-    /// counted, and limited only by the client's own limit. It takes no slot of `concurrent`.
+    /// overrides and metrics all apply. It takes no slot of `concurrent`, and no place in a queue.
     ///
     /// # Errors
     ///
-    /// If a limit refuses it, or the backend fails and the failure policy does.
+    /// If a limit refuses it, or the backend fails and the failure policy does. Where the limit comes
+    /// with each request, it is a mistake to spend without [`with_limit`](Self::with_limit).
     pub async fn spend(&self, cost: u64) -> Result<Admitted, Refused> {
-        let (http, key) = &self.limiters[0];
-        if cost == 0 || self.is_exempt {
-            http.limiter.note_bypass();
+        let ((http, key), Some(given)) = (&self.limiters[0], self.counts(cost)?) else {
             return Ok(Admitted::with(None));
-        }
-        if let standing @ Some(_) = http.limiter.spend_leased(key, cost, &[]) {
+        };
+        if let standing @ Some(_) = http.limiter.spend_leased(key, cost, given) {
             return Ok(Admitted::with(standing));
         }
-        Box::pin(Self::decide(http, *key, cost)).await
+        Box::pin(async {
+            let mut operation = self.operation(Spend::new(cost), given);
+            let limiters = [&http.limiter].into_iter();
+            if let Some(deciding) = decide(limiters, std::slice::from_mut(&mut operation)) {
+                operation = deciding.await.swap_remove(0);
+            }
+            self.conclude(operation)
+        })
+        .await
     }
 
-    async fn decide(
-        http: &Arc<HttpLimiter>,
-        key: StoredKey,
-        cost: u64,
-    ) -> Result<Admitted, Refused> {
-        let mut operation = http.limiter.operation(key, Action::Spend(Spend::new(cost)), &[]);
-        if let Some(slots) =
-            operation.decision.quotas.last_mut().filter(|it| !it.rule.kind.is_window())
-        {
-            slots.rule.limit = None;
+    /// As [`spend`](Self::spend), but waits until `cost` fits. A client's waiters in this process are
+    /// served in the order they came, together with requests under `max_delay`. If it is cancelled, it
+    /// has spent nothing. While Redis fails, it is paced in this process.
+    ///
+    /// # Errors
+    ///
+    /// At once, if `cost` is above a limit, 20,000 already wait for the client, or the backend fails and
+    /// the failure policy refuses.
+    pub async fn wait(&self, cost: u64) -> Result<Admitted, Refused> {
+        let Some(given) = self.counts(cost)? else { return Ok(Admitted::with(None)) };
+        let spend = Spend { patience: Patience::Endless, ..Spend::new(cost) };
+        let (limiters, build) =
+            (vec![Arc::clone(&self.limiters[0].0.limiter)], || vec![self.operation(spend, given)]);
+        self.conclude(decide_in_turn(limiters, 0, None, build).await.swap_remove(0))
+    }
+
+    /// What the cost is counted under, or `None` if it is not counted.
+    #[inline]
+    fn counts(&self, cost: u64) -> Result<Option<Given<'_>>, Refused> {
+        let http = &self.limiters[0].0;
+        let given = self.plan.as_ref().map_or(Given::NOTHING, |plan| Given::Plan(plan.rules()));
+        match &self.mistake {
+            Some(mistake) if !http.policy.is_disabled => {
+                return Err(Refused::misconfigured(http, mistake));
+            }
+            _ if cost > 0 && !self.is_exempt && !http.limiter.is_unlimited(given) => {
+                return Ok(Some(given));
+            }
+            _ => http.limiter.note_bypass(),
         }
-        if let Some(deciding) =
-            decide([&http.limiter].into_iter(), std::slice::from_mut(&mut operation))
-        {
-            operation = deciding.await.swap_remove(0);
-        }
+        Ok(None)
+    }
+
+    fn operation(&self, spend: Spend, given: Given<'_>) -> Operation {
+        let (http, key) = &self.limiters[0];
+        let mut operation = http.limiter.operation(*key, Action::Spend(spend), given);
+        let slots = operation.decision.quotas.iter_mut().filter(|it| !it.rule.kind.is_window());
+        slots.for_each(|slots| slots.rule.limit = None);
+        operation
+    }
+
+    fn conclude(&self, operation: Operation) -> Result<Admitted, Refused> {
         if operation.stops_request() {
-            return Err(Refused::new(http, operation));
+            return Err(Refused::new(&self.limiters[0].0, operation));
         }
         let is_decided = operation.decision.failure().is_none();
         Ok(Admitted::with(Standing::of(&operation.decision.quotas).filter(|_| is_decided)))
-    }
-
-    /// As [`spend`](Self::spend), but sleeps until `cost` fits. If it is cancelled, it has spent
-    /// nothing.
-    ///
-    /// # Errors
-    ///
-    /// At once, if `cost` is above a limit, or the backend fails and the failure policy refuses.
-    pub async fn wait(&self, cost: u64) -> Result<Admitted, Refused> {
-        let clock = self.limiters[0].0.limiter.clock();
-        loop {
-            let asked = clock.now();
-            match self.spend(cost).await {
-                Err(refused) => {
-                    clock.sleep_until(asked + nanos(refused.pause().ok_or(refused)?)).await;
-                }
-                admitted => return admitted,
-            }
-        }
     }
 
     /// Reads the client's usage in every window. It spends nothing.
@@ -137,7 +171,7 @@ impl Client {
     pub async fn usage(&self) -> Result<Usage, ClientError> {
         let mut usage = Usage::default();
         for (http, key) in &self.limiters {
-            usage.add(&http.limiter.manage(*key, Action::Read).await?);
+            usage.add(&http.limiter.manage(*key, Action::Read, self.given()?).await?);
         }
         Ok(usage)
     }
@@ -153,7 +187,8 @@ impl Client {
     }
 
     /// Gives the client its own limit over one of the namespace's windows, in place of the written
-    /// or computed one. Its usage is kept. A calendar month is named as 30 days. A limit of 0
+    /// or computed one. Its usage is kept. A calendar month is named as 30 days. A token bucket
+    /// then holds that many, and refills that many in the window. A limit of 0
     /// refuses every request, even after the namespace's windows have changed.
     ///
     /// # Errors
@@ -161,8 +196,11 @@ impl Client {
     /// If the namespace has no such window, or the backend fails.
     pub async fn set_limit(&self, window: WindowSize, limit: u64) -> Result<(), ClientError> {
         let seconds = RuleKind::sliding(window.as_seconds()).seconds();
-        let has_window =
-            |http: &HttpLimiter| http.limiter.rules().iter().any(|it| it.kind.seconds() == seconds);
+        let has_window = |http: &HttpLimiter| {
+            let rules = [&http.limiter.rules()[..], self.plan.as_deref().map_or(&[], Limit::rules)]
+                .concat();
+            http.policy.has_plan || rules.iter().any(|it| it.kind.seconds() == seconds)
+        };
         if !self.limiters.iter().any(|(http, _)| has_window(http)) {
             return Err(ClientError::UnknownWindow(Duration::from_secs(window.as_seconds())));
         }
@@ -178,9 +216,18 @@ impl Client {
         self.manage(Action::ClearOverrides).await
     }
 
+    /// The plan, if it can be enforced.
+    fn given(&self) -> Result<Given<'_>, ClientError> {
+        match (&self.plan, &self.mistake) {
+            (None, _) => Ok(Given::NOTHING),
+            (Some(plan), None) => Ok(Given::Plan(plan.rules())),
+            (Some(_), Some(mistake)) => Err(ClientError::Misconfigured(mistake.to_string())),
+        }
+    }
+
     async fn manage(&self, action: Action) -> Result<(), ClientError> {
         for (http, key) in &self.limiters {
-            http.limiter.manage(*key, action).await?;
+            http.limiter.manage(*key, action, self.given()?).await?;
         }
         Ok(())
     }

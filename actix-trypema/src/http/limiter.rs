@@ -25,7 +25,10 @@ use crate::{
     limit::Strategy,
     limiter::{FailurePolicy, Limiter},
     store::{Decision, FailureAction, Operation, Quota, Store, Verdict},
+    throttle::Throttle,
 };
+
+pub(super) const NOT_SET_UP: &str = "The rate limiter is not set up correctly";
 
 pub(crate) struct HttpLimiter {
     /// Its rules are those that the limiter started with.
@@ -49,14 +52,19 @@ impl HttpLimiter {
         let limiter = Arc::new(Limiter::new(terms, policy.rules.clone(), store, on_failure)?);
         let headers = HeaderWriter::new(&policy, limiter.clock().clone());
         let shows_more =
-            policy.records() || matches!(policy.headers, HeaderMode::Ietf | HeaderMode::GitHub);
+            policy.records() || !matches!(policy.headers, HeaderMode::Legacy | HeaderMode::Off);
         let may_use_lease = !policy.holds_cost() && !shows_more;
         Ok(Self { policy, limiter, headers, may_use_lease, no_peer_logged: Once::new() })
     }
 
     #[cfg(feature = "utoipa")]
     pub fn policy_in_force(&self) -> Policy {
-        Policy { rules: self.limiter.rules(), ..self.policy.clone() }
+        let (rules, policy) = (self.limiter.rules(), self.policy.clone());
+        Policy {
+            is_disabled: policy.is_disabled || (rules.is_empty() && !policy.has_plan),
+            rules,
+            ..policy
+        }
     }
 
     /// Logs a key error that is the developer's to mend, not the client's.
@@ -71,6 +79,16 @@ impl HttpLimiter {
                 );
             });
         }
+    }
+
+    /// Logs a mistake that only a request could show, and returns what the client is told.
+    #[cold]
+    pub fn misconfigured(&self, fix: &dyn std::fmt::Display) -> actix_web::Error {
+        static LOG: Throttle = Throttle::new();
+        if LOG.allows() {
+            tracing::error!(namespace = &*self.policy.namespace, "{fix}");
+        }
+        actix_web::error::ErrorInternalServerError(NOT_SET_UP)
     }
 
     /// The response to a request that the operation stops.
@@ -99,7 +117,8 @@ impl HttpLimiter {
         }
     }
 
-    fn too_many(&self, Operation { terms, key, decision, .. }: &Operation) -> HttpResponse {
+    fn too_many(&self, operation: &Operation) -> HttpResponse {
+        let Operation { terms, key, decision, .. } = operation;
         let refusal = decision.refusal().copied().unwrap_or_default();
         let quota = &decision.quotas[refusal.quota];
         let is_violated = |it: &&Quota| {
@@ -120,6 +139,7 @@ impl HttpLimiter {
         let mut builder = HttpResponse::TooManyRequests();
         self.headers.refused(decision, &info, &mut builder);
         let mut response = self.policy.responder.respond(&info, builder);
+        self.headers.beside_refusal(operation, response.headers_mut());
         response.extensions_mut().insert(info);
         response
     }

@@ -128,7 +128,11 @@ impl Modify for RegistryRateLimits {
 
 fn describe(operation: &mut Operation, policies: &[Policy]) {
     let limit = |policy: &Policy| {
-        let rates = policy.rules.iter().map(|rule| rule.to_string().replace("arg", "varies"));
+        let rates = policy.rules.iter().map(|rule| match rule.to_string() {
+            text if rule.is_given => text.replacen("arg", "varies", 1),
+            text => text,
+        });
+        let rates = policy.has_plan.then(|| "varies".into()).into_iter().chain(rates);
         let rates = Some(rates.collect::<Vec<_>>().join(", ")).filter(|rates| !rates.is_empty());
         format!("{}: {}", policy.namespace, rates.as_deref().unwrap_or("as configured"))
     };
@@ -161,10 +165,33 @@ fn headers(policy: &Policy) -> Vec<(&'static str, Type, &'static str)> {
     let reset = ("x-ratelimit-reset", Type::Integer, "When to try again, in Unix seconds.");
     let policies = ("ratelimit-policy", Type::String, "Every limit and its window.");
     let state = ("ratelimit", Type::String, "The limit that refused, and the wait.");
-    let has_only_slots = policy.rules.first().is_some_and(|rule| !rule.kind.is_window());
-    match if has_only_slots { HeaderMode::Off } else { policy.headers } {
-        HeaderMode::Off => vec![wait],
+    let exact_wait = ("retry-after-ms", Type::Integer, "Milliseconds to wait.");
+    let set = |[limit_name, remaining_name, reset_name]: [&'static str; 3]| {
+        let reset = (reset_name, Type::String, "Until there is room again, as in `6m0s`.");
+        vec![
+            wait.clone(),
+            exact_wait.clone(),
+            (limit_name, Type::Integer, "The limit."),
+            (remaining_name, Type::Integer, remaining.2),
+            reset,
+        ]
+    };
+    let has_only_slots =
+        !policy.has_plan && policy.rules.first().is_some_and(|rule| !rule.kind.is_window());
+    match policy.headers {
         HeaderMode::Ietf => vec![wait, policies, state],
+        HeaderMode::Off => vec![wait],
+        _ if has_only_slots => vec![wait],
+        HeaderMode::OpenAi if policy.has_cost => set([
+            "x-ratelimit-limit-tokens",
+            "x-ratelimit-remaining-tokens",
+            "x-ratelimit-reset-tokens",
+        ]),
+        HeaderMode::OpenAi => set([
+            "x-ratelimit-limit-requests",
+            "x-ratelimit-remaining-requests",
+            "x-ratelimit-reset-requests",
+        ]),
         HeaderMode::Legacy if policy.remaining_header => vec![wait, limit, remaining],
         HeaderMode::Legacy => vec![wait, limit],
         HeaderMode::GitHub => vec![wait, limit, remaining, reset],

@@ -22,6 +22,9 @@ pub enum HeaderMode {
     Ietf,
     /// `x-ratelimit-limit`, `-remaining` and `-reset`, on admissions and refusals, as GitHub sends.
     GitHub,
+    /// `x-ratelimit-limit-`, `-remaining-` and `-reset-`, ending in `tokens` for a limiter with a cost
+    /// and else in `requests`, and `retry-after-ms` on a refusal, as OpenAI sends.
+    OpenAi,
     /// None but `retry-after` on a refusal.
     Off,
 }

@@ -12,6 +12,7 @@ use actix_web::{FromRequest, HttpMessage, HttpRequest, dev::Payload, error};
 
 use crate::{
     limit::MAX_COUNT,
+    limiter::Usage,
     store::{Decision, Quota, Verdict, tightest},
     throttle::Throttle,
 };
@@ -96,6 +97,7 @@ type Link = OnceCell<Box<Entry>>;
 struct Entry {
     namespace: Arc<str>,
     outcome: LimitOutcome,
+    usage: Option<Usage>,
     next: Link,
 }
 
@@ -113,6 +115,13 @@ impl RateLimitInfo {
         matches.last().map(|entry| &entry.outcome)
     }
 
+    /// The client's standing in every window of that namespace, with this request counted. It comes
+    /// with the decision, at no further call. `None` if the request was not counted there.
+    #[must_use]
+    pub fn usage(&self, namespace: &str) -> Option<&Usage> {
+        self.entries().filter(|entry| *entry.namespace == *namespace).last()?.usage.as_ref()
+    }
+
     fn entries(&self) -> impl Iterator<Item = &Entry> {
         std::iter::successors(self.0.get(), |entry| entry.next.get()).map(Box::as_ref)
     }
@@ -122,9 +131,9 @@ impl RateLimitInfo {
         request.extensions_mut().get_or_insert_with(Self::default).clone()
     }
 
-    pub(crate) fn record(&self, namespace: Arc<str>, outcome: LimitOutcome) {
+    pub(crate) fn record(&self, namespace: Arc<str>, outcome: LimitOutcome, usage: Option<Usage>) {
         let end = self.entries().last().map_or(&*self.0, |entry| &entry.next);
-        end.get_or_init(|| Box::new(Entry { namespace, outcome, next: Link::new() }));
+        end.get_or_init(|| Box::new(Entry { namespace, outcome, usage, next: Link::new() }));
     }
 }
 

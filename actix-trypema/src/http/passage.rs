@@ -10,7 +10,6 @@ use super::{
     actual_cost::ActualCost,
     admission::Admission,
     charge::Claim,
-    extract::KeyError,
     headers::Nesting,
     limiter::HttpLimiter,
     outcome::{LimitOutcome, RateLimitInfo},
@@ -19,7 +18,9 @@ use super::{
 };
 use crate::{
     clock::whole_seconds,
-    limiter::{Deciding, Limiter, Payments, Reservation, decide},
+    limiter::{
+        Deciding, Limiter, Payments, Reservation, Usage, decide, decide_in_turn, nobody_waits,
+    },
     store::{Action, Operation, Verdict},
 };
 
@@ -99,10 +100,11 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
     ) -> bool {
         let (http, Some(demand)) = (&*claim.limiter, &claim.demand) else { return false };
         let is_returnable = context.has_later_point && !demand.is_by_address;
-        if !http.may_use_lease || context.wants_outcome || is_returnable {
+        let must_queue = http.policy.max_delay.is_some() && !nobody_waits();
+        if !http.may_use_lease || context.wants_outcome || is_returnable || must_queue {
             return false;
         }
-        let standing = http.limiter.spend_leased(&demand.key, demand.cost, demand.limits(args));
+        let standing = http.limiter.spend_leased(&demand.key, demand.cost, demand.given(args));
         if let Some(headers) = standing.and_then(|standing| http.headers.prepare_brief(standing)) {
             self.admissions.push((claim.limiter.clone(), Admission::Closed(Some(headers))));
         }
@@ -120,18 +122,32 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
         let mut operations = SmallVec::<[Operation; 4]>::new();
         for (index, Claim { limiter: http, demand, .. }) in claims.iter().enumerate() {
             if let Some(demand) = demand {
-                let action = Action::Spend(demand.spend(http, context.has_later_point));
+                let action = Action::Spend(demand.spend(
+                    http,
+                    context.has_later_point,
+                    context.wants_outcome,
+                ));
                 operations.push(http.limiter.operation(
                     demand.key,
                     action,
-                    demand.limits(args.get(index)),
+                    demand.given(args.get(index)),
                 ));
             }
         }
         if let Some(payments) = payments {
             payments.deduct(counted(claims), &mut operations);
         }
-        match decide(counted(claims), &mut operations) {
+        let counting = claims.iter().filter(|claim| claim.demand.is_some());
+        let delayed =
+            counting.enumerate().find_map(|(index, it)| Some((index, it.limiter.policy.delay()?)));
+        let deciding = if let Some((index, delay)) = delayed {
+            let (limiters, operations) = (counted(claims).cloned().collect(), operations.to_vec());
+            Some(Box::pin(decide_in_turn(limiters, index, Some(delay), move || operations.clone()))
+                as _)
+        } else {
+            decide(counted(claims), &mut operations)
+        };
+        match deciding {
             None => self.conclude(context, claims, &mut operations, payments).map(Stop::Respond),
             Some(deciding) => Some(Stop::Wait(Box::new((claims.to_vec(), deciding)))),
         }
@@ -193,17 +209,21 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
         let longest_wait = waits.max().flatten();
         let limiters =
             claims.iter().filter(|claim| claim.demand.is_some()).map(|claim| &claim.limiter);
-        let stopping = limiters.zip(operations).filter(|(_, operation)| operation.stops_request());
+        let stopping = limiters.clone().zip(&mut *operations).filter(|(_, it)| it.stops_request());
         let (http, operation) =
             stopping.min_by_key(|(_, operation)| std::cmp::Reverse(severity(operation)))?;
         if let Verdict::Refused(refusal) = &mut operation.decision.verdict {
             refusal.wait = refusal.wait.and(longest_wait);
         }
-        Some(Box::new(http.refusal(operation)))
+        let mut response = Box::new(http.refusal(operation));
+        for (http, operation) in limiters.zip(&*operations) {
+            http.headers.beside_refusal(operation, response.headers_mut());
+        }
+        Some(response)
     }
 
     #[cold]
-    fn reject(&mut self, context: RequestContext<'_>, error: KeyError) -> Stop<L> {
+    fn reject(&mut self, context: RequestContext<'_>, error: Error) -> Stop<L> {
         self.stop(context.request);
         Stop::Respond(Box::new(HttpResponse::from_error(error)))
     }
@@ -237,7 +257,7 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
         }
         match ending {
             Ok(response) if !self.is_refused => {
-                now.append(hold_until_sent(response, is_head, slots))
+                now.append(hold_until_sent(response, is_head, slots));
             }
             _ => now.append(slots),
         }
@@ -281,7 +301,8 @@ fn payments(context: RequestContext<'_>) -> Option<Payments> {
 #[inline(never)]
 fn record(request: &ServiceRequest, http: &HttpLimiter, operation: Option<&Operation>) {
     let outcome = operation.map_or(LimitOutcome::Bypassed, |it| LimitOutcome::of(&it.decision));
-    RateLimitInfo::of(request).record(Arc::clone(&http.policy.namespace), outcome);
+    let usage = operation.filter(|it| it.decision.is_read).map(|it| Usage::of(&it.decision));
+    RateLimitInfo::of(request).record(Arc::clone(&http.policy.namespace), outcome, usage);
 }
 
 /// Ranks the reasons to stop a request. A backend's failure is the least, and then shedding.

@@ -1,26 +1,27 @@
 //! The one description of a limiter, whether an attribute or a builder wrote it.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
-use actix_web::dev::ServiceRequest;
+use actix_web::{HttpRequest, dev::ServiceRequest};
 use smallvec::SmallVec;
 
 use super::{
     allow::AllowList,
-    extract::KeyExtractor,
+    extract::{KeyExtractor, route},
     failure::BackendErrorPolicy,
     options::{Count, HeaderMode, KeyErrorPolicy},
     responder::{RejectionResponder, TextResponder},
 };
 use crate::{
-    error::ConfigError,
-    key::{Key, Namespace, is_derived_key},
-    limit::{MAX_AT_ONCE, Rule, Strategy},
+    error::{ConfigError, ParseLimitError},
+    key::{Key, Namespace, StoredKey, is_derived_key},
+    limit::{Limit, MAX_AT_ONCE, Rule, Strategy},
     store::Terms,
 };
 
 pub type RequestFn<T> = Arc<dyn Fn(&ServiceRequest) -> T + Send + Sync>;
 type LimitFn = Arc<dyn Fn(&ServiceRequest, &str) -> u64 + Send + Sync>;
+pub type Lookup = Pin<Box<dyn Future<Output = actix_web::Result<Args>>>>;
 
 /// Everything that an attribute or a middleware builder says.
 #[derive(Clone)]
@@ -33,6 +34,13 @@ pub struct Policy {
     pub namespace: Arc<str>,
     /// The shortest window comes first, and `AtOnce` last.
     pub rules: Vec<Rule>,
+    /// Its rules before any registry's limit.
+    pub written: Vec<Rule>,
+    /// Whether each request brings a whole `Limit`.
+    pub has_plan: bool,
+    pub lookup: Option<Arc<dyn Fn(HttpRequest) -> Lookup + Send + Sync>>,
+    pub per_route: bool,
+    pub max_delay: Option<Duration>,
     pub strategy: Strategy,
     pub block_for: Option<Duration>,
     pub backend_timeout: Duration,
@@ -42,6 +50,8 @@ pub struct Policy {
     /// Whether the attribute counts by `ip`, whatever its registry makes of that.
     pub key_is_ip: bool,
     pub cost: u64,
+    /// Whether a cost was given, in any form.
+    pub has_cost: bool,
     /// Whether the cost is an estimate, which an `ActualCost` replaces.
     pub reserves: bool,
     pub cost_fn: Option<RequestFn<u64>>,
@@ -76,6 +86,8 @@ pub struct Args {
     pub cost: Option<u64>,
     /// For each rule that has no limit of its own, in their order.
     pub limits: SmallVec<[Option<u64>; 2]>,
+    /// The whole limit.
+    pub plan: Option<Limit>,
 }
 
 impl Default for Policy {
@@ -83,6 +95,12 @@ impl Default for Policy {
         Self {
             namespace: Arc::default(),
             rules: Vec::new(),
+            written: Vec::new(),
+            has_plan: false,
+            lookup: None,
+            per_route: false,
+            max_delay: None,
+            has_cost: false,
             strategy: Strategy::default(),
             block_for: None,
             backend_timeout: Duration::from_millis(200),
@@ -122,6 +140,31 @@ impl Policy {
         }
     }
 
+    /// The key that a person means by `text`, and the key of the budget that it names.
+    pub(crate) fn parse_client<'t>(&self, text: &'t str) -> Option<(Key<'t>, StoredKey)> {
+        let (route, text) = if self.per_route { route::split(text)? } else { ("", text) };
+        let key = self.parse_key(text)?;
+        let stored =
+            StoredKey::of(&if self.per_route { route::join(route, &key) } else { key.clone() });
+        Some((key, stored))
+    }
+
+    /// The rules of a limit that comes with a request, if they can be enforced.
+    pub(crate) fn check_plan<'a>(&self, plan: &'a Limit) -> Result<&'a [Rule], ConfigError> {
+        let rules = plan.checked(true)?;
+        rules.iter().try_for_each(|rule| self.check_strategy(rule)).map(|()| rules)
+    }
+
+    fn check_strategy(&self, rule: &Rule) -> Result<(), ConfigError> {
+        match self.strategy {
+            Strategy::Suppressed if rule.kind.is_calendar() => Err(ConfigError::SuppressedCalendar),
+            Strategy::Suppressed if rule.kind.is_bucket() => Err(ConfigError::Incompatible(
+                "`Strategy::Suppressed` sheds by the load in a sliding window, so it cannot serve a token bucket",
+            )),
+            _ => Ok(()),
+        }
+    }
+
     /// Checks that the options can work together, under these rules. The macro makes the same checks
     /// where it can see the values, and a test holds the two together.
     pub(crate) fn check(&self, rules: &[Rule]) -> Result<Terms, ConfigError> {
@@ -130,16 +173,29 @@ impl Policy {
         if is_suppressed && self.holds_cost() {
             return Err(ConfigError::SuppressedCannotGiveBack);
         }
-        for &Rule { kind, limit } in rules {
-            return Err(match limit {
-                Some(0) => ConfigError::ZeroLimit,
-                Some(limit) if !kind.is_window() && limit > MAX_AT_ONCE => {
+        for rule in rules {
+            self.check_strategy(rule)?;
+            return Err(match rule.size() {
+                _ if rule.limit == Some(0) => ConfigError::ZeroLimit,
+                Some(limit) if !rule.kind.is_window() && limit > MAX_AT_ONCE => {
                     ConfigError::TooManyConcurrent
                 }
-                _ if is_suppressed && kind.is_calendar() => ConfigError::SuppressedCalendar,
-                Some(limit) if kind.is_window() && limit < self.cost => ConfigError::CostAboveLimit,
+                _ if let Some(reason) = rule.fault() => {
+                    ParseLimitError::new(&rule.to_string(), reason).into()
+                }
+                Some(limit) if rule.kind.is_window() && limit < self.cost => {
+                    ConfigError::CostAboveLimit
+                }
                 _ => continue,
             });
+        }
+        if let Some(delay) = self.max_delay {
+            ConfigError::check_duration("max_delay", delay)?;
+            if is_suppressed || self.block_for.is_some() {
+                return Err(ConfigError::Incompatible(
+                    "`max_delay` has a request wait for room, which shedding does not foretell and a block takes away",
+                ));
+            }
         }
         let about_rates = [
             ("reserve_fn", self.reserves),
@@ -149,7 +205,8 @@ impl Policy {
             ("remaining_header", self.remaining_header),
         ];
         if let Some((option, _)) = about_rates.into_iter().find(|(_, is_set)| *is_set)
-            && !rules.iter().any(|rule| rule.kind.is_window())
+            && !self.has_plan
+            && matches!(rules, [slots] if !slots.kind.is_window())
         {
             return Err(ConfigError::NeedsRate(option));
         }
@@ -160,15 +217,45 @@ impl Policy {
         Ok(Terms { namespace, strategy, block_for, timeout, is_shadow })
     }
 
-    /// Its rules, with `configured` in place of the windows that have a constant limit.
+    /// As [`rules_with`](Self::rules_with), if its options can work under them.
+    pub(crate) fn checked_with(&self, configured: &[Rule]) -> Result<Vec<Rule>, ConfigError> {
+        let rules = self.rules_with(configured)?;
+        self.check(&rules).map(|_| rules)
+    }
+
+    /// Its written rules, with `configured` in place of the constant ones. Windows replace windows, and
+    /// slots replace slots. No rules at all replace everything.
     pub(crate) fn rules_with(&self, configured: &[Rule]) -> Result<Vec<Rule>, ConfigError> {
-        let kept = self.rules.iter().filter(|rule| rule.limit.is_none() || !rule.kind.is_window());
+        if self.has_plan {
+            return Err(ConfigError::Incompatible(
+                "the namespace's limit comes with each request, so the registry cannot give it one",
+            ));
+        }
+        let is_replaced = |rule: &Rule| {
+            let is_alike = |it: &Rule| it.kind.is_window() == rule.kind.is_window();
+            configured.is_empty() || (!rule.is_given && configured.iter().any(is_alike))
+        };
+        let kept = self.written.iter().filter(|rule| !is_replaced(rule));
         let mut rules: Vec<_> = kept.chain(configured).copied().collect();
         Rule::sort(&mut rules);
         match rules.array_windows().find(|[a, b]| a.kind.seconds() == b.kind.seconds()) {
             Some([rule, _]) => Err(ConfigError::WindowConflict(rule.kind.to_string())),
             None => Ok(rules),
         }
+    }
+
+    /// Whether the request is let through before its key is looked for.
+    #[inline]
+    pub(crate) fn exempts(&self, request: &ServiceRequest) -> bool {
+        self.is_disabled
+            || self.excludes.iter().any(|excludes| excludes(request))
+            || self.allowed.has_sender_of(request)
+    }
+
+    /// How long a request may wait. In shadow mode none does.
+    #[inline]
+    pub(crate) fn delay(&self) -> Option<Duration> {
+        self.max_delay.filter(|_| !self.permissive)
     }
 
     #[inline]

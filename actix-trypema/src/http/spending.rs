@@ -2,12 +2,12 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use actix_web::{HttpResponse, ResponseError, http::StatusCode};
+use actix_web::{HttpResponse, ResponseError, error::ErrorInternalServerError, http::StatusCode};
 
-use super::limiter::{HttpLimiter, failure_status};
+use super::limiter::{HttpLimiter, NOT_SET_UP, failure_status};
 use crate::{
     error::BackendFailure,
-    store::{Operation, Standing},
+    store::{Decision, Operation, Standing},
 };
 
 /// A cost that was let through.
@@ -51,55 +51,60 @@ pub struct Refused(Box<Cause>);
 
 struct Cause {
     limiter: Arc<HttpLimiter>,
-    operation: Operation,
+    /// The error is a mistake in the set-up, with its fix.
+    operation: Result<Operation, Arc<str>>,
 }
 
 impl Refused {
     pub(super) fn new(limiter: &Arc<HttpLimiter>, operation: Operation) -> Self {
-        Self(Box::new(Cause { limiter: Arc::clone(limiter), operation }))
+        Self(Box::new(Cause { limiter: Arc::clone(limiter), operation: Ok(operation) }))
+    }
+
+    #[cold]
+    pub(super) fn misconfigured(limiter: &Arc<HttpLimiter>, fix: &Arc<str>) -> Self {
+        limiter.misconfigured(fix);
+        Self(Box::new(Cause { limiter: Arc::clone(limiter), operation: Err(Arc::clone(fix)) }))
     }
 
     /// When to try again. `None` if no wait is known or none would help.
     #[must_use]
     pub fn retry_after(&self) -> Option<Duration> {
-        self.0.limiter.retry_after(&self.0.operation.decision)
+        self.0.limiter.retry_after(self.decision()?)
     }
 
-    /// Whether a limit refused it, and not a backend's failure.
+    /// Whether a limit refused it, and not a backend's failure or a mistake in the set-up.
     #[must_use]
     pub fn is_limited(&self) -> bool {
-        self.backend_failure().is_none()
+        self.decision().is_some_and(|decision| decision.failure().is_none())
     }
 
     /// The failure, if that is why it was refused.
     #[must_use]
     pub fn backend_failure(&self) -> Option<&BackendFailure> {
-        self.0.operation.decision.failure().map(|failure| &failure.cause)
+        self.decision()?.failure().map(|failure| &failure.cause)
     }
 
-    /// How long to sleep before trying again, or `None` if a limit will never admit it.
-    pub(super) fn pause(&self) -> Option<Duration> {
-        // A reset, a raised limit or a finished request may end the wait early.
-        const LONGEST: Duration = Duration::from_secs(1);
-        const AFTER_SHEDDING: Duration = Duration::from_millis(100);
-        let decision = &self.0.operation.decision;
-        let wait = decision.refusal()?.wait.or(decision.factor.map(|_| AFTER_SHEDDING))?;
-        Some(wait.clamp(Duration::from_millis(1), LONGEST))
+    fn decision(&self) -> Option<&Decision> {
+        self.0.operation.as_ref().ok().map(|operation| &operation.decision)
     }
 }
 
 impl fmt::Display for Refused {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let namespace = &self.0.limiter.policy.namespace;
-        match self.backend_failure() {
-            Some(_) => write!(f, "the rate limiter of {namespace:?} is unavailable"),
-            None => write!(f, "over the rate limit of {namespace:?}"),
+        match (&self.0.operation, self.backend_failure()) {
+            (Err(fix), _) => write!(f, "cannot spend from {namespace:?}: {fix}"),
+            (_, Some(_)) => write!(f, "the rate limiter of {namespace:?} is unavailable"),
+            (_, None) => write!(f, "over the rate limit of {namespace:?}"),
         }
     }
 }
 
 impl fmt::Debug for Refused {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.operation.is_err() {
+            return fmt::Display::fmt(self, f);
+        }
         f.debug_struct("Refused")
             .field("namespace", &self.0.limiter.policy.namespace)
             .field("is_limited", &self.is_limited())
@@ -116,11 +121,17 @@ impl std::error::Error for Refused {
 
 impl ResponseError for Refused {
     fn status_code(&self) -> StatusCode {
-        let failure = self.0.operation.decision.failure();
-        failure.map_or(StatusCode::TOO_MANY_REQUESTS, |failure| failure_status(failure.action))
+        match self.decision().map(Decision::failure) {
+            None => StatusCode::INTERNAL_SERVER_ERROR,
+            Some(None) => StatusCode::TOO_MANY_REQUESTS,
+            Some(Some(failure)) => failure_status(failure.action),
+        }
     }
 
     fn error_response(&self) -> HttpResponse {
-        self.0.limiter.refusal(&self.0.operation)
+        match &self.0.operation {
+            Ok(operation) => self.0.limiter.refusal(operation),
+            Err(_) => ErrorInternalServerError(NOT_SET_UP).error_response(),
+        }
     }
 }

@@ -1,11 +1,18 @@
+use std::time::SystemTime;
+
+use smallvec::SmallVec;
 use trypema::{RateLimit, WindowSize};
 
-use super::rule::{Rule, RuleKind};
-use crate::error::{ConfigError, MAX_DURATION, ParseLimitError};
+use super::{
+    calendar::Anchor,
+    rule::{Rule, RuleKind, WEEK},
+    zone::Zone,
+};
+use crate::error::{ConfigError, ParseLimitError};
 
 pub(super) const MAX_WINDOWS: usize = 8;
 
-/// One or more windows, each with its limit. A request must fit in all of them.
+/// Windows or a token bucket, each with its limit, and how many requests may run at once. A request must fit in all of them.
 ///
 /// It is read from text as people type it, and written so that it reads back.
 ///
@@ -20,7 +27,9 @@ pub(super) const MAX_WINDOWS: usize = 8;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Limit {
     /// Shortest first.
-    pub(super) rules: Vec<Rule>,
+    pub(super) rules: SmallVec<[Rule; 2]>,
+    /// Why a method could not do what it was asked. It is reported where the limit is used.
+    pub(super) mistake: Option<&'static str>,
 }
 
 impl Limit {
@@ -48,10 +57,16 @@ impl Limit {
         Self::new(RuleKind::Sliding(86_400), limit)
     }
 
+    /// At most `limit` in any seven days. As a calendar window, a week starts on Monday.
+    #[must_use]
+    pub fn per_week(limit: u64) -> Self {
+        Self::new(RuleKind::Sliding(WEEK), limit)
+    }
+
     /// At most `limit` in a calendar month, in UTC.
     #[must_use]
     pub fn per_month(limit: u64) -> Self {
-        Self::new(RuleKind::Month, limit)
+        Self::new(RuleKind::Month(Anchor::UTC), limit)
     }
 
     /// At most `limit` in any window of that length.
@@ -60,58 +75,127 @@ impl Limit {
         Self::new(RuleKind::sliding(window.as_seconds()), limit)
     }
 
+    /// At most `limit` of a client's requests at the same time.
+    #[must_use]
+    pub fn at_once(limit: u64) -> Self {
+        Self::new(RuleKind::AtOnce, limit)
+    }
+
+    /// Nothing is limited or counted.
+    #[must_use]
+    pub fn unlimited() -> Self {
+        Self { rules: SmallVec::new(), mistake: None }
+    }
+
     /// Both limits. Of two over one window, the lower stays.
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
         self.rules.extend(other.rules);
         Rule::sort(&mut self.rules);
         self.rules.dedup_by_key(|rule| rule.kind);
+        self.mistake = self.mistake.or(other.mistake);
         self
     }
 
-    /// Makes its windows calendar ones, so that a day starts anew at midnight UTC. Each must go into
-    /// a day a whole number of times.
+    /// Makes the shortest window a token bucket. It starts with `size` tokens, holds at most that many,
+    /// and refills steadily at the window's rate. That window must not be a calendar one.
     #[must_use]
-    pub fn utc(mut self) -> Self {
-        self.rules.iter_mut().for_each(|rule| rule.kind = rule.kind.in_utc());
+    pub fn burst(mut self, size: u64) -> Self {
+        match self.rules.first_mut().map(|rule| &mut rule.kind) {
+            Some(kind @ (RuleKind::Sliding(_) | RuleKind::Bucket(..))) => {
+                *kind = RuleKind::Bucket(kind.seconds(), size);
+            }
+            _ => {
+                self.mistake = Some(
+                    "a burst needs a rate that does not follow the calendar, as in `300/minute burst 50`",
+                );
+            }
+        }
+        self
+    }
+
+    /// Makes its windows calendar ones, so that a day starts anew at midnight UTC. Each must be a week
+    /// or a month, or go into a day a whole number of times. A bucket stays as it is.
+    #[must_use]
+    pub fn utc(self) -> Self {
+        self.anchored(|anchor| Anchor { zone: Zone::UTC, ..anchor })
+    }
+
+    /// As [`utc`](Self::utc), in a zone such as `Europe/Berlin` and through its clock changes.
+    ///
+    /// Needs the feature `time-zones`.
+    ///
+    /// # Errors
+    ///
+    /// If no zone has that name.
+    #[cfg(feature = "time-zones")]
+    pub fn in_zone(self, name: &str) -> Result<Self, ParseLimitError> {
+        let zone = Zone::named(name.trim()).map_err(|reason| ParseLimitError::new(name, reason))?;
+        Ok(self.anchored(|anchor| Anchor { zone, ..anchor }))
+    }
+
+    /// Makes its windows calendar ones that turn on the anniversaries of `start`, to the second. A month
+    /// that lacks its day turns on its last: from 31 January, on 28 February and then on 31 March.
+    #[must_use]
+    pub fn starting(mut self, start: SystemTime) -> Self {
+        let since = start.duration_since(SystemTime::UNIX_EPOCH).ok();
+        let start = since.and_then(|since| since.as_secs().try_into().ok());
+        if start.is_none() {
+            self.mistake = Some("a start must be between 1970 and 2105");
+        }
+        self.anchored(|anchor| Anchor { start, ..anchor })
+    }
+
+    pub(super) fn anchored(mut self, change: impl Fn(Anchor) -> Anchor) -> Self {
+        self.rules.iter_mut().for_each(|rule| rule.kind = rule.kind.anchored(&change));
         self
     }
 
     fn new(kind: RuleKind, limit: u64) -> Self {
-        Self { rules: vec![Rule { kind, limit: Some(limit) }] }
+        Self::of(Rule::new(kind, Some(limit)))
+    }
+
+    pub(super) fn of(rule: Rule) -> Self {
+        Self { rules: smallvec::smallvec![rule], mistake: None }
     }
 
     /// The first rule that cannot be enforced, and why.
-    pub(super) fn fault(&self) -> Option<(usize, &'static str)> {
-        let fault = |(index, &Rule { kind, limit }): (usize, &Rule)| {
+    pub(super) fn fault(&self, allows_zero: bool) -> Option<(usize, &'static str)> {
+        let fault = |(index, rule): (usize, &Rule)| {
             let is_repeated =
-                self.rules[..index].iter().any(|it| it.kind.seconds() == kind.seconds());
+                self.rules[..index].iter().any(|it| it.kind.seconds() == rule.kind.seconds());
             let reason = match () {
-                () if limit == Some(0) => {
+                () if rule.limit == Some(0) && !allows_zero => {
                     "a limit of 0 would refuse every request; make it at least 1"
-                }
-                () if kind.length() > MAX_DURATION => "a window is at most 3650 days",
-                () if !kind.fits_the_calendar() => {
-                    "a `utc` window must go evenly into a day; write `day utc` or `month`"
                 }
                 () if is_repeated => {
                     "a window of this length is already limited; remove one of them"
                 }
-                () if index >= MAX_WINDOWS => "a limit has at most 8 windows",
-                () => return None,
+                () if index >= MAX_WINDOWS => "a limit has at most 8 parts",
+                () => rule.fault()?,
             };
             Some((index, reason))
         };
-        self.rules.iter().enumerate().find_map(fault)
+        self.mistake
+            .map(|reason| (0, reason))
+            .or_else(|| self.rules.iter().enumerate().find_map(fault))
+    }
+
+    /// Its rules, if they can be enforced. A limit that comes with a request may be 0, and then refuses.
+    pub(crate) fn checked(&self, allows_zero: bool) -> Result<&[Rule], ConfigError> {
+        let Some((index, reason)) = self.fault(allows_zero) else { return Ok(&self.rules) };
+        let part = self.rules.get(index).map_or_else(|| self.to_string(), Rule::to_string);
+        Err(ParseLimitError::new(&part, reason).into())
+    }
+
+    /// For a limit that has been checked.
+    #[inline]
+    pub(crate) fn rules(&self) -> &[Rule] {
+        &self.rules
     }
 
     pub(crate) fn into_rules(self) -> Result<Vec<Rule>, ConfigError> {
-        match self.fault() {
-            Some((index, reason)) => {
-                Err(ParseLimitError::new(&self.rules[index].to_string(), reason).into())
-            }
-            None => Ok(self.rules),
-        }
+        self.checked(false).map(<[Rule]>::to_vec)
     }
 }
 

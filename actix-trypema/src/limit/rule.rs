@@ -1,9 +1,14 @@
-//! One thing that a limit bounds: the cost in a window, or the requests that run at once.
+//! One thing that a limit bounds: the cost in a window or a bucket, or the requests that run at once.
 
-use std::{fmt, ops::Range, time::Duration};
+use std::{fmt, mem::Discriminant, ops::Range, time::Duration};
 
 use humantime::format_duration;
-use time::UtcDateTime;
+
+use super::calendar::Anchor;
+use crate::{
+    clock::{Nanos, SECOND},
+    error::MAX_DURATION,
+};
 
 /// Trypema and Redis's Lua keep limits in floats, and a cost near `u64::MAX` wraps Trypema's
 /// counters. Up to here both are exact, so limits and costs saturate here.
@@ -12,15 +17,18 @@ pub const MAX_COUNT: u64 = 999_999_999_999_999;
 /// The highest limit on a client's running requests.
 pub const MAX_AT_ONCE: u64 = 50_000;
 
-const DAY: u64 = 86_400;
+const DAY: u32 = 86_400;
+pub(super) const WEEK: u32 = 7 * DAY;
 
 /// What is counted, and how much of it is allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Rule {
     /// What is counted.
     pub kind: RuleKind,
-    /// `None` if each request brings its own limit, or if there is none.
+    /// `None` if it is counted without a limit. For a bucket, it is what refills in the window.
     pub limit: Option<u64>,
+    /// Whether each request brings the limit, which is `None` until then.
+    pub is_given: bool,
 }
 
 /// What a [`Rule`] counts.
@@ -28,19 +36,85 @@ pub struct Rule {
 pub enum RuleKind {
     /// The cost in any stretch of this many seconds.
     Sliding(u32),
-    /// The cost in a period of this many seconds. Periods start at midnight UTC.
-    Calendar(u32),
-    /// The cost in a calendar month, in UTC.
-    Month,
+    /// The cost in a period of this many seconds.
+    Calendar(u32, Anchor),
+    /// The cost in a calendar month.
+    Month(Anchor),
+    /// The tokens that a bucket lacks: its window in seconds, and how many it holds.
+    Bucket(u32, u64),
     /// The requests that are running. Each takes one slot, whatever its cost.
     AtOnce,
 }
 
 impl Rule {
+    /// Stands in where there is no rule. It takes no slot, and refuses nothing.
+    pub(crate) const NONE: Self = Self::new(RuleKind::AtOnce, None);
+
+    pub(crate) const fn new(kind: RuleKind, limit: Option<u64>) -> Self {
+        Self { kind, limit, is_given: false }
+    }
+
     /// Puts the shortest window first and `AtOnce` last, which is the order of every list of rules.
     pub(crate) fn sort(rules: &mut [Self]) {
-        rules.sort_by_key(|rule| (!rule.kind.is_window(), rule.kind.seconds(), rule.limit));
+        let limit = |rule: &Self| rule.limit.unwrap_or(u64::MAX);
+        rules.sort_by_key(|rule| (!rule.kind.is_window(), rule.kind.seconds(), limit(rule)));
     }
+
+    /// With the limit that a request has brought. A bucket without one is counted as a window.
+    #[inline]
+    pub(crate) fn given(self, limit: Option<u64>) -> Self {
+        match (self.kind, limit) {
+            (RuleKind::Bucket(seconds, _), None) => Self::new(RuleKind::Sliding(seconds), None),
+            (kind, limit) => Self::new(kind, limit),
+        }
+    }
+
+    /// The most that can be spent at once, which is the limit that is advertised.
+    #[inline]
+    pub(crate) fn size(self) -> Option<u64> {
+        match (self.kind, self.limit) {
+            (RuleKind::Bucket(_, burst), Some(1..)) => Some(burst),
+            (_, limit) => limit,
+        }
+    }
+
+    /// Why it cannot be enforced, whatever other rules there are. A limit of 0 can be.
+    pub(crate) fn fault(self) -> Option<&'static str> {
+        Some(match (self.kind, self.limit) {
+            (kind, _) if kind.length() > MAX_DURATION => "a window is at most 3650 days",
+            (RuleKind::AtOnce, Some(limit)) if limit > MAX_AT_ONCE => {
+                "at most 50,000 can run at once"
+            }
+            (RuleKind::Calendar(seconds, Anchor { start: None, .. }), _)
+                if !DAY.is_multiple_of(seconds) && seconds != WEEK =>
+            {
+                "a calendar window must go evenly into a day, or be a week or a month; or give its \
+                 start with `from`"
+            }
+            (RuleKind::Bucket(_, 0), _) => {
+                "a burst of 0 would refuse every request; make it at least 1"
+            }
+            (RuleKind::Bucket(..), None) if !self.is_given => "a bucket needs a rate to refill at",
+            (RuleKind::Bucket(seconds, burst), Some(rate @ 1..)) => {
+                let (length, interval) = (u64::from(seconds) * SECOND, interval(seconds, rate));
+                if Duration::from_nanos(interval.saturating_mul(burst)) > MAX_DURATION {
+                    "the bucket would take more than 3650 days to fill; lower the burst"
+                } else if interval < 100 && !length.is_multiple_of(rate) {
+                    "a bucket refills in whole nanoseconds, which is too coarse for this rate; count \
+                     in larger units"
+                } else {
+                    return None;
+                }
+            }
+            _ => return None,
+        })
+    }
+}
+
+/// The time in which a bucket gains one token, cut down as the governor crate does.
+#[inline]
+pub fn interval(seconds: u32, rate: u64) -> Nanos {
+    (u64::from(seconds) * SECOND / rate.max(1)).max(1)
 }
 
 impl RuleKind {
@@ -53,8 +127,10 @@ impl RuleKind {
     #[inline]
     pub(crate) fn seconds(self) -> u32 {
         match self {
-            Self::Sliding(seconds) | Self::Calendar(seconds) => seconds,
-            Self::Month => 30 * 86_400,
+            Self::Sliding(seconds) | Self::Calendar(seconds, _) | Self::Bucket(seconds, _) => {
+                seconds
+            }
+            Self::Month(_) => 30 * DAY,
             Self::AtOnce => 0,
         }
     }
@@ -63,58 +139,66 @@ impl RuleKind {
         Duration::from_secs(self.seconds().into())
     }
 
+    /// Equal for rules that share a client's count.
+    pub(crate) fn count(self) -> (Discriminant<Self>, u32) {
+        (std::mem::discriminant(&self), self.seconds())
+    }
+
+    /// Whether it bounds a cost over time, as a bucket does too.
     #[inline]
     pub(crate) fn is_window(self) -> bool {
-        self != Self::AtOnce
+        !matches!(self, Self::AtOnce)
     }
 
     #[inline]
     pub(crate) fn is_calendar(self) -> bool {
-        matches!(self, Self::Calendar(_) | Self::Month)
+        matches!(self, Self::Calendar(..) | Self::Month(_))
     }
 
-    /// The calendar window of the same length.
-    pub(crate) fn in_utc(self) -> Self {
+    #[inline]
+    pub(crate) fn is_bucket(self) -> bool {
+        matches!(self, Self::Bucket(..))
+    }
+
+    /// The calendar window of the same length, with its anchor changed.
+    pub(super) fn anchored(self, change: impl Fn(Anchor) -> Anchor) -> Self {
         match self {
-            Self::Sliding(seconds) => Self::Calendar(seconds),
+            Self::Sliding(seconds) => Self::Calendar(seconds, change(Anchor::UTC)),
+            Self::Calendar(seconds, anchor) => Self::Calendar(seconds, change(anchor)),
+            Self::Month(anchor) => Self::Month(change(anchor)),
             other => other,
         }
     }
 
-    /// A calendar window must start anew at midnight too.
-    pub(crate) fn fits_the_calendar(self) -> bool {
-        !matches!(self, Self::Calendar(seconds) if !DAY.is_multiple_of(seconds.into()))
-    }
-
     /// The period of a calendar window that `time` is in, all in Unix seconds.
     pub(crate) fn period(self, time: u64) -> Range<u64> {
-        let date = || UtcDateTime::from_unix_timestamp(time.try_into().ok()?).ok();
-        let (start, length) = if let Some(date) = (self == Self::Month).then(date).flatten() {
-            let days_before = u64::from(date.day()) - 1;
-            let days = u64::from(date.month().length(date.year()));
-            (time - time % DAY - days_before * DAY, days * DAY)
-        } else {
-            let length = u64::from(self.seconds());
-            (time - time % length, length)
-        };
-        start..start + length
+        match self {
+            Self::Month(anchor) => anchor.month(time),
+            Self::Calendar(seconds, anchor) => anchor.period(seconds, time),
+            _ => time..time + u64::from(self.seconds()),
+        }
     }
 }
 
 impl fmt::Display for RuleKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // humantime would write 45 days as a month and some.
-        let seconds = u64::from(self.seconds());
-        let (days, rest) = (seconds / DAY, format_duration(Duration::from_secs(seconds % DAY)));
-        let plural = if days == 1 { "" } else { "s" };
-        match (self, days, seconds % DAY) {
-            (Self::Month, ..) => return f.write_str("month"),
+        let (days, rest) = (self.seconds() / DAY, self.seconds() % DAY);
+        let (time, plural) =
+            (format_duration(Duration::from_secs(rest.into())), if days == 1 { "" } else { "s" });
+        match (self, days, rest) {
+            (Self::Month(anchor), ..) => return write!(f, "month{anchor}"),
             (Self::AtOnce, ..) => return f.write_str("at once"),
-            (_, 0, _) => write!(f, "{rest}")?,
+            (_, 0, _) => write!(f, "{time}")?,
             (_, _, 0) => write!(f, "{days}day{plural}")?,
-            _ => write!(f, "{days}day{plural} {rest}")?,
+            _ => write!(f, "{days}day{plural} {time}")?,
         }
-        f.write_str(if self.is_calendar() { " utc" } else { "" })
+        match *self {
+            Self::Calendar(_, Anchor::UTC) => f.write_str(" utc"),
+            Self::Calendar(_, anchor) => anchor.fmt(f),
+            Self::Bucket(_, burst) => write!(f, " burst {burst}"),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -124,7 +208,8 @@ impl fmt::Display for Rule {
         let separator = if self.kind.is_window() { "/" } else { " " };
         match self.limit {
             Some(limit) => write!(f, "{limit}{separator}{}", self.kind),
-            None => write!(f, "arg{separator}{}", self.kind),
+            None if self.is_given => write!(f, "arg{separator}{}", self.kind),
+            None => write!(f, "unlimited{separator}{}", self.kind),
         }
     }
 }

@@ -1,16 +1,24 @@
 //! A [`Limit`] as text.
 
-use std::{fmt, str::FromStr};
+use std::{
+    fmt,
+    str::FromStr,
+    time::{Duration, SystemTime},
+};
+
+use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
 use super::{
+    calendar::Anchor,
     rates::{Limit, MAX_WINDOWS},
     rule::{Rule, RuleKind},
+    zone::Zone,
 };
 use crate::error::ParseLimitError;
 
 const FORM: &str = "write a number, `/` and a window, as in `100/minute` or `5/15m`";
 const UNITS: &str =
-    "the window is not known; write one such as `second`, `15m`, `hour`, `7d` or `month`";
+    "the window is not known; write one such as `second`, `15m`, `hour`, `week` or `month`";
 
 impl FromStr for Limit {
     type Err = ParseLimitError;
@@ -23,9 +31,21 @@ impl FromStr for Limit {
         if parts.is_empty() {
             return Err(ParseLimitError::new(text, FORM));
         }
+        let is_unlimited =
+            |part: &str| ["unlimited", "off"].iter().any(|it| part.eq_ignore_ascii_case(it));
+        match parts.iter().find(|part| is_unlimited(part)) {
+            Some(_) if parts.len() == 1 => return Ok(Self::unlimited()),
+            Some(part) => {
+                let reason =
+                    "it cannot stand beside a limit; to count without one, write `unlimited/month`";
+                return Err(ParseLimitError::new(part, reason));
+            }
+            None => {}
+        }
         let parse = |part: &&str| rule(part).map_err(|reason| ParseLimitError::new(part, reason));
-        let mut limit = Self { rules: parts.iter().map(parse).collect::<Result<_, _>>()? };
-        if let Some((index, reason)) = limit.fault() {
+        let mut limit =
+            Self { rules: parts.iter().map(parse).collect::<Result<_, _>>()?, mistake: None };
+        if let Some((index, reason)) = limit.fault(false) {
             return Err(ParseLimitError::new(parts[index], reason));
         }
         Rule::sort(&mut limit.rules);
@@ -38,7 +58,13 @@ fn rule(part: &str) -> Result<Rule, &'static str> {
         return Err("`M` could be minutes, months or millions; write `m`, `month` or the digits");
     }
     let part = part.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
-    let Some((count, window)) = part.split_once('/').or_else(|| part.split_once("per")) else {
+    if let Some(number) = part.strip_suffix("at once") {
+        return Ok(Rule::new(RuleKind::AtOnce, Some(count(number)?)));
+    }
+    // A zone's name may hold either.
+    let splits = [part.split_once('/'), part.split_once("per")];
+    let Some((count, rest)) = splits.into_iter().flatten().min_by_key(|(count, _)| count.len())
+    else {
         let is_number = part.bytes().all(|byte| byte.is_ascii_digit());
         return Err(if is_number {
             "it has no window; write `100/minute`, and thousands without a comma"
@@ -46,8 +72,52 @@ fn rule(part: &str) -> Result<Rule, &'static str> {
             FORM
         });
     };
-    let limit = Some(self::count(count)?);
-    Ok(Rule { kind: self::window(window.trim())?, limit })
+    let count = (count.trim() != "unlimited").then(|| self::count(count)).transpose()?;
+    let (rest, burst) = clause(rest, " burst");
+    let (rest, start) = clause(rest, " from");
+    let (rest, zone) = zone(rest.trim())?;
+    let mut limit = Limit::of(Rule::new(window(rest)?, count));
+    if let Some(zone) = zone {
+        limit = limit.anchored(|anchor| Anchor { zone, ..anchor });
+    }
+    if let Some(start) = start {
+        limit = limit.starting(self::start(start, zone.unwrap_or(Zone::UTC))?);
+    }
+    if let Some(burst) = burst {
+        limit = limit
+            .burst(self::count(burst).map_err(|_| "a burst is a whole number, as in `burst 50`")?);
+    }
+    limit.mistake.map_or(Ok(limit.rules[0]), Err)
+}
+
+/// The text before the word, and after it if it is there.
+fn clause<'a>(text: &'a str, word: &str) -> (&'a str, Option<&'a str>) {
+    let parts = text.split_once(word);
+    parts.map_or((text, None), |(before, after)| {
+        (before, Some(after.trim_start_matches([' ', '=', ':'])))
+    })
+}
+
+/// The window, and the zone that follows it.
+fn zone(text: &str) -> Result<(&str, Option<Zone>), &'static str> {
+    match text.rsplit_once(' ') {
+        Some((window, name)) if name.contains('/') => Ok((window, Some(Zone::named(name)?))),
+        Some((window, name)) if let Ok(zone) = Zone::named(name) => Ok((window, Some(zone))),
+        _ => Ok(text.strip_suffix("utc").map_or((text, None), |window| (window, Some(Zone::UTC)))),
+    }
+}
+
+/// A date alone is its midnight in `zone`.
+fn start(text: &str, zone: Zone) -> Result<SystemTime, &'static str> {
+    let read =
+        |text: String| OffsetDateTime::parse(&text, &Rfc3339).map(OffsetDateTime::unix_timestamp);
+    let text = text.to_uppercase().replacen(' ', "T", 1).replace(" UTC", "Z");
+    let midnight = |_| read(format!("{text}T00:00:00Z")).map(|local| zone.to_unix(local));
+    let seconds = read(text.clone()).or_else(midnight).map_err(|_| {
+        "the start is not a time that exists; write one such as `2027-01-31T09:00:00Z`, with its offset"
+    })?;
+    let seconds = seconds.try_into().map_err(|_| "a start must be between 1970 and 2105")?;
+    Ok(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))
 }
 
 fn count(text: &str) -> Result<u64, &'static str> {
@@ -65,11 +135,10 @@ fn count(text: &str) -> Result<u64, &'static str> {
 }
 
 fn window(text: &str) -> Result<RuleKind, &'static str> {
-    let (text, is_utc) = text.strip_suffix("utc").map_or((text, false), |text| (text.trim(), true));
     let text =
         if text.starts_with(char::is_alphabetic) { format!("1{text}") } else { text.to_owned() };
     if matches!(&*text.replace(' ', ""), "1month" | "1months" | "1mo") {
-        return Ok(RuleKind::Month);
+        return Ok(RuleKind::Month(Anchor::UTC));
     }
     if text
         .split(|c: char| !c.is_alphabetic())
@@ -83,14 +152,13 @@ fn window(text: &str) -> Result<RuleKind, &'static str> {
     if length.is_zero() || length.subsec_nanos() > 0 {
         return Err("a window is a whole number of seconds, and at least one");
     }
-    let sliding = RuleKind::sliding(length.as_secs());
-    Ok(if is_utc { sliding.in_utc() } else { sliding })
+    Ok(RuleKind::sliding(length.as_secs()))
 }
 
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts: Vec<_> = self.rules.iter().map(Rule::to_string).collect();
-        f.pad(&parts.join(", "))
+        f.pad(&if parts.is_empty() { "unlimited".into() } else { parts.join(", ") })
     }
 }
 

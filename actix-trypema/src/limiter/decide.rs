@@ -3,7 +3,7 @@
 use std::{pin::Pin, sync::Arc, time::Duration};
 
 use super::{dispatch, limits::Limiter, meter::Stopwatch, reservation::Reservation};
-use crate::store::{Charge, Operation, Pending, Ticket};
+use crate::store::{Charge, Operation, Patience, Pending, Ticket};
 
 /// A decision on its way. Dropping it gives back whatever has been charged.
 pub type Deciding = Pin<Box<dyn Future<Output = Vec<Operation>> + Send>>;
@@ -81,7 +81,12 @@ fn conclude<'a>(
         if operation.decision.has_evicted {
             limiter.report_eviction();
         }
-        limiter.meter.decided(operation.decision.admits());
+        // A request that may wait is counted as rejected only when it gives up.
+        if !(operation.vetoes()
+            && operation.spend().is_some_and(|it| it.patience != Patience::None))
+        {
+            limiter.meter.decided(operation.decision.admits());
+        }
     }
     if !are_all_admitted {
         tell_stores(limiters, operations);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::limits::Limiter;
 use crate::{
     error::BackendFailure,
-    store::{FailureAction, Operation, Store, Verdict},
+    store::{FailureAction, Operation, Patience, Store, Verdict},
 };
 
 pub enum FailurePolicy {
@@ -41,25 +41,31 @@ impl Limiter {
             _ if matches!(cause, BackendFailure::Overloaded) => return,
             FailurePolicy::Choose(choose) => choose(&cause),
             FailurePolicy::Open if cause.code() != Some("OOM") => FailureAction::Admit,
-            FailurePolicy::Open | FailurePolicy::Fallback(_) => return self.fall_back(operation),
+            FailurePolicy::Open | FailurePolicy::Fallback(_) => {
+                return fall_back(self.fallback(), operation);
+            }
         };
+        let is_paced = operation.spend().is_some_and(|spend| spend.patience == Patience::Endless);
+        if action == FailureAction::Admit && is_paced {
+            return fall_back(self.store.fallback(), operation);
+        }
         if let Verdict::Failed(failure) = &mut operation.decision.verdict {
             failure.action = action;
         }
-    }
-
-    /// The fallback starts from what is known of the client: its overrides, and its usage in Redis.
-    fn fall_back(&self, operation: &mut Operation) {
-        let Some(fallback) = self.fallback() else { return };
-        let ticket = operation.decision.ticket.take();
-        operation.decision.verdict = Verdict::Undecided;
-        fallback.apply(std::slice::from_mut(operation));
-        let decision = &mut operation.decision;
-        decision.fallback_ticket = std::mem::replace(&mut decision.ticket, ticket);
     }
 
     pub(super) fn report(&self, failure: &BackendFailure) {
         self.meter.failed(&*self.store);
         failure.log(self.terms.namespace.name());
     }
+}
+
+/// The fallback starts from what is known of the client: its overrides, and its usage in Redis.
+fn fall_back(fallback: Option<Arc<dyn Store>>, operation: &mut Operation) {
+    let Some(fallback) = fallback else { return };
+    let ticket = operation.decision.ticket.take();
+    operation.decision.verdict = Verdict::Undecided;
+    fallback.apply(std::slice::from_mut(operation));
+    let decision = &mut operation.decision;
+    decision.fallback_ticket = std::mem::replace(&mut decision.ticket, ticket);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
 use arc_swap::ArcSwap;
@@ -16,7 +16,7 @@ use crate::{
     error::ConfigError,
     key::StoredKey,
     limit::{Rule, Strategy},
-    store::{Action, Decision, Operation, Quota, RulesId, Standing, Store, Terms},
+    store::{Action, Charge, Decision, Operation, Quota, RulesId, Standing, Store, Terms},
     throttle::Throttle,
 };
 
@@ -29,6 +29,20 @@ pub struct Limiter {
     rules: ArcSwap<(RulesId, Vec<Rule>)>,
     /// The id in `rules`, where a request that has a lease reads it for less.
     rules_id: AtomicU64,
+    has_no_rules: AtomicBool,
+}
+
+/// What a request brings to its limiter's rules.
+#[derive(Clone, Copy, Hash)]
+pub enum Given<'a> {
+    /// A limit for each rule that has none of its own, in their order.
+    Limits(&'a [Option<u64>]),
+    /// Rules that take the place of the limiter's windows, and of its slots if they have any.
+    Plan(&'a [Rule]),
+}
+
+impl Given<'_> {
+    pub const NOTHING: Self = Self::Limits(&[]);
 }
 
 impl Limiter {
@@ -47,8 +61,9 @@ impl Limiter {
         }
         let (meter, eviction_log, id) =
             (Meter::new(&terms, &*store), Throttle::new(), rules_id(&terms, &rules));
+        let has_no_rules = rules.is_empty().into();
         let (rules, rules_id) = (ArcSwap::from_pointee((id, rules)), id.0.into());
-        Ok(Self { terms, store, on_failure, meter, eviction_log, rules, rules_id })
+        Ok(Self { terms, store, on_failure, meter, eviction_log, rules, rules_id, has_no_rules })
     }
 
     pub fn rules(&self) -> Vec<Rule> {
@@ -58,25 +73,54 @@ impl Limiter {
     /// They apply from the next operation on. Nothing that is stored changes.
     pub fn set_rules(&self, rules: Vec<Rule>) {
         let id = rules_id(&self.terms, &rules);
+        self.has_no_rules.store(rules.is_empty(), Relaxed);
         self.rules.store(Arc::new((id, rules)));
         self.rules_id.store(id.0, Relaxed);
+    }
+
+    /// Whether a request that brings this has nothing to be counted under.
+    #[inline]
+    pub fn is_unlimited(&self, given: Given<'_>) -> bool {
+        self.has_no_rules.load(Relaxed) && !matches!(given, Given::Plan([_, ..]))
     }
 
     pub fn clock(&self) -> &Clock {
         &self.store.settings().clock
     }
 
-    /// An action on the client, under the rules in force. `limits` has a limit for each rule that has
-    /// none of its own, in their order.
+    /// An action on the client, under the rules in force. It has at least one quota.
     #[inline]
-    pub fn operation(&self, key: StoredKey, action: Action, limits: &[Option<u64>]) -> Operation {
-        let (current, mut given) = (self.rules.load(), limits.iter());
+    pub fn operation(&self, key: StoredKey, action: Action, given: Given<'_>) -> Operation {
+        let current = self.rules.load();
         let (id, rules) = &**current;
         let mut operation = Operation::new(self.terms, key, action, Decision::default());
-        operation.rules_id = with_limits(*id, limits);
-        for rule in rules {
-            let limit = rule.limit.or_else(|| *given.next()?);
-            operation.decision.quotas.push(Quota::new(Rule { limit, ..*rule }));
+        operation.rules_id = with_limits(*id, given);
+        let quotas = &mut operation.decision.quotas;
+        match given {
+            Given::Limits(limits) => {
+                let mut limits = limits.iter().copied();
+                for &rule in rules {
+                    let rule =
+                        if rule.is_given { rule.given(limits.next().flatten()) } else { rule };
+                    quotas.push(Quota::new(rule));
+                }
+            }
+            Given::Plan(plan) => {
+                let has_slots =
+                    |rules: &[Rule]| rules.last().filter(|it| !it.kind.is_window()).copied();
+                let slots = has_slots(rules).filter(|_| has_slots(plan).is_none());
+                quotas.extend(plan.iter().copied().chain(slots).map(Quota::new));
+            }
+        }
+        if quotas.is_empty() {
+            quotas.push(Quota::new(Rule::NONE));
+        }
+        // Tokens that were given back late would come on top of those that have refilled meanwhile.
+        if let Action::Spend(spend) = &mut operation.action
+            && spend.charge == Charge::Returnable
+            && quotas.iter().any(|quota| quota.rule.kind.is_bucket())
+        {
+            spend.charge = Charge::Held;
         }
         operation
     }
@@ -84,14 +128,9 @@ impl Limiter {
     /// As [`Store::spend_leased`], under the rules in force. Callers that need no more than a
     /// [`Standing`] try this before they build an operation.
     #[inline]
-    pub fn spend_leased(
-        &self,
-        key: &StoredKey,
-        cost: u64,
-        limits: &[Option<u64>],
-    ) -> Option<Standing> {
+    pub fn spend_leased(&self, key: &StoredKey, cost: u64, given: Given<'_>) -> Option<Standing> {
         let (stopwatch, id) =
-            (Stopwatch::start(), with_limits(RulesId(self.rules_id.load(Relaxed)), limits));
+            (Stopwatch::start(), with_limits(RulesId(self.rules_id.load(Relaxed)), given));
         let standing = self.store.spend_leased(self.terms.namespace, key, id, cost)?;
         self.meter.answered(stopwatch, &*self.store);
         self.meter.decided(true);
@@ -114,6 +153,6 @@ fn rules_id(terms: &Terms, rules: &[Rule]) -> RulesId {
 }
 
 #[inline]
-fn with_limits(id: RulesId, limits: &[Option<u64>]) -> RulesId {
-    if limits.is_empty() { id } else { RulesId::of((id, limits)) }
+fn with_limits(id: RulesId, given: Given<'_>) -> RulesId {
+    if matches!(given, Given::Limits([])) { id } else { RulesId::of((id, given)) }
 }

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use super::{dispatch, limits::Limiter};
+use super::{
+    dispatch,
+    limits::{Given, Limiter},
+    line,
+};
 use crate::{
     error::BackendFailure,
     key::StoredKey,
@@ -51,12 +55,16 @@ pub struct WindowUsage {
     /// The window. A calendar month is given as 30 days.
     #[cfg_attr(feature = "serde", serde(rename = "window_seconds", serialize_with = "seconds"))]
     pub window: Duration,
-    /// Whether the window follows the calendar in UTC.
+    /// Whether the window follows the calendar.
     pub calendar: bool,
     /// The cost admitted in it.
     pub used: u64,
-    /// The limit in force, or `None` where each request brings its own.
+    /// The limit in force, or `None` where there is none or each request brings its own. For a token
+    /// bucket it is the size, and `used` is how many tokens are missing.
     pub limit: Option<u64>,
+    /// For a token bucket, how many tokens it gains in the window.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    pub refill: Option<u64>,
     /// Whether that limit is the client's own.
     pub overridden: bool,
     /// Until some of what is used is free again, or `None` if nothing is used.
@@ -75,13 +83,24 @@ fn seconds<S: serde::Serializer>(
 impl Limiter {
     /// Carries out any action but a spend, and tells the client's standing after it. That is a refusal
     /// if the client is blocked.
-    pub async fn manage(&self, key: StoredKey, action: Action) -> Result<Decision, BackendFailure> {
-        let mut operations = [self.operation(key, action, &[])];
+    pub async fn manage(
+        &self,
+        key: StoredKey,
+        action: Action,
+        given: Given<'_>,
+    ) -> Result<Decision, BackendFailure> {
+        let mut operations = [self.operation(key, action, given)];
         if let (Action::Reset, Some(fallback)) = (action, self.fallback()) {
             fallback.apply(&mut operations.clone());
         }
         dispatch::collect(self.store.apply(&mut operations), &mut operations).await;
-        let [operation] = operations;
+        let [mut operation] = operations;
+        if !matches!(action, Action::Read) {
+            line::wake(self, &operation);
+        }
+        if self.is_unlimited(given) {
+            operation.decision.quotas.clear();
+        }
         match operation.decision.failure() {
             Some(failure) => Err(failure.cause.clone()),
             None => Ok(operation.decision),
@@ -90,6 +109,12 @@ impl Limiter {
 }
 
 impl Usage {
+    pub(crate) fn of(decision: &Decision) -> Self {
+        let mut usage = Self::default();
+        usage.add(decision);
+        usage
+    }
+
     /// Adds what one of the client's limiters says. Those that share the budget each report it.
     pub(crate) fn add(&mut self, decision: &Decision) {
         for quota in &decision.quotas {
@@ -113,6 +138,7 @@ impl WindowUsage {
             frees_in: quota.frees_in().filter(|_| quota.used > 0),
             used: quota.used,
             limit: quota.limit(),
+            refill: quota.refill(),
             overridden: quota.own_limit.is_some(),
         }
     }

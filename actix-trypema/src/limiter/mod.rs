@@ -4,6 +4,7 @@ mod decide;
 mod dispatch;
 mod failure;
 mod limits;
+mod line;
 mod manage;
 #[cfg(feature = "metrics")]
 mod meter;
@@ -12,12 +13,15 @@ mod meter;
 mod meter;
 mod payments;
 mod reservation;
+mod waiting;
 
 pub use self::{
     decide::{Deciding, decide},
     failure::FailurePolicy,
-    limits::Limiter,
+    limits::{Given, Limiter},
+    line::nobody_waits,
     manage::{Usage, WindowUsage},
     payments::Payments,
     reservation::Reservation,
+    waiting::decide_in_turn,
 };

@@ -2,7 +2,10 @@
 //!
 //! Under each rule, the request pays the highest cost that any of those limiters gives it.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    mem::Discriminant,
+    sync::{Arc, Mutex},
+};
 
 use super::limits::Limiter;
 use crate::{
@@ -30,7 +33,7 @@ struct Count {
     store: usize,
     namespace: Namespace,
     key: StoredKey,
-    kind: RuleKind,
+    kind: (Discriminant<RuleKind>, u32),
     /// Each strategy has its own windows, but both have the same slots.
     strategy: Option<Strategy>,
 }
@@ -128,7 +131,7 @@ impl Count {
             store,
             namespace: terms.namespace,
             key,
-            kind,
+            kind: kind.count(),
             strategy: kind.is_window().then_some(terms.strategy),
         }
     }

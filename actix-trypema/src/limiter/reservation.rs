@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{dispatch, limits::Limiter, payments::Payments};
+use super::{dispatch, limits::Limiter, line, payments::Payments};
 use crate::store::{Action, Charge, Operation, Pending, Settle, Store, Ticket};
 
 /// Dropping it settles its costs and frees its slots, so that a panic or a cancelled request leaves
@@ -97,6 +97,9 @@ impl Reservation {
         self.0.drain(..).for_each(|item| item.add_to(&mut settling));
         let stores = settling.limiters.iter().map(|(_, store)| store);
         let calls = dispatch::apply(stores, &mut settling.operations);
+        for ((limiter, _), operation) in settling.limiters.iter().zip(&settling.operations) {
+            line::wake(limiter, operation);
+        }
         (settling, calls)
     }
 }

@@ -20,7 +20,10 @@ use super::{operation::Store, settings::Settings};
 pub trait Backend: Into<AnyBackend> + Clone + Send + Sync + 'static {}
 
 /// A backend of any kind. Users cannot name it, which is what seals [`Backend`].
+#[derive(Clone)]
 pub struct AnyBackend(pub(crate) Arc<dyn Store>);
+
+impl Backend for AnyBackend {}
 
 /// The settings that a backend's `configured` constructor hands to your closure.
 ///

@@ -8,7 +8,7 @@ use super::operation::Ticket;
 use crate::{
     clock::Nanos,
     error::BackendFailure,
-    limit::{MAX_AT_ONCE, MAX_COUNT, Rule},
+    limit::{MAX_AT_ONCE, MAX_COUNT, Rule, RuleKind, interval},
 };
 
 /// It starts as a list of rules with nothing used, and the store fills in the rest.
@@ -23,6 +23,8 @@ pub struct Decision {
     pub ticket: Option<Ticket>,
     /// For what the fallback charged when the backend failed.
     pub fallback_ticket: Option<Ticket>,
+    /// Whether a store has filled the quotas in, as it may have even if it is `Undecided`.
+    pub is_read: bool,
     /// Whether another client was forgotten to make room for this one.
     pub has_evicted: bool,
     #[cfg(feature = "redis")]
@@ -169,7 +171,20 @@ impl Quota {
     /// `None` for a rule that is counted, but not limited.
     #[inline]
     pub fn limit(&self) -> Option<u64> {
-        self.own_limit.or(self.rule.limit)
+        self.own_limit.or(self.rule.size())
+    }
+
+    /// For a bucket, what refills in its window. An override is both that and its size.
+    #[inline]
+    pub fn refill(&self) -> Option<u64> {
+        self.own_limit.or(self.rule.limit).filter(|_| self.rule.kind.is_bucket())
+    }
+
+    /// For a bucket, the time in which it gains one token.
+    #[inline]
+    pub fn interval(&self) -> Option<Nanos> {
+        let RuleKind::Bucket(seconds, _) = self.rule.kind else { return None };
+        Some(interval(seconds, self.refill()?))
     }
 
     /// The limit, as stores and Structured Field integers hold it.

@@ -14,7 +14,9 @@ mod settings;
 pub use self::redis::{Hybrid, Redis};
 pub use self::{
     builder::{AnyBackend, Backend, BackendBuilder},
-    decision::{Decision, FailureAction, Paid, Quota, Standing, Verdict, tightest},
+    decision::{Decision, FailureAction, Paid, Quota, Refusal, Standing, Verdict, tightest},
     local::Local,
-    operation::{Action, Charge, Operation, Pending, RulesId, Settle, Spend, Store, Terms, Ticket},
+    operation::{
+        Action, Charge, Operation, Patience, Pending, RulesId, Settle, Spend, Store, Terms, Ticket,
+    },
 };

@@ -125,9 +125,26 @@ pub struct Spend {
     pub is_request: bool,
     /// Whether the quotas' `frees_in` will be shown, which can take another call in process.
     pub wants_reset: bool,
+    /// Whether its quotas will be shown even if another operation is refused.
+    #[cfg_attr(
+        not(feature = "redis"),
+        allow(dead_code, reason = "in process they are always read")
+    )]
+    pub wants_quotas: bool,
+    pub patience: Patience,
     /// How much more to charge as a lease, if the client is far enough from its limit.
     #[cfg(feature = "redis")]
     pub lease: u64,
+}
+
+/// What follows a refusal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    None,
+    /// It may be tried again, for `max_delay`.
+    Brief,
+    /// It is tried until it fits, and is paced in process while the store fails.
+    Endless,
 }
 
 /// What can still happen to a cost once it is spent.
@@ -186,8 +203,7 @@ impl Operation {
     /// A read of nothing but the client's slots.
     #[cfg(feature = "redis")]
     pub fn on_slots(terms: Terms, key: StoredKey) -> Self {
-        let rule = crate::limit::Rule { kind: crate::limit::RuleKind::AtOnce, limit: None };
-        let quotas = smallvec::smallvec![Quota::new(rule)];
+        let quotas = smallvec::smallvec![Quota::new(crate::limit::Rule::NONE)];
         Self::new(terms, key, Action::Read, Decision { quotas, ..Decision::default() })
     }
 
@@ -256,6 +272,8 @@ impl Spend {
             charge: Charge::Final,
             is_request: false,
             wants_reset: false,
+            wants_quotas: false,
+            patience: Patience::None,
             #[cfg(feature = "redis")]
             lease: 0,
         }

@@ -13,8 +13,8 @@ use futures_util::future::{Either, join_all, select};
 use proptest::{collection::vec, prelude::*, sample::subsequence};
 
 use self::{
-    reference::{DAY, Ending, HOUR, MONTH, Model, Windows},
-    routes::{CONTROLS, HANDLERS, NAMESPACES, SCOPES},
+    reference::{BUCKET, DAY, Ending, HOUR, MONTH, Model, Windows},
+    routes::{CONTROLS, HANDLERS, NAMESPACES, PLAN, PLANS, SCOPES},
 };
 
 on_every_backend!(histories_match_the_model);
@@ -33,7 +33,7 @@ enum Step {
         actual_cost: u64,
     },
     SetLimit(usize, Windows),
-    /// For the budget's first window.
+    /// For the budget's first window, unless that is the bucket, whose refill it would change too.
     Override(usize, u64),
     ClearOverrides(usize),
     Reset(usize),
@@ -45,7 +45,7 @@ enum Step {
 /// The highest limits are high enough for `Hybrid` to take leases.
 fn windows() -> impl Strategy<Value = Windows> {
     let limit = || prop_oneof![4 => 4..30_u64, 1 => Just(5000)];
-    (subsequence(vec![HOUR, DAY, MONTH], 1..=3), [limit(), limit(), limit()])
+    (subsequence(vec![HOUR, DAY, BUCKET, MONTH], 1..=3), [limit(), limit(), limit()])
         .prop_map(|(lengths, limits)| lengths.into_iter().zip(limits).collect())
 }
 
@@ -68,8 +68,8 @@ fn step() -> impl Strategy<Value = Step> {
 
 /// Each starts by setting every limit, and ends by ending every request.
 fn histories(count: u32) -> Vec<Vec<Step>> {
-    let history = ([windows(), windows(), windows()], vec(step(), 30..120));
-    let complete = |(limits, steps): ([Windows; 3], Vec<Step>)| {
+    let history = ([windows(), windows(), windows(), windows()], vec(step(), 30..120));
+    let complete = |(limits, steps): ([Windows; 4], Vec<Step>)| {
         let limits = (0..).zip(limits).map(|(budget, windows)| Step::SetLimit(budget, windows));
         let end = Step::End { which: 0, fails: true, actual_cost: 1 };
         let ends = std::iter::repeat_n(end, steps.len());
@@ -79,12 +79,12 @@ fn histories(count: u32) -> Vec<Vec<Step>> {
 }
 
 fn text(windows: &Windows) -> String {
-    let unit = |seconds| match seconds {
-        HOUR => "hour",
-        DAY => "day",
-        _ => "month",
-    };
-    let rates = windows.iter().map(|&(seconds, limit)| format!("{limit}/{}", unit(seconds)));
+    let rates = windows.iter().map(|&(seconds, limit)| match seconds {
+        HOUR => format!("{limit}/hour"),
+        DAY => format!("{limit}/day"),
+        BUCKET => format!("168/week burst {limit}"),
+        _ => format!("{limit}/month"),
+    });
     rates.collect::<Vec<_>>().join(", ")
 }
 
@@ -94,7 +94,8 @@ async fn run(backend: impl Backend, clock: Option<TestClock>, id: u32, steps: Ve
     let app = routes::app(backend, &registry).await;
     let client = |budget: usize| -> Client {
         let key = if budget == 0 { address(id) } else { id.to_string() };
-        registry.client(NAMESPACES[budget], &key).unwrap()
+        let client = registry.client(NAMESPACES[budget], &key).unwrap();
+        if budget == PLAN { client.with_limit(routes::plan(id)) } else { client }
     };
     let (mut model, mut running) = (Model::default(), Vec::new());
     for (index, step) in steps.iter().enumerate() {
@@ -126,11 +127,19 @@ async fn run(backend: impl Backend, clock: Option<TestClock>, id: u32, steps: Ve
             }
             Step::End { .. } => {}
             Step::SetLimit(budget, ref windows) => {
-                registry.set_limit(NAMESPACES[budget], text(windows).parse().unwrap()).unwrap();
+                let limit = text(windows).parse().unwrap();
+                if budget == PLAN {
+                    PLANS.with_borrow_mut(|plans| plans.insert(id, limit));
+                } else {
+                    registry.set_limit(NAMESPACES[budget], limit).unwrap();
+                }
                 model.budgets[budget].windows.clone_from(windows);
             }
             Step::Override(budget, limit) => {
                 let (seconds, _) = model.budgets[budget].windows[0];
+                if seconds == BUCKET {
+                    continue;
+                }
                 let window = WindowSize::seconds_or_panic(seconds);
                 client(budget).set_limit(window, limit).await.unwrap();
                 model.budgets[budget].overrides.insert(seconds, limit);
@@ -144,12 +153,12 @@ async fn run(backend: impl Backend, clock: Option<TestClock>, id: u32, steps: Ve
                 model.budgets[budget].reset();
             }
             Step::CompareUsage => {
-                for budget in 0..NAMESPACES.len() {
+                for (budget, namespace) in NAMESPACES.iter().enumerate() {
                     let usage = client(budget).usage().await.unwrap();
                     let used: Vec<_> = usage.windows.iter().map(|window| window.used).collect();
                     let expected = (model.used(budget), model.budgets[budget].is_blocked);
                     let found = (used, usage.blocked_for.is_some());
-                    assert_eq!(found, expected, "{} in {}", NAMESPACES[budget], so_far());
+                    assert_eq!(found, expected, "{namespace} in {}", so_far());
                 }
             }
             Step::AdvanceHours(hours) => {

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 
 pub const HOUR: u64 = 3600;
 pub const DAY: u64 = 24 * HOUR;
+/// A token bucket that gains a token an hour. Its limit is its size.
+pub const BUCKET: u64 = 7 * DAY;
 /// A calendar month, which is known by this length.
 pub const MONTH: u64 = 30 * DAY;
 /// A history starts this long before a month ends, and is over before the next one ends.
@@ -25,6 +27,8 @@ pub enum Billing {
     Plain,
     Reserved,
     Failures,
+    /// A plain cost that is held, because a later limiter may yet refuse it a bucket's tokens.
+    HeldPlain,
 }
 
 #[derive(Clone, Copy)]
@@ -54,6 +58,7 @@ pub struct Budget {
     pub is_blocked: bool,
     running: u64,
     entries: Vec<Entry>,
+    bucket_is_full_at: u64,
 }
 
 /// A cost in a window. `id` is the index of its charge.
@@ -77,7 +82,7 @@ pub struct Charge {
 
 #[derive(Default)]
 pub struct Model {
-    pub budgets: [Budget; 3],
+    pub budgets: [Budget; 4],
     /// In seconds.
     pub now: u64,
     charges: usize,
@@ -85,12 +90,22 @@ pub struct Model {
 
 impl Budget {
     pub fn reset(&mut self) {
-        (self.entries, self.is_blocked) = Default::default();
+        (self.entries, self.is_blocked, self.bucket_is_full_at) = Default::default();
     }
 
     fn total(&self, window: u64, now: u64, with_held: bool) -> u64 {
         let live = self.entries.iter().filter(|it| it.window == window && it.expires > now);
-        live.filter(|it| with_held || !it.is_held).map(|it| it.amount).sum()
+        let missing =
+            if window == BUCKET { self.bucket_is_full_at.saturating_sub(now) / HOUR } else { 0 };
+        missing + live.filter(|it| with_held || !it.is_held).map(|it| it.amount).sum::<u64>()
+    }
+
+    fn add(&mut self, entry: Entry, now: u64) {
+        if entry.window == BUCKET && !entry.is_held {
+            self.bucket_is_full_at = self.bucket_is_full_at.max(now) + entry.amount * HOUR;
+        } else {
+            self.entries.push(entry);
+        }
     }
 }
 
@@ -110,7 +125,16 @@ impl Model {
             } else if limiters().filter(|limiter| self.refuses(limiter, &charges)).count() > 0 {
                 Ending::Refused
             } else {
-                limiters().for_each(|&limiter| self.charge(limiter, &mut charges));
+                let is_last = route.iter().all(|it| it.point != Point::AfterExtraction);
+                for mut limiter in limiters().copied() {
+                    let has_bucket = self.windows(&limiter).iter().any(|it| it.0 == BUCKET);
+                    let may_go_back =
+                        point == Point::BeforeExtraction && limiter.budget > 0 && !is_last;
+                    if has_bucket && may_go_back && limiter.billing == Billing::Plain {
+                        limiter.billing = Billing::HeldPlain;
+                    }
+                    self.charge(limiter, &mut charges);
+                }
                 continue;
             };
             self.end(&charges, ending);
@@ -129,16 +153,21 @@ impl Model {
                 }
                 (Billing::Plain, Ending::Refused) if !stays => 0,
                 (Billing::Plain, _) => continue,
+                (Billing::HeldPlain, Ending::ExtractionFailed | Ending::Served { .. }) => amount,
                 (Billing::Reserved, Ending::Served { actual_cost, .. }) => actual_cost,
                 (Billing::Failures, Ending::Served { fails: true, .. }) => amount,
                 _ => 0,
             };
             // A window that the hold has already left gets only the excess.
-            let amount = if expires <= self.now { cost.saturating_sub(amount) } else { cost };
+            let amount = if expires <= self.now && window != BUCKET {
+                cost.saturating_sub(amount)
+            } else {
+                cost
+            };
             let entry = Entry { id, window, expires: self.expiry(window), amount, is_held: false };
-            let entries = &mut self.budgets[limiter.budget].entries;
-            entries.retain(|entry| entry.id != id);
-            entries.push(entry);
+            let budget = &mut self.budgets[limiter.budget];
+            budget.entries.retain(|entry| entry.id != id);
+            budget.add(entry, self.now);
         }
     }
 
@@ -174,7 +203,7 @@ impl Model {
                 (&mut self.budgets[limiter.budget], limiter.billing != Billing::Plain);
             if amount > 0 {
                 budget.running += u64::from(window == 0);
-                budget.entries.push(Entry { id, window, expires, amount, is_held });
+                budget.add(Entry { id, window, expires, amount, is_held }, self.now);
                 charges.push(Charge { id, limiter, window, expires, amount });
                 self.charges += 1;
             }

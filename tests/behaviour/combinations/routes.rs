@@ -15,10 +15,11 @@ use super::reference::{
     Point::{self, AfterExtraction, BeforeExtraction, Middleware},
 };
 
-pub const NAMESPACES: [&str; 3] = ["mix-address", "mix-team", "mix-user"];
+pub const NAMESPACES: [&str; 4] = ["mix-address", "mix-team", "mix-user", "mix-plan"];
 const ADDRESS: usize = 0;
 const TEAM: usize = 1;
 const USER: usize = 2;
+pub const PLAN: usize = 3;
 
 /// How a handler says that it has started, and hears its status and its actual cost.
 pub type Control = (oneshot::Sender<()>, oneshot::Receiver<(StatusCode, u64)>);
@@ -26,6 +27,11 @@ pub type Control = (oneshot::Sender<()>, oneshot::Receiver<(StatusCode, u64)>);
 thread_local! {
     /// For each client's next request.
     pub static CONTROLS: RefCell<HashMap<u32, Control>> = RefCell::default();
+    pub static PLANS: RefCell<HashMap<u32, Limit>> = RefCell::default();
+}
+
+pub fn plan(client: u32) -> Limit {
+    PLANS.with_borrow(|plans| plans[&client].clone())
 }
 
 async fn controlled(client: u32, cost: Option<ActualCost>) -> HttpResponse {
@@ -83,7 +89,16 @@ async fn both_late(client: web::Path<u32>) -> HttpResponse {
     controlled(*client, None).await
 }
 
-pub const HANDLERS: [&[Limiter]; 5] = [
+// No wait is as short as its `max_delay`.
+#[rate_limit(namespace = "mix-plan", limit = arg(plan(*client)), key = arg(client), cost = 2, max_delay = "1ms", backend_timeout = "9s")]
+#[rate_limit(namespace = "mix-user", per_hour = 9, key = arg(client), backend_timeout = "9s")]
+#[rate_limit(namespace = "mix-team", per_hour = 9, key = header("team"), backend_timeout = "9s")]
+#[get("/5/{client}")]
+async fn planned(client: web::Path<u32>) -> HttpResponse {
+    controlled(*client, None).await
+}
+
+pub const HANDLERS: [&[Limiter]; 6] = [
     &[BY_ADDRESS],
     &[
         Limiter { slots: Some(2), ..limiter(TEAM, BeforeExtraction, 4, Reserved) },
@@ -99,6 +114,11 @@ pub const HANDLERS: [&[Limiter]; 5] = [
         Limiter { slots: Some(1), ..limiter(USER, AfterExtraction, 1, Plain) },
     ],
     &[limiter(USER, AfterExtraction, 1, Plain), limiter(TEAM, AfterExtraction, 1, Failures)],
+    &[
+        limiter(PLAN, AfterExtraction, 2, Plain),
+        limiter(USER, AfterExtraction, 1, Plain),
+        limiter(TEAM, BeforeExtraction, 1, Plain),
+    ],
 ];
 
 /// No middleware, and two on the budget by address, whose windows the attributes may not have.
@@ -114,7 +134,8 @@ pub async fn app(backend: impl Backend, registry: &Registry) -> TestApp {
         let limiter = TrypemaLimiter::builder(backend.clone()).namespace(NAMESPACES[ADDRESS]);
         limiter.extractor(PeerIp::default()).limit(limit).backend_timeout(Duration::from_secs(9))
     };
-    let scope = |path| web::scope(path).service((alone, stacked, login, completion, both_late));
+    let scope =
+        |path| web::scope(path).service((alone, stacked, login, completion, both_late, planned));
     let app = (App::new().app_data(registry.clone()).service(scope("/0")))
         .service(scope("/1").wrap(middleware(Limit::per_day(40)).build().unwrap()))
         .service(scope("/2").wrap(middleware(Limit::per_hour(30)).concurrent(2).build().unwrap()));

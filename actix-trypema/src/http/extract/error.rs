@@ -27,6 +27,9 @@ pub enum KeyError {
     /// The header was sent more than once, with different values.
     #[error("the {0} header has several different values")]
     AmbiguousHeader(HeaderName),
+    /// The `authorization` header has another scheme than `Bearer`, or no token.
+    #[error("the authorization header has no bearer token")]
+    NoBearerToken,
     /// The hop that would be the client is not an address.
     #[error("the client in the {0} header is not an IP address")]
     InvalidAddress(HeaderName),

@@ -1,4 +1,7 @@
-use actix_web::{dev::ServiceRequest, http::header::HeaderName};
+use actix_web::{
+    dev::ServiceRequest,
+    http::header::{AUTHORIZATION, HeaderName},
+};
 
 use super::{error::KeyError, extractor::KeyExtractor};
 use crate::{error::ConfigError, key::Key};
@@ -23,31 +26,56 @@ impl Header {
     pub fn new(name: impl AsRef<str>) -> Result<Self, ConfigError> {
         header_name(name.as_ref()).map(|name| Self { name })
     }
+
+    /// Every spelling of an `authorization` header's scheme is the same client.
+    #[inline]
+    fn key<'a>(&self, value: &'a str) -> Key<'a> {
+        for scheme in if self.name == AUTHORIZATION { &["Bearer", "Basic"][..] } else { &[] } {
+            if let Some(credentials) = credentials(value, scheme) {
+                return format!("{scheme} {credentials}").into();
+            }
+        }
+        value.into()
+    }
 }
 
 impl KeyExtractor for Header {
     fn extract<'r>(&self, request: &'r ServiceRequest) -> Result<Key<'r>, KeyError> {
-        let lines = request.headers().get_all(&self.name);
-        let mut values = lines.map(|line| line.as_bytes().trim_ascii());
-        let value = values.next().unwrap_or_default();
-        // The app might authenticate one value while the limiter counts another.
-        if values.any(|other| other != value) {
-            return Err(KeyError::AmbiguousHeader(self.name.clone()));
-        }
-        match std::str::from_utf8(value) {
-            Ok("") => Err(KeyError::MissingHeader(self.name.clone())),
-            Ok(text) => Ok(text.into()),
-            Err(_) => Err(KeyError::InvalidHeader(self.name.clone())),
-        }
+        single_value(request, &self.name).map(|value| self.key(value))
     }
 
     fn parse<'t>(&self, text: &'t str) -> Option<Key<'t>> {
-        Some(text.trim_ascii()).filter(|text| !text.is_empty()).map(Key::from)
+        Some(text.trim_ascii()).filter(|text| !text.is_empty()).map(|text| self.key(text))
     }
 
     fn describe(&self) -> String {
         format!("header({:?})", self.name.as_str())
     }
+}
+
+/// The header's value, trimmed.
+#[inline]
+pub(super) fn single_value<'r>(
+    request: &'r ServiceRequest,
+    name: &HeaderName,
+) -> Result<&'r str, KeyError> {
+    let mut values = request.headers().get_all(name).map(|line| line.as_bytes().trim_ascii());
+    let value = values.next().unwrap_or_default();
+    // The app might authenticate one value while the limiter counts another.
+    if values.any(|other| other != value) {
+        return Err(KeyError::AmbiguousHeader(name.clone()));
+    }
+    match std::str::from_utf8(value) {
+        Ok("") => Err(KeyError::MissingHeader(name.clone())),
+        Ok(text) => Ok(text),
+        Err(_) => Err(KeyError::InvalidHeader(name.clone())),
+    }
+}
+
+/// What follows the scheme in a trimmed `authorization` header, if it has that scheme.
+pub(super) fn credentials<'a>(value: &'a str, scheme: &str) -> Option<&'a str> {
+    let (found, rest) = value.split_once([' ', '\t'])?;
+    found.eq_ignore_ascii_case(scheme).then(|| rest.trim_ascii_start())
 }
 
 pub(super) fn header_name(name: &str) -> Result<HeaderName, ConfigError> {

@@ -1,6 +1,7 @@
 //! Who is counted: the extractors that turn a request into a key.
 
 mod address;
+mod bearer;
 mod composite;
 mod error;
 mod extractor;
@@ -10,9 +11,11 @@ mod or;
 mod peer_ip;
 mod proxies;
 mod real_ip;
+pub(crate) mod route;
 
 pub(crate) use self::{address::is_private, extractor::counts_by_address, proxies::network};
 pub use self::{
+    bearer::Bearer,
     composite::Composite,
     error::KeyError,
     extractor::{Global, KeyExtractor},

@@ -1,6 +1,8 @@
 //! Turns the values of `arg(..)` into a key or an amount.
 
-use std::{fmt::Display, num::NonZero};
+use std::{fmt::Display, num::NonZero, rc::Rc, sync::Arc};
+
+use crate::limit::Limit;
 
 /// A type that `key = arg(..)` may have.
 #[diagnostic::on_unimplemented(
@@ -28,6 +30,41 @@ pub fn key_of(value: &(impl KeyValue + ?Sized)) -> String {
 /// The plain key for `key = arg_or_ip(..)`.
 pub fn optional_key_of(value: &Option<impl Display>) -> Option<String> {
     value.as_ref().map(ToString::to_string)
+}
+
+/// A type that `limit = arg(..)` may have without a `window`.
+#[diagnostic::on_unimplemented(
+    message = "without a `window`, this must be a `Limit` or a reference to one, not `{Self}`",
+    label = "not a `Limit`",
+    note = "for a number, add a window, as in `window = \"15m\"`"
+)]
+pub trait Plan {
+    /// The limit.
+    fn plan(&self) -> &Limit;
+}
+
+impl Plan for Limit {
+    fn plan(&self) -> &Limit {
+        self
+    }
+}
+
+macro_rules! pointers {
+    ($($pointer:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<T: Plan> Plan for $pointer {
+            fn plan(&self) -> &Limit {
+                T::plan(self)
+            }
+        }
+    )*};
+}
+
+pointers!(&T, Arc<T>, Rc<T>, Box<T>);
+
+/// The limit for `limit = arg(..)`.
+pub fn plan_of(value: &impl Plan) -> Limit {
+    value.plan().clone()
 }
 
 /// The value of a cost or of a rate.

@@ -21,7 +21,7 @@ use crate::http::{
     actual_cost::ActualCost,
     charge::Claim,
     headers::Nesting,
-    limiter::HttpLimiter,
+    limiter::{HttpLimiter, NOT_SET_UP},
     outcome::{LimitOutcome, RateLimitInfo},
     passage::{Passage, RequestContext, Stop},
     policy::Args,
@@ -143,8 +143,7 @@ impl<'a> HandlerGuard<'a> {
             tracing::error!("{}: {fix}", site.location);
         }
         self.passage.stop(self.context.request);
-        let error = ErrorInternalServerError("The rate limiter is not set up correctly");
-        Stopped(Stop::Respond(Box::new(error.into())))
+        Stopped(Stop::Respond(Box::new(ErrorInternalServerError(NOT_SET_UP).into())))
     }
 
     /// A handler that reads its outcome keeps working while limiting is switched off.
@@ -152,7 +151,7 @@ impl<'a> HandlerGuard<'a> {
     fn skip(&self, site: &Site) {
         if self.context.wants_outcome || site.records() {
             let info = RateLimitInfo::of(self.context.request);
-            info.record(site.namespace.into(), LimitOutcome::Bypassed);
+            info.record(site.namespace.into(), LimitOutcome::Bypassed, None);
         }
     }
 

@@ -1,6 +1,6 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use actix_web::dev::ServiceRequest;
+use actix_web::{HttpRequest, dev::ServiceRequest};
 use trypema::{RateLimit, WindowSize};
 
 use super::transform::TrypemaLimiter;
@@ -11,7 +11,8 @@ use crate::{
         failure::BackendErrorPolicy,
         limiter::HttpLimiter,
         options::{Count, HeaderMode, KeyErrorPolicy},
-        policy::{OnError, Policy},
+        policy::{Args, OnError, Policy},
+        registry::Registry,
         responder::RejectionResponder,
     },
     limit::{Limit, Rule, RuleKind, Strategy, limit_of},
@@ -38,6 +39,8 @@ pub struct TrypemaLimiterBuilder<B> {
     limit: Option<Limit>,
     concurrent: Option<u64>,
     policy: Policy,
+    /// The registry whose limit for the namespace it follows, unless it is given its own.
+    follows: Option<Registry>,
 }
 
 impl TrypemaLimiter {
@@ -51,7 +54,19 @@ impl TrypemaLimiter {
             concurrent: None,
             allowed_keys,
             policy,
+            follows: None,
         }
+    }
+}
+
+impl TrypemaLimiterBuilder<AnyBackend> {
+    pub(in crate::http) fn following(
+        registry: Registry,
+        policy: Policy,
+        backend: AnyBackend,
+    ) -> Self {
+        let namespace = Some(policy.namespace.to_string());
+        Self { namespace, policy, follows: Some(registry), ..TrypemaLimiter::builder(backend) }
     }
 }
 
@@ -59,7 +74,7 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
     /// Names the budget: 1 to 32 of `a-z`, `0-9` and `-`. Limiters with one namespace and one
     /// backend share it.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.namespace = Some(namespace.into());
+        (self.namespace, self.follows) = (Some(namespace.into()), None);
         self
     }
 
@@ -81,8 +96,8 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
     pub fn rate(mut self, rate: RateLimit) -> Self {
         let window = window_of(self.backend.clone());
         let kind = RuleKind::sliding(window.as_seconds());
-        self.policy.rules = vec![Rule { kind, limit: Some(limit_of(rate, window)) }];
-        (self.limit, self.policy.limit_fn) = (None, None);
+        self.policy.rules = vec![Rule::new(kind, Some(limit_of(rate, window)))];
+        (self.limit, self.policy.limit_fn, self.follows) = (None, None, None);
         self
     }
 
@@ -93,16 +108,69 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         rate: impl Fn(&ServiceRequest, &str) -> RateLimit + Send + Sync + 'static,
     ) -> Self {
         let window = window_of(self.backend.clone());
-        self.policy.rules =
-            vec![Rule { kind: RuleKind::sliding(window.as_seconds()), limit: None }];
-        self.limit = None;
+        self.policy.rules = vec![Rule {
+            kind: RuleKind::sliding(window.as_seconds()),
+            limit: None,
+            is_given: true,
+        }];
+        (self.limit, self.follows) = (None, None);
         self.policy.limit_fn = Some(Arc::new(move |req, key| limit_of(rate(req, key), window)));
         self
     }
 
     /// One or more windows of any length, in place of [`rate`](Self::rate) and the backend's window.
     pub fn limit(mut self, limit: Limit) -> Self {
-        (self.limit, self.policy.limit_fn) = (Some(limit), None);
+        (self.limit, self.policy.limit_fn, self.follows) = (Some(limit), None, None);
+        self
+    }
+
+    /// Asks who is calling and what their limit is, in place of an extractor and a limit. An error is
+    /// the response. Requests that are excluded are not looked up.
+    ///
+    /// ```
+    /// use actix_trypema::{Limit, Local, TrypemaLimiter};
+    /// use actix_web::{HttpRequest, error::ErrorUnauthorized};
+    ///
+    /// let limiter = TrypemaLimiter::builder(Local::default())
+    ///     .namespace("api")
+    ///     .lookup(|request: HttpRequest| async move {
+    ///         match request.headers().get("x-api-key") {
+    ///             Some(key) if key == "demo" => Ok(("alice", Limit::per_minute(60))),
+    ///             _ => Err(ErrorUnauthorized("Unknown key")),
+    ///         }
+    ///     })
+    ///     .build()?;
+    /// # Ok::<_, actix_trypema::ConfigError>(())
+    /// ```
+    pub fn lookup<K, F>(mut self, lookup: impl Fn(HttpRequest) -> F + Send + Sync + 'static) -> Self
+    where
+        K: fmt::Display,
+        F: Future<Output = actix_web::Result<(K, Limit)>> + 'static,
+    {
+        self.policy.lookup = Some(Arc::new(move |request| {
+            let found = lookup(request);
+            Box::pin(async move {
+                let (key, limit) = found.await?;
+                let (key, plan) = (Some(key.to_string()), Some(limit));
+                Ok(Args { key, plan, cost: None, limits: smallvec::SmallVec::new() })
+            })
+        }));
+        if self.follows.take().is_some() {
+            (self.policy.extractor, self.policy.rules) = Default::default();
+        }
+        self
+    }
+
+    /// Gives each client a budget for each method and route pattern. Requests that match no route
+    /// share one. Such a client's key is written as `GET /items/{id}|203.0.113.7`.
+    pub fn per_route(mut self, enabled: bool) -> Self {
+        self.policy.per_route = enabled;
+        self
+    }
+
+    /// A request that can be admitted within this time waits its turn, in place of being refused.
+    pub fn max_delay(mut self, delay: Duration) -> Self {
+        self.policy.max_delay = Some(delay);
         self
     }
 
@@ -119,7 +187,7 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         cost: impl Fn(&ServiceRequest) -> u64 + Send + Sync + 'static,
     ) -> Self {
         self.policy.cost_fn = Some(Arc::new(cost));
-        self.policy.reserves = false;
+        (self.policy.reserves, self.policy.has_cost) = (false, true);
         self
     }
 
@@ -130,7 +198,7 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         estimate: impl Fn(&ServiceRequest) -> u64 + Send + Sync + 'static,
     ) -> Self {
         self.policy.cost_fn = Some(Arc::new(estimate));
-        self.policy.reserves = true;
+        (self.policy.reserves, self.policy.has_cost) = (true, true);
         self
     }
 
@@ -230,20 +298,33 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
     pub fn build(self) -> Result<TrypemaLimiter, ConfigError> {
         let mut policy = self.policy;
         policy.namespace = self.namespace.ok_or(ConfigError::MissingNamespace)?.into();
-        let extractor = policy.extractor.clone().ok_or(ConfigError::MissingExtractor)?;
-        let has_rate = self.limit.is_none();
+        let (extractor, has_limit) =
+            (policy.extractor.clone(), self.limit.is_some() || self.follows.is_some());
+        policy.has_plan = policy.lookup.is_some();
+        let has_rate = !has_limit && !policy.rules.is_empty();
+        if policy.has_plan && (extractor.is_some() || has_limit || has_rate) {
+            return Err(ConfigError::Incompatible(
+                "`lookup` takes the place of an extractor and a limit",
+            ));
+        }
+        if extractor.is_none() && !policy.has_plan {
+            return Err(ConfigError::MissingExtractor);
+        }
+        if !(has_limit || has_rate || policy.has_plan || self.concurrent.is_some()) {
+            return Err(ConfigError::MissingRate);
+        }
         if let Some(limit) = self.limit {
             policy.rules = limit.into_rules()?;
-        }
-        if policy.rules.is_empty() && self.concurrent.is_none() {
-            return Err(ConfigError::MissingRate);
         }
         if policy.rules.iter().any(|rule| rule.limit == Some(0)) {
             return Err(ConfigError::ZeroCapacity);
         }
-        policy.rules.extend(
-            self.concurrent.map(|limit| Rule { kind: RuleKind::AtOnce, limit: Some(limit) }),
-        );
+        if let Some(limit) = self.concurrent {
+            for rules in [&mut policy.rules, &mut policy.written] {
+                rules.retain(|rule| rule.kind.is_window());
+                rules.push(Rule::new(RuleKind::AtOnce, Some(limit)));
+            }
+        }
         if let OnError::Policy(BackendErrorPolicy::Fallback(local)) = &policy.on_error
             && let windows = [window_of(self.backend.clone()), window_of(local.clone())]
             && let [backend, fallback] = windows.map(|it| Duration::from_secs(it.as_seconds()))
@@ -255,11 +336,16 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         for (index, text) in self.allowed_keys.iter().enumerate() {
             if let Some(key) = policy.parse_key(text) {
                 policy.allowed.add_key(&key);
-            } else if !policy.allowed.add_key_range(text, &*extractor) {
+            } else if !extractor
+                .as_ref()
+                .is_some_and(|it| policy.allowed.add_key_range(text, &**it))
+            {
                 return Err(ConfigError::InvalidAllowedKey(index));
             }
         }
-        Ok(TrypemaLimiter(Arc::new(HttpLimiter::new(policy, self.backend.into().0)?)))
+        let limiter = Arc::new(HttpLimiter::new(policy, self.backend.into().0)?);
+        self.follows.iter().try_for_each(|registry| registry.add_follower(&limiter))?;
+        Ok(TrypemaLimiter(limiter))
     }
 }
 

@@ -23,6 +23,7 @@ use crate::{
         headers::Nesting,
         limiter::HttpLimiter,
         passage::{Passage, RequestContext, Stop},
+        policy::{Args, Lookup},
         site::Site,
     },
     key::Namespace,
@@ -95,11 +96,46 @@ where
     forward_ready!(service);
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
-        if self.limiter.policy.reserves {
+        let policy = &self.limiter.policy;
+        if policy.reserves {
             ActualCost::of(&request);
         }
+        match &policy.lookup {
+            Some(lookup) if !policy.exempts(&request) => {
+                self.look_up(lookup(request.request().clone()), request)
+            }
+            _ => self.check(request, &[]),
+        }
+    }
+}
+
+impl<S, B> LimiterService<S>
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+    B: MessageBody + 'static,
+{
+    #[inline(never)]
+    fn look_up(&self, lookup: Lookup, request: ServiceRequest) -> Limited<S::Future, B> {
+        let this = Self { limiter: self.limiter.clone(), service: Rc::clone(&self.service) };
+        let rest = Box::pin(async move {
+            // The lookup's clone of the request must be gone before the request is routed.
+            let found = lookup.await;
+            match found {
+                Ok(args) => this.check(request, &[args]).await,
+                Err(error) => {
+                    this.limiter.limiter.note_rejection();
+                    ActualCost::note_not_started(&request);
+                    Ok(request.error_response(error).map_into_right_body())
+                }
+            }
+        });
+        Limited::Waiting { rest }
+    }
+
+    #[inline]
+    fn check(&self, request: ServiceRequest, args: &[Args]) -> Limited<S::Future, B> {
         let (mut passage, context) = (Passage::new(), self.limiter.context(&request));
-        match passage.check(context, &mut [Claim::new(self.limiter.clone())], &[]) {
+        match passage.check(context, &mut [Claim::new(self.limiter.clone())], args) {
             None if passage.is_empty() => {
                 Limited::Calling { call: self.service.call(request), finish: None }
             }

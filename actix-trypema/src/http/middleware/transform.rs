@@ -16,18 +16,17 @@ use crate::{
     http::{client::Client, limiter::HttpLimiter},
 };
 
-/// A rate limit for an app, a scope or a resource. Its limit is the rate times the backend's window.
+/// A rate limit for an app, a scope or a resource.
 ///
 /// Clones share their counts, and charge a request once however many of them it passes.
 ///
 /// ```
-/// use actix_trypema::trypema::{RateLimit, WindowSize};
-/// use actix_trypema::{Local, TrypemaLimiter, extract::PeerIp};
+/// use actix_trypema::{Limit, Local, TrypemaLimiter, extract::PeerIp};
 ///
-/// let limiter = TrypemaLimiter::builder(Local::new(WindowSize::seconds_or_panic(60))?)
+/// let limiter = TrypemaLimiter::builder(Local::default())
 ///     .namespace("ip")
 ///     .extractor(PeerIp::default())
-///     .rate(RateLimit::per_minute_or_panic(60.0))
+///     .limit(Limit::per_minute(60))
 ///     .build()?;
 /// let app = actix_web::App::new().wrap(limiter.clone());
 /// # Ok::<_, actix_trypema::ConfigError>(())

@@ -4,7 +4,7 @@ use ipnet::IpNet;
 
 use super::{
     client_ip::DirectPeer,
-    config::{Config, Configured},
+    config::{Config, Configured, usual_spelling},
     namespaces::Registry,
 };
 use crate::{
@@ -59,7 +59,8 @@ impl RegistryBuilder {
     }
 
     /// Gives a namespace its windows. They replace the constant ones of its attributes, and need no
-    /// attribute: [`Registry::middleware`] and [`Registry::client`] use them too.
+    /// attribute: [`Registry::middleware`] and [`Registry::client`] use them too. `LOGIN_IP` is read
+    /// as `login-ip`.
     #[track_caller]
     pub fn limit(self, namespace: impl AsRef<str>, limit: Limit) -> Self {
         self.configure(None, namespace.as_ref(), limit)
@@ -78,6 +79,7 @@ impl RegistryBuilder {
 
     #[track_caller]
     fn configure(mut self, backend: Option<&str>, namespace: &str, limit: Limit) -> Self {
+        let namespace = &*usual_spelling(namespace);
         let error = match limit.into_rules() {
             Ok(rules) => {
                 let earlier = lock(&self.config.limits)

@@ -1,6 +1,7 @@
 //! What a registry was told, and how an attribute or a namespace becomes a limiter under it.
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     sync::{Arc, LazyLock, Mutex},
 };
@@ -85,11 +86,11 @@ impl Config {
     pub fn check_backends_are_used(&self) -> Result<(), ConfigError> {
         let default = self.backends.get(DEFAULT_BACKEND);
         for (name, backend) in &self.backends {
-            let name = Some(name.as_str());
-            let is_named = Site::all().iter().any(|site| site.backend == name)
-                || lock(&self.limits).values().any(|limit| limit.backend == name);
+            let named = Some(name.as_str());
+            let is_named = Site::all().iter().any(|site| site.backend == named)
+                || lock(&self.limits).values().any(|limit| limit.backend == named);
             if !is_named && default.is_none_or(|it| backend.is_shared() && !it.is_shared()) {
-                return Err(ConfigError::UnusedBackend(name.unwrap_or_default().into()));
+                return Err(ConfigError::UnusedBackend(name.clone()));
             }
         }
         Ok(())
@@ -110,6 +111,7 @@ impl Config {
         policy.namespace = site.namespace.into();
         policy.key_is_ip = matches!(site.key, KeySpec::Ip);
         (site.configure)(&mut policy);
+        policy.written.clone_from(&policy.rules);
         policy
     }
 
@@ -139,9 +141,9 @@ impl Config {
         )
     }
 
-    /// The namespace's limiter by address, under the registry's defaults alone. Without a configured
+    /// The namespace's policy by address, under the registry's defaults alone. Without a configured
     /// limit, it has the constant windows of the namespace's attribute.
-    pub fn resolve_namespace(&self, namespace: &str) -> Result<HttpLimiter, ConfigError> {
+    pub fn of_namespace(&self, namespace: &str) -> Result<(Policy, Arc<dyn Store>), ConfigError> {
         let site = Site::of_namespace(namespace).first().copied();
         let mut policy = self.defaults.clone();
         policy.namespace = namespace.into();
@@ -151,14 +153,24 @@ impl Config {
             (policy.rules, policy.strategy) = (written.rules, written.strategy);
             policy.rules.retain(|rule| rule.limit.is_some() && rule.kind.is_window());
         }
-        if let Some(configured) = self.configured(namespace) {
-            policy.rules = configured.rules;
+        policy.written.clone_from(&policy.rules);
+        match self.configured(namespace) {
+            Some(configured) => policy.rules = policy.rules_with(&configured.rules)?,
+            None if policy.rules.is_empty() => {
+                return Err(ConfigError::MissingLimit(namespace.into()));
+            }
+            None => {}
         }
-        if policy.rules.is_empty() {
-            return Err(ConfigError::MissingLimit(namespace.into()));
-        }
-        HttpLimiter::new(policy, self.backend(namespace, site)?)
+        Ok((policy, self.backend(namespace, site)?))
     }
+}
+
+/// A namespace as attributes spell it. An environment variable's name would spell `login-ip` as `LOGIN_IP`.
+pub(super) fn usual_spelling(namespace: &str) -> Cow<'_, str> {
+    if namespace.bytes().any(|byte| byte == b'_' || byte.is_ascii_uppercase()) {
+        return namespace.to_ascii_lowercase().replace('_', "-").into();
+    }
+    namespace.into()
 }
 
 /// Counts requests by address, and lets code name any other client too.

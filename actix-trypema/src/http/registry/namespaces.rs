@@ -1,11 +1,11 @@
 use std::{
     collections::HashMap,
     fmt,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
 };
 
 use super::{
-    config::{Config, Configured, SharedExtractor},
+    config::{Config, Configured, SharedExtractor, usual_spelling},
     live::Counted,
     policies::Policies,
     verify,
@@ -13,10 +13,16 @@ use super::{
 use crate::{
     error::{ClientError, ConfigError},
     http::{
-        client::Client, extract::KeyExtractor, intern::intern, limiter::HttpLimiter,
-        middleware::TrypemaLimiter, policy::Policy, site::Site,
+        client::Client,
+        extract::KeyExtractor,
+        intern::intern,
+        limiter::HttpLimiter,
+        middleware::{TrypemaLimiter, TrypemaLimiterBuilder},
+        policy::Policy,
+        site::Site,
     },
     limit::Limit,
+    store::{AnyBackend, Backend},
     sync::{OnceArray, lock},
 };
 
@@ -48,8 +54,8 @@ struct Inner {
     limiters: OnceArray<Arc<HttpLimiter>>,
     /// The limiters of namespaces, for middleware and for clients that no attribute has.
     by_namespace: Mutex<HashMap<String, Arc<HttpLimiter>>>,
-    /// Held across a change of limits.
-    changing: Mutex<()>,
+    /// The limiters that `middleware_builder` has led to. It is held across a change of limits.
+    followers: Mutex<Vec<Weak<HttpLimiter>>>,
     _counted: Option<Counted>,
 }
 
@@ -78,6 +84,7 @@ impl Registry {
     /// If no attribute or configured limit has the namespace, an attribute with it is faulty, or no
     /// request could have the key.
     pub fn client(&self, namespace: &str, key: &str) -> Result<Client, ClientError> {
+        let namespace = &*usual_spelling(namespace);
         let limiters = match Site::of_namespace(namespace) {
             [] => self.namespace_limiter(namespace).map(|limiter| vec![limiter]),
             sites => sites.iter().map(|site| self.limiter(site).cloned()).collect(),
@@ -104,7 +111,42 @@ impl Registry {
     ///
     /// If the namespace has no limit, or its backend is not registered.
     pub fn middleware(&self, namespace: &str) -> Result<TrypemaLimiter, ConfigError> {
-        self.namespace_limiter(namespace).map(TrypemaLimiter)
+        self.namespace_limiter(&usual_spelling(namespace)).map(TrypemaLimiter)
+    }
+
+    /// As [`middleware`](Self::middleware), as a builder that can be told more. It follows
+    /// [`set_limit`](Self::set_limit) unless it is given a limit or a namespace of its own.
+    ///
+    /// ```
+    /// use actix_trypema::{Limit, Registry};
+    ///
+    /// let registry = Registry::builder().limit("site", Limit::per_minute(600)).build()?;
+    /// let limiter = registry.middleware_builder("site")?.exclude(|it| it.path() == "/health").build()?;
+    /// # Ok::<_, actix_trypema::ConfigError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the namespace has no limit, or its backend is not registered.
+    pub fn middleware_builder(
+        &self,
+        namespace: &str,
+    ) -> Result<TrypemaLimiterBuilder<impl Backend + use<>>, ConfigError> {
+        let namespace = &*usual_spelling(namespace);
+        self.check_is_known(namespace)?;
+        let (policy, store) = self.0.config.of_namespace(namespace)?;
+        Ok(TrypemaLimiterBuilder::following(self.clone(), policy, AnyBackend(store)))
+    }
+
+    /// Gives the limiter its namespace's limit, now and whenever that changes.
+    pub(in crate::http) fn add_follower(&self, http: &Arc<HttpLimiter>) -> Result<(), ConfigError> {
+        let mut followers = lock(&self.0.followers);
+        if let Some(configured) = self.0.config.configured(&http.policy.namespace) {
+            http.limiter.set_rules(http.policy.checked_with(&configured.rules)?);
+        }
+        followers.retain(|follower| follower.strong_count() > 0);
+        followers.push(Arc::downgrade(http));
+        Ok(())
     }
 
     /// What `key = ip` means here, as an extractor for a middleware of your own.
@@ -121,8 +163,9 @@ impl Registry {
     /// If the namespace is unknown, or one of its limiters cannot enforce the limit. Nothing changes.
     #[track_caller]
     pub fn set_limit(&self, namespace: &str, limit: Limit) -> Result<(), ConfigError> {
-        let Inner { config, by_namespace, changing, .. } = &*self.0;
-        let (configured, _changing) = (limit.into_rules()?, lock(changing));
+        let Inner { config, by_namespace, followers, .. } = &*self.0;
+        let namespace = &*usual_spelling(namespace);
+        let (configured, followers) = (limit.into_rules()?, lock(followers));
         self.check_is_known(namespace)?;
         let before = config.configured(namespace);
 
@@ -134,13 +177,16 @@ impl Registry {
             .into_iter()
             .map(|site| self.limiter(site).cloned())
             .collect::<Result<Vec<_>, _>>()?;
-        let checked = |policy: &Policy| {
-            let rules = policy.rules_with(&configured)?;
-            policy.check(&rules).map(|_| rules)
-        };
+        let checked = |policy: &Policy| policy.checked_with(&configured);
         unbuilt.into_iter().try_for_each(|site| checked(&config.written(site)).map(drop))?;
         let by_namespace = lock(by_namespace);
         limiters.extend(by_namespace.get(namespace).cloned());
+        limiters.extend(
+            followers
+                .iter()
+                .filter_map(Weak::upgrade)
+                .filter(|it| *it.policy.namespace == *namespace),
+        );
         let rules =
             limiters.iter().map(|http| checked(&http.policy)).collect::<Result<Vec<_>, _>>()?;
 
@@ -161,8 +207,8 @@ impl Registry {
     }
 
     fn with(config: Config, counted: Option<Counted>) -> Self {
-        let (limiters, by_namespace, changing) = Default::default();
-        Self(Arc::new(Inner { config, limiters, by_namespace, changing, _counted: counted }))
+        let (limiters, by_namespace, followers) = Default::default();
+        Self(Arc::new(Inner { config, limiters, by_namespace, followers, _counted: counted }))
     }
 
     /// Checks a configured limit, as far as it can be without the namespace's attributes.
@@ -185,7 +231,8 @@ impl Registry {
             return Ok(Arc::clone(limiter));
         }
         self.check_is_known(namespace)?;
-        let limiter = Arc::new(self.0.config.resolve_namespace(namespace)?);
+        let (policy, store) = self.0.config.of_namespace(namespace)?;
+        let limiter = Arc::new(HttpLimiter::new(policy, store)?);
         limiters.insert(namespace.into(), Arc::clone(&limiter));
         Ok(limiter)
     }
@@ -197,7 +244,11 @@ impl Registry {
 
     #[cfg(feature = "utoipa")]
     pub(crate) fn policy(&self, site: &Site) -> Policy {
-        self.0.config.policy_to_show(site)
+        let mut policy = self.0.config.policy_to_show(site);
+        // Under `unlimited`, there is nothing to describe.
+        policy.is_disabled |=
+            self.0.config.configured(site.namespace).is_some_and(|it| it.rules.is_empty());
+        policy
     }
 
     pub(crate) fn is_enabled(&self) -> bool {

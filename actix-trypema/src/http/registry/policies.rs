@@ -3,7 +3,12 @@
 use std::{fmt, ops::Deref, time::Duration};
 
 use super::config::{Config, Configured};
-use crate::{error::Location, http::site::Site, limit::Rule, sync::lock};
+use crate::{
+    error::Location,
+    http::site::Site,
+    limit::{Rule, RuleKind},
+    sync::lock,
+};
 
 /// One attribute, or a configured limit that no attribute has.
 ///
@@ -21,12 +26,18 @@ pub struct PolicyInfo {
     pub namespace: &'static str,
     /// Its limits, shortest window first.
     pub limits: Vec<WindowLimit>,
+    /// Whether each request brings a whole limit, as with `limit = arg(..)`.
+    pub has_plan: bool,
     /// Its `key`, as written.
     pub key: &'static str,
     /// Its backend's name.
     pub backend: &'static str,
     /// Its failure policy or else the registry's, spelt as `on_error` is.
     pub on_error: &'static str,
+    /// How long a request may wait its turn.
+    pub max_delay: Option<Duration>,
+    /// Whether it says `limit = configured`, and the registry has none for it.
+    lacks_limit: bool,
 }
 
 /// One of an attribute's limits.
@@ -39,12 +50,14 @@ pub struct PolicyInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct WindowLimit {
-    /// The limit, or `None` for `arg(..)`.
+    /// The limit, or `None` for `arg(..)` and `unlimited`. For a token bucket, it is what refills.
     pub limit: Option<u64>,
     /// Its window. A calendar month is given as 30 days, and a limit on concurrency as zero.
     pub window: Duration,
-    /// Whether the window follows the calendar in UTC.
+    /// Whether the window follows the calendar.
     pub calendar: bool,
+    /// For a token bucket, its size.
+    pub burst: Option<u64>,
     rule: Rule,
 }
 
@@ -54,6 +67,7 @@ impl WindowLimit {
             limit: rule.limit,
             window: rule.kind.length(),
             calendar: rule.kind.is_calendar(),
+            burst: if let RuleKind::Bucket(_, size) = rule.kind { Some(size) } else { None },
             rule,
         }
     }
@@ -85,6 +99,9 @@ impl Policies {
                 key: site.key_source,
                 backend: config.backend_name(site.namespace, Some(site)),
                 on_error: policy.on_error.name(),
+                has_plan: policy.has_plan,
+                max_delay: policy.max_delay,
+                lacks_limit: site.is_configured && config.configured(site.namespace).is_none(),
             }
         };
         let of_namespace = |(namespace, configured): (&'static str, Configured)| PolicyInfo {
@@ -94,6 +111,9 @@ impl Policies {
             key: "ip",
             backend: config.backend_name(namespace, None),
             on_error: config.defaults.on_error.name(),
+            has_plan: false,
+            max_delay: None,
+            lacks_limit: false,
         };
         let mut without_site = lock(&config.limits).clone();
         without_site.retain(|namespace, _| Site::of_namespace(namespace).is_empty());
@@ -130,8 +150,11 @@ impl fmt::Display for Policies {
         let mut rows = vec![heading.map(String::from)];
         for policy in &self.0 {
             let PolicyInfo { location, namespace, key, backend, on_error, .. } = *policy;
-            let limits: Vec<_> = policy.limits.iter().map(WindowLimit::to_string).collect();
-            let limits = if limits.is_empty() { "missing".into() } else { limits.join(", ") };
+            let limits = policy.limits.iter().map(WindowLimit::to_string);
+            let limits: Vec<_> =
+                policy.has_plan.then(|| "arg".into()).into_iter().chain(limits).collect();
+            let nothing = if policy.lacks_limit { "missing" } else { "unlimited" };
+            let limits = if limits.is_empty() { nothing.into() } else { limits.join(", ") };
             let cells = [location.handler, namespace, &limits, key, backend, on_error];
             rows.push(cells.map(String::from));
         }

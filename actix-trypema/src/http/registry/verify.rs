@@ -36,7 +36,7 @@ fn differences(config: &Config, first: &Site, second: &Site) -> Vec<&'static str
     let [ours, theirs] = [first, second].map(|site| config.policy_to_show(site));
     let backend = |site: &Site| config.backend_name(site.namespace, Some(site));
     let aspects = [
-        ("limits", ours.rules != theirs.rules),
+        ("limits", (&ours.rules, ours.has_plan) != (&theirs.rules, theirs.has_plan)),
         ("key", key(first).zip(key(second)).is_some_and(|(first, second)| first != second)),
         ("backend", backend(first) != backend(second)),
         ("strategy", ours.strategy != theirs.strategy),

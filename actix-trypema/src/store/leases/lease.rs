@@ -26,7 +26,10 @@ pub(super) fn cost_from_lease(operation: &Operation) -> Option<u64> {
         .spend()
         .filter(|it| it.charge != Charge::Held && operation.terms.block_for.is_none())?;
     let first = operation.decision.quotas.first()?;
-    let is_alike = |quota: &Quota| quota.rule.kind.is_window() && quota.paid == first.paid;
+    // A bucket would refill while its lease is unspent, and so allow more than its size at once.
+    let is_alike = |Quota { rule, paid, .. }: &Quota| {
+        rule.kind.is_window() && !rule.kind.is_bucket() && *paid == first.paid
+    };
     let is_even =
         operation.decision.quotas.iter().all(is_alike) && first.paid.counted == first.paid.covered;
     is_even.then(|| first.takes(spend.cost))

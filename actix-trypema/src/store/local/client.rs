@@ -62,7 +62,7 @@ impl Client<'_> {
                 counter.is_exhausted = quota.remaining() == 0;
             }
             if quota.frees_in == 0 {
-                quota.frees_in = u64::from(kind.seconds()) * SECOND;
+                quota.frees_in = quota.interval().unwrap_or(u64::from(kind.seconds()) * SECOND);
             }
         }
         decision.verdict = Verdict::Admitted;
@@ -79,6 +79,15 @@ impl Client<'_> {
             && operation.may_lease()
             && !self.place.is_watched();
         let Some(standing) = is_leasable.then(|| Standing::of(quotas)).flatten() else { return };
+        if quotas.iter().any(|quota| quota.rule.kind.is_bucket()) {
+            if let ([_], [counter]) = (&quotas[..], &self.record.counters[..])
+                && counter.is_plain_bucket()
+            {
+                self.record.lease =
+                    Lease { rules: operation.rules_id, expires: Lease::OF_A_BUCKET, standing };
+            }
+            return;
+        }
         let mut lifetime = Nanos::MAX;
         for quota in quotas {
             let (kind, strategy) = (quota.rule.kind, operation.terms.strategy);
@@ -139,6 +148,10 @@ impl Client<'_> {
             Action::Spend(spend) => spend.wants_reset,
             action => matches!(action, Action::Read),
         };
+        operation.decision.is_read = true;
+        if self.record.extras.is_some() {
+            self.read_extras(&mut operation.decision);
+        }
         for quota in &mut operation.decision.quotas {
             let kind = quota.rule.kind;
             let method = Method::of(kind, operation.terms.strategy);
@@ -148,9 +161,6 @@ impl Client<'_> {
             if kind.is_calendar() && quota.frees_in == 0 {
                 quota.frees_in = expiry(kind, self.place.now) - self.place.now.unix;
             }
-        }
-        if self.record.extras.is_some() {
-            self.read_extras(&mut operation.decision);
         }
     }
 
@@ -281,10 +291,10 @@ impl Client<'_> {
             let counter = self
                 .record
                 .counter_or_new(kind.seconds(), Method::of(kind, operation.terms.strategy));
-            if charge.expires <= counter.time(self.place.now) {
+            if charge.expires <= counter.time(self.place.now) && !kind.is_bucket() {
                 due = due.saturating_sub(charge.amount);
             } else if is_same_record && settle.was_held {
-                counter.release(charge);
+                counter.release(charge, counter.time(self.place.now));
             } else if is_same_record && charge.amount > 0 {
                 counter.take_back(self.place, charge);
             }

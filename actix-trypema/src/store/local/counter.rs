@@ -10,6 +10,7 @@
 use smallvec::SmallVec;
 
 use super::{
+    bucket::Bucket,
     ledger::{Entry, Ledger},
     table::Place,
 };
@@ -24,6 +25,7 @@ pub(super) enum Method {
     Sliding,
     Suppressed,
     Calendar,
+    Bucket,
 }
 
 pub(super) struct Counter {
@@ -42,6 +44,9 @@ pub(super) struct Counter {
     /// The newest bucket. Its amount is what Trypema does not have of it.
     newest: Entry,
     ledgers: Option<Box<Ledgers>>,
+    /// For a token bucket, the time in which it gains a token. `newest` then expires when it is full,
+    /// and has the tokens that it lacked when it was last read.
+    interval: Nanos,
 }
 
 #[derive(Default)]
@@ -67,6 +72,7 @@ impl Method {
     pub fn of(kind: RuleKind, strategy: Strategy) -> Self {
         match strategy {
             _ if kind.is_calendar() => Self::Calendar,
+            _ if kind.is_bucket() => Self::Bucket,
             Strategy::Absolute => Self::Sliding,
             Strategy::Suppressed => Self::Suppressed,
         }
@@ -97,6 +103,7 @@ impl Counter {
             recount_at,
             newest,
             ledgers,
+            interval: 0,
         }
     }
 
@@ -116,7 +123,7 @@ impl Counter {
         })
     }
 
-    /// When the newest bucket expires.
+    /// When the last of what is counted expires.
     pub fn expires(&self) -> Nanos {
         self.newest.expires
     }
@@ -131,7 +138,9 @@ impl Counter {
     #[inline]
     pub fn read(&mut self, place: &Place<'_>, quota: &mut Quota, wants_reset: bool) {
         let now = self.time(place.now);
-        if self.method == Method::Suppressed {
+        if let Some(interval) = quota.interval() {
+            self.with_tokens(now, |bucket| bucket.set_interval(now, interval));
+        } else if self.method == Method::Suppressed {
             self.in_trypema = place.series(self.seconds).admitted();
         } else if self.in_trypema > 0 && now >= self.recount_at {
             // Knowing when the total next falls costs three more calls, and spares a busy client many.
@@ -149,6 +158,7 @@ impl Counter {
         let in_buckets = match self.method {
             // Trypema does not tell the age of these buckets, so this is the latest that it can be.
             Method::Suppressed if self.in_trypema > 0 => self.newest.expires,
+            Method::Bucket if self.newest.amount > 0 => now + self.tokens().time_to_gain(now, 1),
             _ if self.in_trypema > 0 => self.recount_at,
             _ if self.newest.amount > 0 => self.newest.expires,
             _ => Nanos::MAX,
@@ -168,7 +178,7 @@ impl Counter {
             Method::Sliding => (self.newest.expires + settings.bucket_width(self.seconds))
                 .saturating_sub(now.steady + u64::from(self.seconds) * SECOND),
             Method::Calendar => self.newest.expires.saturating_sub(now.unix).min(SECOND),
-            Method::Suppressed => 0,
+            Method::Suppressed | Method::Bucket => 0,
         }
     }
 
@@ -182,7 +192,12 @@ impl Counter {
     pub fn add(&mut self, place: &Place<'_>, quota: &Quota, cost: u64) {
         if self.method == Method::Suppressed {
             self.add_suppressed(place, quota, cost);
-        } else if self.open_for(place.settings(), place.now) > 0 {
+        } else if let Some(interval) = quota.interval() {
+            self.with_tokens(place.now.steady, |bucket| {
+                bucket.set_interval(place.now.steady, interval);
+                bucket.take(place.now.steady, cost);
+            });
+        } else if self.is_open(place, quota.rule.kind) {
             self.add_to_open_bucket(cost);
             if place.is_watched() {
                 self.flush(place);
@@ -190,6 +205,17 @@ impl Counter {
         } else {
             self.start_bucket(place, quota, cost);
         }
+    }
+
+    /// A calendar window's period can change with a plan. What was counted then ends no later than it.
+    #[inline]
+    fn is_open(&mut self, place: &Place<'_>, kind: RuleKind) -> bool {
+        if self.method != Method::Calendar {
+            return self.open_for(place.settings(), place.now) > 0;
+        }
+        let ends = expiry(kind, place.now);
+        self.newest.expires = self.newest.expires.min(ends);
+        self.newest.expires == ends
     }
 
     fn start_bucket(&mut self, place: &Place<'_>, quota: &Quota, cost: u64) {
@@ -265,6 +291,9 @@ impl Counter {
 
         // A retry must find room for all of its cost, even if some of this request's is paid.
         let excess = quota.used + cost - quota.capacity();
+        if self.method == Method::Bucket {
+            return Some(Wait::For(self.tokens().time_to_gain(place.now.steady, excess), cost));
+        }
         let oldest = self.uncover(place, oldest, excess);
         let mut entries: SmallVec<[Entry; 8]> = oldest.into_iter().chain([self.newest]).collect();
         if let Some(ledgers) = &self.ledgers {
@@ -285,8 +314,8 @@ impl Counter {
         self.ledgers.get_or_insert_default().held.push(hold);
     }
 
-    pub fn release(&mut self, hold: Entry) {
-        if let Some(ledgers) = &mut self.ledgers {
+    pub fn release(&mut self, hold: Entry, now: Nanos) {
+        if let Some(ledgers) = self.ledgers.as_mut().filter(|_| hold.expires > now) {
             ledgers.held.take(hold.expires, hold.amount);
         }
     }
@@ -302,6 +331,8 @@ impl Counter {
         if self.method == Method::Suppressed {
             let credit = Entry { expires: earliest, ..charge };
             self.ledgers.get_or_insert_default().returned.push(credit);
+        } else if self.method == Method::Bucket {
+            self.with_tokens(place.now.steady, |bucket| bucket.put_back(charge.amount));
         } else if self.newest.expires <= charge.expires && self.newest.amount >= charge.amount {
             self.newest.amount -= charge.amount;
         } else {
@@ -340,6 +371,39 @@ impl Counter {
             Method::Suppressed => place.series(self.seconds).delete_suppressed(),
             _ => {}
         }
+    }
+}
+
+/// A token bucket. Held costs are in the ledger, and take their tokens when they are settled.
+impl Counter {
+    #[inline]
+    fn tokens(&self) -> Bucket {
+        Bucket { full_at: self.newest.expires, interval: self.interval }
+    }
+
+    #[inline]
+    fn with_tokens(&mut self, now: Nanos, change: impl FnOnce(&mut Bucket)) {
+        let mut bucket = self.tokens();
+        change(&mut bucket);
+        self.newest = Entry { expires: bucket.full_at, amount: bucket.missing(now) };
+        self.interval = bucket.interval;
+    }
+
+    /// Whether nothing but its own tokens decides what it admits.
+    pub fn is_plain_bucket(&self) -> bool {
+        self.method == Method::Bucket && self.ledgers.is_none()
+    }
+
+    /// Takes the cost if that leaves any of `size` tokens, and returns how many.
+    #[inline]
+    pub fn take_spare_tokens(&mut self, now: Nanos, cost: u64, size: u64) -> Option<u64> {
+        let mut bucket = self.tokens();
+        bucket.take(now, cost);
+        let missing = bucket.missing(now);
+        (missing < size).then(|| {
+            self.newest = Entry { expires: bucket.full_at, amount: missing };
+            size - missing
+        })
     }
 }
 

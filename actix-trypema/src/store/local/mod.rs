@@ -1,6 +1,7 @@
 //! Counting in this process: one table for each namespace, and one record for each client.
 
 mod backend;
+mod bucket;
 mod client;
 mod counter;
 mod ledger;

@@ -39,6 +39,11 @@ pub(super) struct Lease {
     pub standing: Standing,
 }
 
+impl Lease {
+    /// In place of `expires`, for a record whose one counter is a token bucket. Its room only grows.
+    pub const OF_A_BUCKET: Nanos = Nanos::MAX;
+}
+
 /// What few clients have.
 #[derive(Default)]
 pub(super) struct Extras {
@@ -73,7 +78,15 @@ impl Record {
     #[inline]
     pub fn spend_leased(&mut self, rules: RulesId, cost: u64, now: Nanos) -> Option<Standing> {
         let lease = &mut self.lease;
-        if lease.rules != rules || now >= lease.expires || cost >= lease.standing.remaining {
+        if lease.rules != rules || now >= lease.expires {
+            return None;
+        }
+        if lease.expires == Lease::OF_A_BUCKET {
+            let Standing { limit, .. } = lease.standing;
+            let remaining = self.counters.first_mut()?.take_spare_tokens(now, cost, limit)?;
+            return Some(Standing { limit, remaining });
+        }
+        if cost >= lease.standing.remaining {
             return None;
         }
         self.spent = self.spent.checked_add(cost.try_into().ok()?)?;

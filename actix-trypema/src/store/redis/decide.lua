@@ -162,7 +162,7 @@ local function run(from, admitted)
       local rule = policy[index]
       local amount = ((rule.slots or cost) - rule.covered) * charged
       if amount > 0 then
-        charge(policy, rule, amount + lease)
+        if action == SPEND or not rule.rate then charge(policy, rule, amount + lease) end
         if action == HOLD and not rule.slots then add(hold_entry(rule, now, amount)) end
         if lease > 0 then
           -- A lease is good while its bucket is open, which keeps the bound on leaving early.

@@ -191,7 +191,7 @@ impl Import {
                     // Format v1 could not be sharded. A Redis that cannot be written to may seem to be,
                     // and is dialled again until it can.
                     _ if router.is_sharded() => {
-                        drop(dispatcher.dialled.subscribe().changed().await)
+                        drop(dispatcher.dialled.subscribe().changed().await);
                     }
                     Progress::Looking { clear, wanted } => {
                         self.look(connection, wanted, clear.is_empty()).await?;

@@ -4,6 +4,8 @@ local NONE, SECOND = -1, 1e6
 local LONGEST_HOLD = 300 * SECOND
 -- The slots of an instance that no longer renews them are free after this.
 local SLOT_LIFETIME = 20 * SECOND
+-- A bucket's rate must fit in an amount, and its debt is at most 3650 days, in nanoseconds.
+local MAX_RATE, MAX_DEBT = 9e12, 3650 * 86400 * 1e9
 
 -- A policy is a list of rules, and the terms that they are applied under. `script.rs` packs it.
 local function parse_policy(packed)
@@ -39,10 +41,31 @@ local function parse_policy(packed)
       local length = wall < ends and ends - starts or next_ends - ends
       rule.starts = ends + floor((wall - ends) / length) * length
       rule.id, rule.ends = rule.base + CALENDAR, rule.starts + length
+    elseif kind == BUCKET_RULE then
+      rule.rate, at = unpack('<d', packed, at)
+      rule.id = rule.base + BUCKET
     end
     policy[#policy + 1] = rule
   end
   return policy
+end
+
+-- Takes that many tokens from a bucket, or puts them back. Returns the nanoseconds until it is full, and
+-- those in which it gains a token. Its entry expires when it is full. The amount is 1000 times its rate,
+-- plus the nanoseconds by which that expiry was rounded up.
+local function take_tokens(rule, tokens)
+  local override, series, debt = record[rule.base + OVERRIDE], record[rule.id], 0
+  local rate = max(min(override and override[AMOUNT] or rule.rate, MAX_RATE), 1)
+  local interval, old_rate = max(floor(rule.length * 1000 / rate), 1), rate
+  if series then
+    debt, old_rate = (series[EXPIRES] - now) * 1000 - series[AMOUNT] % 1000, floor(series[AMOUNT] / 1000)
+    if old_rate ~= rate then debt = floor(debt / max(floor(rule.length * 1000 / old_rate), 1) * interval) end
+  end
+  if tokens ~= 0 or old_rate ~= rate then
+    debt = max(min(debt + tokens * interval, MAX_DEBT), 0)
+    put(rule.id, now + ceil(debt / 1000), rate * 1000 + -debt % 1000)
+  end
+  return debt, interval
 end
 
 -- The client's limit under the rule, what it has used, and what a request of this cost must find
@@ -55,6 +78,10 @@ local function standing(rule, cost)
       if id % 256 == INSTANCE_SLOTS then used = used + series[AMOUNT] end
       if id == REQUEST_SLOTS then used = used + #series[OLDER] / ENTRY_SIZE + 1 end
     end
+  elseif rule.rate then
+    -- Held costs take their tokens when they are settled.
+    local debt, interval = take_tokens(rule, 0)
+    used = ceil(debt / interval) + total(rule.base + HELD)
   else
     local series = record[rule.id]
     if series then used = series[TOTAL] end
@@ -67,6 +94,10 @@ local function quota(rule)
   local override, series = record[rule.base + OVERRIDE], record[rule.id]
   local own_limit = override and override[AMOUNT] or NONE
   if rule.slots then return own_limit, select(2, standing(rule, 0)), NONE end
+  if rule.rate then
+    local debt, interval = take_tokens(rule, 0)
+    return own_limit, ceil(debt / interval) + total(rule.base + HELD), ceil(((debt - 1) % interval + 1) / 1000)
+  end
   if not series then return own_limit, 0, NONE end
   return own_limit, series[TOTAL], oldest_expiry(series) - now
 end
@@ -90,7 +121,11 @@ end
 
 local function charge(policy, rule, amount)
   if rule.slots then return set_slots(rule, total(rule.id) + amount) end
-  add(rule.id, expiry(rule, now), amount, rule.width)
+  if rule.rate then return take_tokens(rule, amount) end
+  local expires, series = expiry(rule, now), record[rule.id]
+  -- A calendar window's period can change with a plan. What was counted then ends no later than it.
+  if rule.ends and series and series[EXPIRES] > expires then put(rule.id, expires, series[TOTAL]) end
+  add(rule.id, expires, amount, rule.width)
   if policy.is_gradual then add(rule.base + OFFERED, now + rule.length, amount, rule.width) end
 end
 
@@ -100,6 +135,10 @@ local function wait_for(rule, cost)
   local limit, used, needs = standing(rule, cost)
   if rule.slots or used - total(rule.base + HELD) + needs <= limit then return SECOND, cost, true end
   -- A retry must find room for all of its cost, even if some of this request's is paid.
+  if rule.rate then
+    local debt, interval = take_tokens(rule, 0)
+    return ceil(min(debt + (total(rule.base + HELD) + cost - limit) * interval, MAX_DEBT) / 1000), cost, false
+  end
   local packed, at, expires, freed = entries(rule.id), 1
   repeat
     expires, freed, at = unpack(ENTRY, packed, at)
@@ -112,10 +151,14 @@ end
 -- charge has already left gets only the excess.
 local function amend(policy, rule, was_held, refund, due, since)
   local expires, reset = expiry(rule, since), record[LAST_RESET]
-  if expires <= now then
+  if expires <= now and not rule.rate then
     due = due - refund
   elseif refund > 0 and not (reset and since <= reset[AMOUNT]) then
-    take(rule.id, expires, refund, rule.width)
+    if not rule.rate then
+      take(rule.id, expires, refund, rule.width)
+    elseif not was_held then
+      take_tokens(rule, -refund)
+    end
     if policy.is_gradual then take(rule.base + OFFERED, expires, refund, rule.width) end
     if was_held then take(hold_entry(rule, since, refund)) end
   end

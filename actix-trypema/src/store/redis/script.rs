@@ -28,7 +28,7 @@ shared_constants! {
     SPEND = 0, HOLD = 1, REFUND = 2, SETTLE = 3, READ = 4, RESET = 5, SET_OVERRIDE = 6,
     CLEAR_OVERRIDES = 7, COUNT_SLOTS = 8, ADD_SHED_LOAD = 9, TOUCH = 10,
     // Kinds of rule.
-    SLIDING_RULE = 0, CALENDAR_RULE = 1, AT_ONCE_RULE = 2,
+    SLIDING_RULE = 0, CALENDAR_RULE = 1, AT_ONCE_RULE = 2, BUCKET_RULE = 3,
     // What an answer says, and which further fields it has.
     IS_REFUSED = 1, IS_PROVISIONAL = 2, HAS_SHARE = 4, HAS_LEASE = 8, HAS_ZERO_OVERRIDE = 16,
     NOT_SAVED = 32, WAS_DAMAGED = 64,
@@ -152,7 +152,8 @@ impl Packer {
         let kind = quota.rule.kind;
         out.push(match kind {
             RuleKind::Sliding(_) => SLIDING_RULE,
-            RuleKind::Calendar(_) | RuleKind::Month => CALENDAR_RULE,
+            RuleKind::Calendar(..) | RuleKind::Month(_) => CALENDAR_RULE,
+            RuleKind::Bucket(..) => BUCKET_RULE,
             RuleKind::AtOnce => AT_ONCE_RULE,
         });
         pack(out, [quota.capacity(), quota.paid.counted, quota.paid.covered].map(float));
@@ -161,8 +162,12 @@ impl Packer {
         }
         let width =
             self.settings.bucket_width(kind.seconds()).max(nanos(kind.length()) / MAX_BUCKETS);
+        // A period's costs all expire together, and another period's must be kept apart.
+        let width = if kind.is_calendar() { SECOND } else { width };
         pack(out, [kind.seconds().into(), float(width / 1000)]);
-        if kind.is_calendar() {
+        if let Some(refill) = quota.refill() {
+            pack(out, [float(refill)]);
+        } else if kind.is_calendar() {
             let period = kind.period(self.settings.clock.unix_time() / SECOND);
             let turns = [period.start, period.end, kind.period(period.end).end];
             pack(out, turns.map(|seconds| float(seconds) * 1e6));
@@ -212,6 +217,7 @@ impl Answers<'_> {
             (quota.own_limit, quota.used) = (whole(own_limit), whole(used)?);
             quota.frees_in = duration(frees_in).map_or(0, nanos);
         }
+        decision.is_read = true;
         if has(HAS_ZERO_OVERRIDE) {
             decision.apply_zero_override();
         }

@@ -130,7 +130,9 @@ impl RedisStore {
     }
 
     fn spend(&self, operations: &mut [Operation]) -> Vec<Pending> {
-        for operation in &mut *operations {
+        let wants_quotas = |it: &Operation| it.spend().is_some_and(|spend| spend.wants_quotas);
+        let must_ask = operations.len() > 1 && operations.iter().any(wants_quotas);
+        for operation in operations.iter_mut().filter(|_| !must_ask) {
             if let Some(errand) = self.refusals(operation.terms.namespace).repeat(operation) {
                 let _ = self.errand(operation, errand, Class::Command);
             }

@@ -47,7 +47,7 @@ impl Tls {
         match certificates.and_then(|it| it.root_cert.as_deref()) {
             Some(pem) => chain(pem)?.into_iter().try_for_each(|root| roots.add(root))?,
             None => {
-                _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs)
+                _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
             }
         }
         let config = ClientConfig::builder_with_provider(provider)

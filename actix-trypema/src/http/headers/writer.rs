@@ -1,6 +1,6 @@
-//! The headers that advertise a limit. Limiters write from the innermost outwards.
+//! Writes one limiter's headers. Limiters write from the innermost outwards.
 
-use std::{borrow::Cow, fmt::Write as _, num::NonZero, sync::Arc, time::Duration};
+use std::{borrow::Cow, num::NonZero, sync::Arc, time::Duration};
 
 use actix_web::{
     HttpMessage, HttpResponse, HttpResponseBuilder,
@@ -9,15 +9,14 @@ use actix_web::{
 };
 
 use super::{
-    intern::intern,
-    options::HeaderMode,
-    policy::Policy,
-    responder::{RejectionInfo, policy_name, rule_to_name},
+    ietf::{list, policies, states},
+    openai::{self, RETRY_AFTER_MS},
 };
 use crate::{
-    clock::{Clock, whole_seconds},
+    clock::{Clock, nanos, whole_seconds},
+    http::{intern::intern, options::HeaderMode, policy::Policy, responder::RejectionInfo},
     limit::Strategy,
-    store::{Decision, Quota, Standing, tightest},
+    store::{Decision, Operation, Quota, Standing, tightest},
 };
 
 static LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
@@ -40,15 +39,23 @@ struct Written {
     state: bool,
     /// How many limiters are in the IETF lists.
     listed: u8,
+    /// What remains in each of OpenAI's sets.
+    sets: [Option<u64>; 2],
 }
 
 /// What an admitted request's headers will say. It is moved with the request's future, so it is
 /// small.
 pub(crate) enum PendingHeaders {
     /// The window with the least left.
-    OneLimit { limit: u64, remaining: u64, reset: Option<NonZero<u64>>, factor: Option<f64> },
+    OneLimit {
+        limit: u64,
+        remaining: u64,
+        reset: Option<NonZero<u64>>,
+        factor: Option<f64>,
+    },
     /// Every window, unless the limiter's usual header says all.
     Ietf(Option<Box<[Quota]>>),
+    OpenAi(openai::Set),
 }
 
 /// One limiter's headers.
@@ -56,6 +63,7 @@ pub(crate) struct HeaderWriter {
     mode: HeaderMode,
     shows_remaining: bool,
     shows_factor: bool,
+    has_cost: bool,
     namespace: Arc<str>,
     clock: Clock,
     /// The limits as written, and the values that they always give.
@@ -73,6 +81,7 @@ impl HeaderWriter {
             // A limit that is not enforced is not advertised.
             mode: if policy.permissive { HeaderMode::Off } else { policy.headers },
             shows_remaining: policy.remaining_header || policy.headers == HeaderMode::GitHub,
+            has_cost: policy.has_cost,
             shows_factor: policy.strategy == Strategy::Suppressed,
             usual_limits: limits.map(|limit| (limit, lasting(&limit.to_string()))).collect(),
             usual_policy: lasting(&policies(&namespace, &usual)),
@@ -82,16 +91,27 @@ impl HeaderWriter {
         }
     }
 
+    /// Whether admitted responses say when there will be more room.
+    #[inline]
+    pub fn shows_reset(&self) -> bool {
+        matches!(self.mode, HeaderMode::GitHub | HeaderMode::OpenAi)
+            || (self.mode == HeaderMode::Ietf && self.shows_remaining)
+    }
+
     /// `None` if there is nothing to advertise, as for a request that a failure policy let through.
     #[inline]
     pub fn prepare(&self, decision: &Decision) -> Option<PendingHeaders> {
         if self.mode == HeaderMode::Off || !decision.is_admitted() {
             return None;
         }
-        let quota = tightest(&decision.quotas)?;
         if self.mode == HeaderMode::Ietf {
+            decision.quotas.iter().find_map(Quota::limit)?;
             let differs = self.shows_remaining || !self.is_usual(&decision.quotas);
             return Some(PendingHeaders::Ietf(differs.then(|| decision.quotas[..].into())));
+        }
+        let quota = tightest(&decision.quotas)?;
+        if self.mode == HeaderMode::OpenAi {
+            return openai::Set::of(quota, self.has_cost).map(PendingHeaders::OpenAi);
         }
         let factor = self.shows_factor.then(|| decision.factor.unwrap_or(0.0));
         let reset =
@@ -113,7 +133,7 @@ impl HeaderWriter {
         })
     }
 
-    /// Adds nothing to an inner limiter's refusal.
+    /// Adds nothing to an inner limiter's refusal, but for one of OpenAI's sets that it lacks.
     #[inline]
     pub fn admitted<B>(
         &self,
@@ -122,7 +142,7 @@ impl HeaderWriter {
         nesting: Nesting,
     ) {
         let extensions = response.extensions();
-        if extensions.contains::<RejectionInfo>() {
+        if extensions.contains::<RejectionInfo>() && !matches!(pending, PendingHeaders::OpenAi(_)) {
             return;
         }
         let mut written = extensions.get::<Written>().copied().unwrap_or_default();
@@ -147,17 +167,19 @@ impl HeaderWriter {
                 replace(headers, &RESET, reset.map(|it| it.get().into()), &mut written.reset);
                 replace(headers, &SUPPRESSION, factor.map(suppression), &mut written.suppression);
             }
+            PendingHeaders::OpenAi(set) => {
+                let shown = &mut written.sets[usize::from(set.is_tokens)];
+                if shown.map_or(!set.is_in(headers), |remaining| set.remaining < remaining) {
+                    *shown = Some(set.remaining);
+                    set.write(headers);
+                }
+            }
             PendingHeaders::Ietf(ref quotas) => {
                 let quotas = quotas.as_deref().unwrap_or(&self.usual);
                 let name = self.name_among(headers, written);
                 prepend(headers, &POLICY, self.policy(&name, quotas), &mut written.policy);
                 if self.shows_remaining {
-                    let items = list(&name, quotas, |quota| {
-                        let turns_in = quota.frees_in().filter(|_| quota.rule.kind.is_calendar());
-                        let reset = whole_seconds(turns_in.unwrap_or(quota.rule.kind.length()));
-                        Some(format!("r={};t={reset}", quota.remaining()))
-                    });
-                    prepend(headers, &STATE, value(items), &mut written.state);
+                    prepend(headers, &STATE, value(states(&name, quotas)), &mut written.state);
                 }
             }
         }
@@ -176,8 +198,14 @@ impl HeaderWriter {
             set(&RETRY_AFTER, HeaderValue::from(seconds));
         }
         match self.mode {
+            HeaderMode::OpenAi => {
+                if let Some(wait) = info.retry_after {
+                    set(&RETRY_AFTER_MS, openai::milliseconds(wait).into());
+                }
+            }
             // These headers are about rates, and none of those refused.
-            _ if !quotas[refusal.quota].rule.kind.is_window() => {}
+            HeaderMode::Legacy | HeaderMode::GitHub
+                if !quotas[refusal.quota].rule.kind.is_window() => {}
             HeaderMode::Legacy | HeaderMode::GitHub => {
                 set(&LIMIT, self.limit(info.limit));
                 if let Some(factor) = info.suppression_factor {
@@ -203,6 +231,26 @@ impl HeaderWriter {
         }
     }
 
+    /// Adds this limiter's set of OpenAI's headers to a refusal, be it its own or another's in the same
+    /// decision. The set of a limiter that refused takes the place of any other.
+    pub fn beside_refusal(&self, operation: &Operation, headers: &mut HeaderMap) {
+        let (decision, refusal) = (&operation.decision, operation.decision.refusal());
+        if self.mode != HeaderMode::OpenAi || !(decision.is_read || refusal.is_some()) {
+            return;
+        }
+        let refusing = refusal.map(|it| &decision.quotas[it.quota]).filter(|it| it.is_rate());
+        let Some(mut quota) = refusing.or(tightest(&decision.quotas)).copied() else { return };
+        if decision.is_admitted() {
+            quota.used = quota.used.saturating_sub(quota.needs(operation.cost()));
+        }
+        let Some(mut set) = openai::Set::of(&quota, self.has_cost) else { return };
+        set.reset = set.reset.max(refusing.and(refusal).and_then(|it| it.wait).map_or(0, nanos));
+        if set.remaining_in(headers).is_none_or(|shown| refusing.is_some() || set.remaining < shown)
+        {
+            set.write(headers);
+        }
+    }
+
     #[inline]
     fn limit(&self, limit: u64) -> HeaderValue {
         let usual = self.usual_limits.iter().find(|(usual, _)| *usual == limit);
@@ -217,7 +265,7 @@ impl HeaderWriter {
     }
 
     fn is_usual(&self, quotas: &[Quota]) -> bool {
-        let rate = |quota: &Quota| (quota.rule.kind, quota.limit());
+        let rate = |quota: &Quota| (quota.rule.kind, quota.limit(), quota.refill());
         quotas.iter().map(rate).eq(self.usual.iter().map(rate))
     }
 
@@ -270,25 +318,7 @@ fn suppression(factor: f64) -> HeaderValue {
     value(format!("{factor:.3}"))
 }
 
-fn policies(name: &str, quotas: &[Quota]) -> String {
-    list(name, quotas, |quota| {
-        Some(format!("q={};w={}", quota.capacity(), quota.rule.kind.seconds()))
-    })
-}
-
-/// A Structured Field list.
-fn list(name: &str, quotas: &[Quota], parameters: impl Fn(&Quota) -> Option<String>) -> String {
-    let mut items = String::new();
-    for quota in quotas.iter().filter(|quota| quota.is_rate()) {
-        let Some(parameters) = parameters(quota) else { continue };
-        let comma = if items.is_empty() { "" } else { ", " };
-        let name = policy_name(name, rule_to_name(quotas, quota));
-        let _ = write!(items, "{comma}\"{name}\";{parameters}");
-    }
-    items
-}
-
-fn value(text: String) -> HeaderValue {
+pub(super) fn value(text: String) -> HeaderValue {
     HeaderValue::try_from(text).expect("namespaces and numbers are visible ASCII")
 }
 

@@ -1,0 +1,92 @@
+//! When calendar windows turn.
+
+use std::{
+    fmt,
+    ops::Range,
+    time::{Duration, SystemTime},
+};
+
+use time::{Date, Month, UtcDateTime};
+
+use super::zone::Zone;
+
+const HOUR: i64 = 3600;
+const DAY: i64 = 24 * HOUR;
+/// 5 January 1970. Weeks are counted from it, and anything that goes evenly into a day.
+const FIRST_MONDAY: i64 = 4 * DAY;
+
+/// What a calendar window's turns are counted from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Anchor {
+    pub(super) zone: Zone,
+    /// In Unix seconds: one of the turns. Without it, they are midnight, Monday or the 1st.
+    pub(super) start: Option<u32>,
+}
+
+impl Anchor {
+    /// Midnight in UTC.
+    pub const UTC: Self = Self { zone: Zone::UTC, start: None };
+
+    /// Midnight in a zone whose name the attribute has checked.
+    #[cfg(feature = "time-zones")]
+    #[must_use]
+    #[expect(clippy::missing_panics_doc, reason = "it cannot")]
+    pub fn in_zone(name: &str) -> Self {
+        Self { zone: Zone::named(name).expect("the attribute has the same zones"), start: None }
+    }
+
+    /// The period of that many seconds that `time` is in, all in Unix seconds.
+    pub(super) fn period(self, seconds: u32, time: u64) -> Range<u64> {
+        let (length, time) = (i64::from(seconds), time.cast_signed());
+        let origin = self.start.map_or(FIRST_MONDAY, |start| self.zone.to_local(start.into()));
+        let local = self.zone.to_local(time);
+        // The hour that is repeated when clocks go back is a period of its own.
+        let to_unix =
+            |turn| if length <= HOUR { turn - (local - time) } else { self.zone.to_unix(turn) };
+        around(time, (local - origin).div_euclid(length), |index| to_unix(origin + index * length))
+    }
+
+    /// The month that `time` is in. One that lacks the start's day turns on its last.
+    pub(super) fn month(self, time: u64) -> Range<u64> {
+        let civil = |time| {
+            UtcDateTime::from_unix_timestamp(self.zone.to_local(time)).unwrap_or(UtcDateTime::MAX)
+        };
+        let origin = self.start.map_or(UtcDateTime::UNIX_EPOCH, |start| civil(start.into()));
+        let turn = |index: i64| {
+            let year = i32::try_from(index / 12).ok()?;
+            let month = Month::January.nth_next(u8::try_from(index % 12).ok()?);
+            let date = Date::from_calendar_date(year, month, origin.day().min(month.length(year)));
+            Some(self.zone.to_unix(origin.replace_date(date.ok()?).unix_timestamp()))
+        };
+        let now = civil(time.cast_signed());
+        let index = 12 * i64::from(now.year()) + i64::from(u8::from(now.month())) - 1;
+        around(time.cast_signed(), index, |index| turn(index).unwrap_or(i64::MAX))
+    }
+}
+
+/// The turns on either side of `time`, starting from a guess at the index of the one before it.
+fn around(time: i64, mut index: i64, turn: impl Fn(i64) -> i64) -> Range<u64> {
+    let (mut start, mut end) = (turn(index), turn(index + 1));
+    while start > time {
+        index -= 1;
+        (start, end) = (turn(index), start);
+    }
+    while end <= time {
+        index += 1;
+        (start, end) = (end, turn(index + 1));
+    }
+    start.max(0).cast_unsigned()..end.cast_unsigned()
+}
+
+/// What follows the window in a limit's text. It is empty for [`Anchor::UTC`].
+impl fmt::Display for Anchor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.zone != Zone::UTC {
+            write!(f, " {}", self.zone)?;
+        }
+        self.start.map_or(Ok(()), |start| {
+            let start = SystemTime::UNIX_EPOCH + Duration::from_secs(start.into());
+            write!(f, " from {}", humantime::format_rfc3339_seconds(start))
+        })
+    }
+}
