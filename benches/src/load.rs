@@ -48,6 +48,12 @@ pub enum Options {
     Stack,
     /// A window of a second, so that each of a client's requests starts a bucket.
     Brief,
+    /// A token bucket, as actix-governor has.
+    Bucket,
+    /// A whole `Limit` comes with each request.
+    Plan,
+    /// With `max_delay`, though no request has to wait.
+    Queue,
 }
 
 #[derive(Clone, Copy)]

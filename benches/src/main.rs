@@ -135,10 +135,10 @@ async fn print_http() {
 }
 
 async fn print_memory() {
-    for clients in ["100,000", "1,000,000"] {
-        print_row(&format!("Heap a client, at {clients}"), |subject| {
+    for (kind, clients) in [("window", "100,000"), ("window", "1,000,000"), ("bucket", "100,000")] {
+        print_row(&format!("Heap a client with a {kind}, at {clients}"), |subject| {
             let program = std::env::current_exe().unwrap().with_file_name("memory");
-            let arguments = [format!("{subject:?}"), clients.replace(',', "")];
+            let arguments = [format!("{subject:?}"), clients.replace(',', ""), kind.into()];
             let output = (subject != Subject::Spend)
                 .then(|| Command::new(program).args(arguments).output().unwrap())?;
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

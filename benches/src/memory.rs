@@ -1,10 +1,13 @@
 //! Measures memory in a process of its own, whose counting allocator would distort timings.
 //!
-//! `memory SUBJECT CLIENTS` prints heap bytes a client.
+//! `memory SUBJECT CLIENTS window|bucket` prints heap bytes a client.
 
 use std::alloc::System;
 
-use actix_trypema_benches::{load::Load, subject::Subject};
+use actix_trypema_benches::{
+    load::{Load, Options},
+    subject::Subject,
+};
 use actix_web::{App, test};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
@@ -21,7 +24,8 @@ async fn main() {
     let arguments: Vec<_> = std::env::args().collect();
     let subject =
         Subject::LIMITERS.into_iter().find(|it| format!("{it:?}") == arguments[1]).unwrap();
-    let load = Load { clients: arguments[2].parse().unwrap(), ..Load::PLAIN };
+    let options = if arguments[3] == "bucket" { Options::Bucket } else { Options::HeadersOff };
+    let load = Load { clients: arguments[2].parse().unwrap(), options, ..Load::PLAIN };
     let setup = subject.setup(load, "").await.unwrap();
     let app = test::init_service(App::new().configure(|app| setup(app))).await;
     let before = heap();

@@ -66,6 +66,9 @@ handlers! {
     default(): per_hour = HIGH;
     remaining(): per_hour = HIGH, remaining_header = true;
     brief(): per_second = HIGH, headers = off;
+    bucket(): per_hour = HIGH, burst = HIGH, headers = off;
+    plan(): limit = arg(Limit::per_hour(HIGH)), headers = off;
+    queue(): per_hour = HIGH, max_delay = "1s", headers = off;
     refusing(): per_hour = 1, headers = off;
     windows(): per_minute = HIGH, per_hour = HIGH, per_day = HIGH, block_for = "1m", headers = off;
     computed(method: Method): per_hour = arg(HIGH - 3 + method.as_str().len() as u64), cost = arg(method.as_str().len()), headers = off;
@@ -105,13 +108,17 @@ fn attribute(load: Load, backend: impl Backend) -> Setup {
             Options::Concurrent => resource.to(concurrent),
             Options::Stack => resource.to(stacked),
             Options::Brief => resource.to(brief),
+            Options::Bucket => resource.to(bucket),
+            Options::Plan => resource.to(plan),
+            Options::Queue => resource.to(queue),
         });
     })
 }
 
 fn middleware(load: Load, backend: impl Backend, namespace: &str) -> TrypemaLimiter {
-    let limiter =
-        TrypemaLimiter::builder(backend).namespace(namespace).limit(Limit::per_hour(limit(load)));
+    let limiter = TrypemaLimiter::builder(backend.clone())
+        .namespace(namespace)
+        .limit(Limit::per_hour(limit(load)));
     let limiter = match load.key {
         Key::Header => limiter.extractor(Header::new("x-api-key").unwrap()),
         Key::Forwarded => limiter.extractor(behind_proxy()),
@@ -122,6 +129,17 @@ fn middleware(load: Load, backend: impl Backend, namespace: &str) -> TrypemaLimi
     let limiter = match load.options {
         Options::HeadersOff | Options::Default | Options::Refused | Options::Stack => limiter,
         Options::Brief => limiter.limit(Limit::per_second(HIGH)),
+        Options::Bucket => limiter.limit(Limit::per_hour(HIGH).burst(HIGH)),
+        Options::Queue => limiter.max_delay(Duration::from_secs(1)),
+        Options::Plan => {
+            let lookup = |request: HttpRequest| async move {
+                Ok((request.peer_addr().unwrap().ip(), Limit::per_hour(HIGH)))
+            };
+            TrypemaLimiter::builder(backend)
+                .namespace(namespace)
+                .headers(HeaderMode::Off)
+                .lookup(lookup)
+        }
         Options::Remaining => limiter.remaining_header(true),
         Options::Windows => limiter
             .limit(Limit::per_minute(HIGH).and(Limit::per_hour(HIGH)).and(Limit::per_day(HIGH)))

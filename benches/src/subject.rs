@@ -54,8 +54,10 @@ impl Subject {
         static RUN: AtomicU32 = AtomicU32::new(0);
         let prefix = format!("bench-{}", RUN.fetch_add(1, Relaxed));
         let (key, hour) = (RedisKey::new_or_panic(prefix.clone()), WindowSize::hours_or_panic(1));
-        let is_plain =
-            matches!(load.options, Options::HeadersOff | Options::Refused | Options::Windows);
+        let is_plain = matches!(
+            load.options,
+            Options::HeadersOff | Options::Refused | Options::Windows | Options::Bucket
+        );
         Some(match (self, load.store) {
             (Self::Bare, _) => Arc::new(|app| _ = app.service(web::resource("/").to(empty))),
             // Its middleware cannot wrap another of its kind.
