@@ -28,9 +28,10 @@ pub async fn decide_in_turn(
     let deadline = max_delay.map_or(Nanos::MAX, |delay| start + nanos(delay));
     let turned_away = |mut operations: Vec<Operation>, decision: Option<Decision>| {
         let own = &mut operations[index].decision;
-        let wait = Some(Duration::from_nanos(LONGEST_PAUSE));
-        own.refuse(Refusal { wait, is_provisional: true, ..Refusal::default() });
-        *own = decision.unwrap_or_else(|| own.clone());
+        match decision {
+            Some(decision) => *own = decision,
+            None => own.refuse(Refusal::provisional(0)),
+        }
         limiter.note_rejection();
         operations
     };

@@ -162,6 +162,13 @@ impl Decision {
     }
 }
 
+impl Refusal {
+    /// For want of a slot or of a place in a queue, which may come free at any moment.
+    pub fn provisional(quota: usize) -> Self {
+        Self { quota, wait: Some(Duration::from_secs(1)), is_provisional: true, ..Self::default() }
+    }
+}
+
 impl Quota {
     #[inline]
     pub fn new(rule: Rule) -> Self {

@@ -188,12 +188,7 @@ impl Client<'_> {
         let block = terms.block_for.and_then(|_| self.record.block(self.place.now));
         let is_blocked = block.is_some_and(|block| self.is_in(block));
         let lacks_slot = |quota: &Quota| !quota.rule.kind.is_window() && !quota.has_room_for(cost);
-        let no_slot = decision.quotas.iter().position(lacks_slot).map(|quota| Refusal {
-            quota,
-            wait: Some(Duration::from_nanos(SHORT_WAIT)),
-            is_provisional: true,
-            ..Refusal::default()
-        });
+        let no_slot = decision.quotas.iter().position(lacks_slot).map(Refusal::provisional);
         let refusal = match terms.strategy {
             Strategy::Absolute => self.longest_wait(&mut decision.quotas, cost).or(no_slot),
             Strategy::Suppressed if is_blocked || no_slot.is_some() => no_slot,

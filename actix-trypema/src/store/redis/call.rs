@@ -121,7 +121,7 @@ impl Call {
                 self.operations.iter_mut().for_each(|it| fail(&self.store, it, &failure, None));
             }
         }
-        self.operations.iter().for_each(|operation| note_slot(&self.store, operation, true));
+        self.operations.iter_mut().for_each(|operation| note_slot(&self.store, operation, true));
     }
 
     fn accept(&mut self, reply: &Reply) {
@@ -175,7 +175,7 @@ impl Drop for Call {
         self.store.runtime.spawn(async move {
             let answered = late_answer(operations.clone(), Some(receipt)).await;
             for operation in answered.as_deref().unwrap_or(&operations) {
-                note_slot(&store, operation, true);
+                note_slot(&store, &mut operation.clone(), true);
                 if operation.decision.ticket.is_some() && operation.takes_slot() {
                     store.apply(&mut [operation.followed_by(Action::FreeSlot)]);
                 }
@@ -250,7 +250,7 @@ fn fail(
     }
 }
 
-fn note_slot(store: &RedisStore, operation: &Operation, was_sent: bool) {
+fn note_slot(store: &RedisStore, operation: &mut Operation, was_sent: bool) {
     if operation.spend().is_some() && operation.takes_slot() {
         lock(&store.slots).answer(operation, was_sent);
     }

@@ -13,7 +13,10 @@ use foldhash::HashMap;
 use super::script::Errand;
 use crate::{
     key::{Namespace, StoredKey},
-    store::operation::{Action, Operation, Terms},
+    store::{
+        decision::Refusal,
+        operation::{Action, Operation, Terms},
+    },
 };
 
 /// A quarter of a count's lifetime, so that one outlives a few renewals that fail.
@@ -56,11 +59,22 @@ impl Slots {
     }
 
     /// Notes how that ended. A request whose backend failed runs until its slot is freed.
-    pub fn answer(&mut self, operation: &Operation, was_sent: bool) {
-        if let Some(count) = self.clients.get_mut(&(operation.terms.namespace, operation.key)) {
-            count.asking = count.asking.saturating_sub(1);
-            count.running += u64::from(operation.decision.ticket.is_some());
-            count.is_stored |= was_sent;
+    ///
+    /// A slot that was withdrawn while the operation was queued counted neither in Redis nor in the
+    /// operation. If that let it pass, it is refused here, and its caller gives back what it was charged.
+    pub fn answer(&mut self, operation: &mut Operation, was_sent: bool) {
+        let client = (operation.terms.namespace, operation.key);
+        let (Some(count), decision) = (self.clients.get_mut(&client), &mut operation.decision)
+        else {
+            return;
+        };
+        count.asking = count.asking.saturating_sub(1);
+        count.running += u64::from(decision.ticket.is_some());
+        count.is_stored |= was_sent;
+        let quota = decision.quotas.len() - 1;
+        let is_over = count.running + count.withdrawn > decision.quotas[quota].capacity();
+        if is_over && count.withdrawn > 0 && decision.is_admitted() {
+            decision.refuse(Refusal::provisional(quota));
         }
     }
 
