@@ -131,6 +131,10 @@ async fn a_sharding_proxy_that_refuses_batches_works() {
     let all = clients(50);
     assert_eq!(join(round(&app, &all), resume).await.0, [200; 50]);
     assert_eq!([round(&app, &all).await, round(&app, &all).await], [[200; 50], [429; 50]]);
+    assert!(
+        !node.run::<String>("INFO errorstats").contains("errorstat_ERR"),
+        "a script has failed"
+    );
 }
 
 #[actix_web::test]

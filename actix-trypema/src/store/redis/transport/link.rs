@@ -80,14 +80,20 @@ async fn layout(connection: &mut Connection, root: &str) -> RedisResult<Layout> 
     for key in &keys {
         commands.cmd("SET").arg(key).arg("").arg("PX").arg(2000);
     }
-    commands.cmd("EVAL").arg(PROBE).arg(1).arg(&keys[0]).arg(&keys);
-    let replies = connection.send(&commands).await?;
+    let mut replies = connection.send(commands.cmd("MGET").arg(&keys)).await?;
+    // A cluster has refused that `MGET`, and must not get the script: once a script has crossed hash
+    // slots, Valkey 9.1 fails every later one.
+    if !replies.iter().any(|reply| matches!(reply, Value::ServerError(_))) {
+        let mut probe = Pipeline::new();
+        replies =
+            connection.send(probe.cmd("EVAL").arg(PROBE).arg(1).arg(&keys[0]).arg(&keys)).await?;
+    }
     let will_pass = |reply: &Value| {
         matches!(reply, Value::ServerError(error)
             if matches!(error.code(), "OOM" | "READONLY" | "LOADING" | "BUSY" | "MISCONF" | "NOREPLICAS"))
     };
-    Ok(match replies.last() {
-        Some(Value::Int(1)) => Layout::Whole,
+    Ok(match replies[..] {
+        [Value::Int(1)] => Layout::Whole,
         _ if replies.iter().any(will_pass) => Layout::Unknown,
         _ => Layout::Sharded,
     })
