@@ -131,10 +131,9 @@ async fn a_sharding_proxy_that_refuses_batches_works() {
     let all = clients(50);
     assert_eq!(join(round(&app, &all), resume).await.0, [200; 50]);
     assert_eq!([round(&app, &all).await, round(&app, &all).await], [[200; 50], [429; 50]]);
-    assert!(
-        !node.run::<String>("INFO errorstats").contains("errorstat_ERR"),
-        "a script has failed"
-    );
+    let stats: String = node.run("INFO commandstats");
+    let evals = stats.lines().find(|line| line.starts_with("cmdstat_eval:")).unwrap();
+    assert!(evals.ends_with("failed_calls=0"), "a script has failed: {evals}");
 }
 
 #[actix_web::test]
