@@ -139,3 +139,39 @@ async fn reaching_the_ceiling_is_logged_once() {
     }
     assert_one_line(&logs, &["raise `max_clients`", r#"namespace="plain""#]);
 }
+
+#[actix_web::test]
+async fn a_refusal_is_a_debug_event_in_the_requests_span() {
+    use tracing::Instrument;
+    #[rate_limit(namespace = "traced", per_minute = 1, key = bearer)]
+    #[get("/")]
+    async fn traced() -> &'static str {
+        ""
+    }
+    let (_others, file) = (Logs::capture(), tempfile::NamedTempFile::new().unwrap());
+    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
+    let _guard =
+        tracing::subscriber::set_default(subscriber.with_writer(file.reopen().unwrap()).finish());
+    let app = TestApp::fresh(traced).await;
+    for id in 0..2 {
+        let request = TestRequest::get().insert_header(("authorization", "Bearer sk-1"));
+        app.send(request).instrument(tracing::info_span!("request", id)).await;
+    }
+    let log = std::fs::read_to_string(file).unwrap();
+    let key = actix_trypema::derived_key("traced", "sk-1");
+    let parts = ["DEBUG request{id=1}", r#"namespace="traced" reason="rate""#, &key];
+    assert!(log.lines().count() == 1 && parts.iter().all(|part| log.contains(part)), "{log}");
+}
+
+#[actix_web::test]
+async fn a_published_limit_that_cannot_be_enforced_is_logged_once() {
+    let (logs, backend) = (Logs::capture(), Local::default());
+    let builder = || Registry::builder().backend("default", backend.clone());
+    let limit = actix_trypema::Limit::per_hour;
+    let (newer, older) =
+        (builder().limit("added", limit(1)).build().unwrap(), builder().build().unwrap());
+    newer.publish_limit("added", limit(2)).await.unwrap();
+    newer.publish_limit("plain", limit(3)).await.unwrap();
+    assert_one_line(&logs, &["keeps its own limit", r#"namespace "added""#]);
+    assert_eq!(TestApp::with(&older, plain).await.get("/").await.limit(), Some(3));
+}

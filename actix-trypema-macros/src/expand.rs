@@ -106,6 +106,10 @@ fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
     let record = record.then(|| quote_spanned!(local=> __guard.record();));
     let reserves = sites.iter().any(|site| site.options.reserve.is_some());
     let reserves = reserves.then(|| quote_spanned!(local=> __guard.expect_actual_cost();));
+    let bans = has_later_point.then(|| {
+        let names = late.iter().map(|site| &site.name);
+        stop_on(&quote_spanned!(local=> __guard.check_bans(&[#(&#names),*])), &private)
+    });
     let (early, late) = (decision(&early, &private), decision(&late, &private));
 
     let recordings = parameters.iter().map(Parameter::recording);
@@ -122,6 +126,7 @@ fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
         #record
         #reserves
         let mut __guarded = 'guard: {
+            #bans
             #early
             let (#(#values,)*) = match __guard.extract::<(#(#types,)*)>().await {
                 ::core::result::Result::Ok(__values) => __values,
@@ -164,13 +169,18 @@ fn decision(sites: &[&Site<'_>], private: &TokenStream) -> Option<TokenStream> {
         quote!([])
     };
     let names = sites.iter().map(|site| &site.name);
-    Some(quote_spanned! {local=>
-        if let ::core::option::Option::Some(__check) = __guard.check(&[#(&#names),*], &#args) {
+    Some(stop_on(&quote_spanned!(local=> __guard.check(&[#(&#names),*], &#args)), private))
+}
+
+/// Answers in the handler's place, if `check` stops the request.
+fn stop_on(check: &TokenStream, private: &TokenStream) -> TokenStream {
+    quote_spanned! {Span::mixed_site()=>
+        if let ::core::option::Option::Some(__check) = #check {
             if let ::core::option::Option::Some(__refusal) = __guard.wait(__check).await {
                 break 'guard #private::Guarded::new(*__refusal);
             }
         }
-    })
+    }
 }
 
 /// One of the handler's own parameters.

@@ -8,6 +8,9 @@ use trypema::TrypemaError;
 /// The longest window, block or timeout.
 pub(crate) const MAX_DURATION: Duration = Duration::from_hours(3650 * 24);
 
+/// How many ranges can be banned at once.
+pub(crate) const MAX_BANS: usize = 100_000;
+
 /// A mistake in the set-up of a limiter, a backend or a registry. Its message says how to mend it.
 ///
 /// ```
@@ -176,6 +179,10 @@ pub enum ConfigError {
     #[error("{0:?} cannot be allowed; write an address, or a network such as \"10.0.0.0/8\"")]
     InvalidAllowedAddress(String),
 
+    /// `show_keys` names a namespace that counts by the `authorization` header.
+    #[error("the keys of {0:?} are credentials, which must not be listed; remove its `show_keys`")]
+    SecretKeys(String),
+
     /// Two attributes with one namespace disagree, so they cannot share a budget.
     #[error(
         "it differs in its {what} from {other}, which has the same namespace; make them agree or \
@@ -249,7 +256,7 @@ pub enum ConfigError {
     /// The Redis user lacks a right that every decision needs.
     #[error(
         "the Redis user may not {lacks}; grant it with `ACL SETUSER <user> ~{prefix}.v* +evalsha \
-         +eval +time +mget +set +scan +hscan +hgetall +hget +hset +pttl +pexpire +ping +select \
+         +eval +time +mget +set +scan +hscan +hgetall +hget +hset +hdel +pttl +pexpire +ping +select \
          +asking +cluster|slots`"
     )]
     RedisPermissions {
@@ -401,8 +408,8 @@ pub enum BackendFailure {
     #[error("the backend did not answer within {0:?}")]
     Timeout(Duration),
     /// The backend could not be reached, or answered with an error. The cause is a
-    /// `redis::RedisError` where Redis or its connection gave one.
-    #[error("the backend failed")]
+    /// `redis::RedisError` where Redis or its connection gave one. The message has no key or password.
+    #[error("the backend failed: {}", self.code().map(String::from).or(self.cause()).unwrap_or_default())]
     Error(#[source] Arc<dyn std::error::Error + Send + Sync>),
     /// Too many of the namespace's requests already wait for the backend. No failure policy is
     /// asked: the request gets 503.
@@ -514,10 +521,78 @@ pub enum ClientError {
     /// The namespace has no limit over the window.
     #[error("the namespace has no window of {}; name one of its own", format_duration(*.0))]
     UnknownWindow(Duration),
+    /// A block is shorter than a millisecond, or longer than 3650 days.
+    #[error("a block must last between 1 millisecond and 3650 days; `reset` ends one")]
+    InvalidDuration,
     /// An attribute with the namespace is faulty.
     #[error("{0}")]
     Misconfigured(String),
     /// The backend failed.
     #[error(transparent)]
     Backend(#[from] BackendFailure),
+}
+
+/// Why a ban or a published limit could not be changed or read.
+///
+/// ```
+/// use actix_trypema::{FleetError, Registry};
+///
+/// async fn is_a_typo(registry: &Registry, range: &str) -> bool {
+///     matches!(registry.unban(range).await, Err(FleetError::InvalidRange(_)))
+/// }
+/// ```
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum FleetError {
+    /// The text is not an address or a network.
+    #[error(
+        "{0:?} is not an address or a range; write one such as 198.51.100.7 or 198.51.100.0/24"
+    )]
+    InvalidRange(String),
+    /// The range is all of IPv4 or all of IPv6.
+    #[error("that range is every address, so it would ban every client; write a narrower one")]
+    EveryAddress,
+    /// 100,000 ranges are banned already.
+    #[error(
+        "100,000 ranges are banned, which is the most; lift some, or ban wider ranges in their place"
+    )]
+    TooManyBans,
+    /// The namespace is unknown, its limiters cannot enforce the limit, or a ban's length is out of range.
+    #[error(transparent)]
+    Invalid(#[from] ConfigError),
+    /// The backend failed. A change may have been made all the same, and is safe to make again.
+    #[error("{}{}", .0, if .0.code() == Some("NOPERM") { FLEET_RIGHTS } else { "" })]
+    Backend(#[from] BackendFailure),
+}
+
+const FLEET_RIGHTS: &str =
+    "; grant the Redis user `+eval +time +hget +hgetall +hscan +hset +hdel +pexpire`";
+
+impl fmt::Debug for FleetError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The backends that cannot decide. In a handler, `?` makes it a 503 with its message.
+///
+/// ```
+/// use actix_trypema::{HealthError, Registry};
+///
+/// async fn ready(registry: actix_web::web::Data<Registry>) -> Result<&'static str, HealthError> {
+///     registry.health().await.map(|()| "Ready")
+/// }
+/// ```
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub struct HealthError {
+    /// Each one's name, and why.
+    pub failures: Vec<(String, BackendFailure)>,
+}
+
+impl fmt::Display for HealthError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = |(name, failure): &(_, _)| format!("{name:?} cannot decide, as {failure}");
+        f.write_str(&self.failures.iter().map(line).collect::<Vec<_>>().join("; "))
+    }
 }

@@ -56,7 +56,10 @@ pub use crate::http::responder::{JsonResponder, ProblemResponder};
 pub use crate::store::{Hybrid, Redis};
 pub use crate::{
     clock::TestClock,
-    error::{BackendFailure, ClientError, ConfigError, Fault, Location, ParseLimitError},
+    error::{
+        BackendFailure, ClientError, ConfigError, Fault, FleetError, HealthError, Location,
+        ParseLimitError,
+    },
     http::{
         actual_cost::ActualCost,
         client::Client,
@@ -65,7 +68,10 @@ pub use crate::{
         middleware::{TrypemaLimiter, TrypemaLimiterBuilder},
         options::{Count, HeaderMode, KeyErrorPolicy},
         outcome::{LimitOutcome, RateLimitInfo},
-        registry::{Policies, PolicyInfo, Registry, RegistryBuilder, WindowLimit},
+        registry::{
+            Ban, LimitSource, LimitedClient, Policies, PolicyInfo, PublishedLimit, Registry,
+            RegistryBuilder, WindowLimit,
+        },
         responder::{RejectionInfo, RejectionResponder, TextResponder},
         spending::{Admitted, Refused},
     },

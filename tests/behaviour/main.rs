@@ -1,6 +1,8 @@
 //! Behaviour through the public API. What involves counting runs on every backend.
 
 mod arguments;
+mod bans;
+mod blocks;
 mod buckets;
 mod ceiling;
 mod changes;
@@ -15,6 +17,7 @@ mod headers;
 mod keys;
 mod leases;
 mod limit_text;
+mod limited;
 mod login;
 mod middleware;
 mod model;
@@ -25,6 +28,7 @@ mod openai;
 mod outcomes;
 mod periods;
 mod plans;
+mod published;
 mod queues;
 mod registry;
 mod reserving;

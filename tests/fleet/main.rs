@@ -4,6 +4,7 @@ mod atomic;
 mod batches;
 mod calendar;
 mod cluster;
+mod controls;
 mod distance;
 mod floods;
 mod healing;

@@ -63,15 +63,7 @@ fn is_forged(key: &Key<'_>) -> bool {
 }
 
 fn is_within(key: &Key<'_>, ranges: &[IpNet]) -> bool {
-    let client = match &key.0 {
-        Plain::Address(client) => Some(*client),
-        Plain::Embedded(host) => Some(IpNet::V4((*host).into())).filter(|_| !is_forged(key)),
-        Plain::Name(_) => None,
-        // A `client_ip` of the user's own may give its addresses as text.
-        Plain::Text(text) => {
-            text.parse::<std::net::IpAddr>().ok().map(|it| it.to_canonical().into())
-        }
-    };
+    let client = key.network().filter(|_| !is_forged(key));
     // An IPv6 client is a network, so any address of it names it.
     client.is_some_and(|client| ranges.iter().any(|it| it.contains(&client) || client.contains(it)))
 }

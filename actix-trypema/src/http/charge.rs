@@ -5,7 +5,7 @@ use std::ops::Deref;
 use actix_web::{Error, dev::ServiceRequest};
 
 use super::{
-    extract::route,
+    extract::{KeyError, route},
     limiter::HttpLimiter,
     options::{HeaderMode, KeyErrorPolicy},
     policy::Args,
@@ -25,6 +25,15 @@ pub(crate) struct Claim<L> {
     pub demand: Option<Demand>,
     /// Whether the same limiter has decided the request already.
     pub is_repeated: bool,
+    /// The plain key, for the list of refused clients.
+    pub shown_key: Option<Box<str>>,
+}
+
+/// Why a request is turned away before any store is asked.
+pub(crate) enum Unclaimed {
+    Banned,
+    /// It has no key, or its limit cannot be enforced.
+    Faulty(Error),
 }
 
 #[derive(Clone, Copy)]
@@ -39,23 +48,26 @@ pub(crate) struct Demand {
 impl<L: Deref<Target = HttpLimiter>> Claim<L> {
     #[inline]
     pub fn new(limiter: L) -> Self {
-        Self { limiter, demand: None, is_repeated: false }
+        Self { limiter, demand: None, is_repeated: false, shown_key: None }
     }
 
     /// Fills in the demand, unless the request is not counted.
     #[inline]
-    pub fn read(&mut self, request: &ServiceRequest, args: Option<&Args>) -> Result<(), Error> {
+    pub fn read(&mut self, request: &ServiceRequest, args: Option<&Args>) -> Result<(), Unclaimed> {
         let policy = &self.limiter.policy;
         if policy.exempts(request) {
             return Ok(());
         }
-        let given = match args.and_then(|args| args.plan.as_ref()) {
-            Some(plan) => {
-                Given::Plan(policy.check_plan(plan).map_err(|it| self.limiter.misconfigured(&it))?)
-            }
+        let address = policy.address_for_bans(request);
+        if address.as_ref().is_some_and(|address| policy.ban_on(address).is_some()) {
+            return Err(Unclaimed::Banned);
+        }
+        let given = match args.and_then(|args| args.plan.as_ref()).map(|it| policy.check_plan(it)) {
+            Some(Ok(rules)) => Given::Plan(rules),
+            Some(Err(fix)) => return Err(Unclaimed::Faulty(self.limiter.misconfigured(&fix))),
             None => Given::NOTHING,
         };
-        if self.limiter.limiter.is_unlimited(given) {
+        if self.limiter.limiter.is_bypassed(given) {
             return Ok(());
         }
         let cost = match &policy.cost_fn {
@@ -66,17 +78,18 @@ impl<L: Deref<Target = HttpLimiter>> Claim<L> {
             return Ok(());
         }
 
-        let extracted = match (args.and_then(|args| args.key.as_deref()), &policy.extractor) {
-            (None, Some(extractor)) => extractor.extract(request),
-            (Some(user), Some(_)) => Ok(Key::from(user).into_name()),
-            (text, None) => Ok(text.unwrap_or_default().into()),
+        let extracted = match address {
+            Some(address) if policy.key_is_ip => Ok(address),
+            _ => self.key(request, args),
         };
         let key = match &extracted {
             Ok(key) => key,
+            // It is asked for only to see whether the client is blocked.
+            Err(_) if self.limiter.limiter.is_unlimited(given) => return Ok(()),
             Err(error) => {
                 self.limiter.explain(error);
                 match policy.on_key_error {
-                    KeyErrorPolicy::Reject => return Err(error.clone().into()),
+                    KeyErrorPolicy::Reject => return Err(Unclaimed::Faulty(error.clone().into())),
                     KeyErrorPolicy::Bypass => return Ok(()),
                     KeyErrorPolicy::UseGlobalKey => &Key::GLOBAL,
                 }
@@ -97,6 +110,29 @@ impl<L: Deref<Target = HttpLimiter>> Claim<L> {
             });
         }
         Ok(())
+    }
+
+    /// Finds the plain key again, if a refusal would be listed under it. Keeping it from the start would
+    /// cost every admitted request an allocation.
+    pub fn find_shown_key(&mut self, request: &ServiceRequest, args: Option<&Args>) {
+        let policy = &self.limiter.policy;
+        if policy.shows_keys && self.demand.is_some() {
+            let on_route = |key| if policy.per_route { route::key(request, &key) } else { key };
+            self.shown_key = self.key(request, args).ok().map(|key| on_route(key).text().into());
+        }
+    }
+
+    #[inline]
+    fn key<'r>(
+        &self,
+        request: &'r ServiceRequest,
+        args: Option<&'r Args>,
+    ) -> Result<Key<'r>, KeyError> {
+        match (args.and_then(|args| args.key.as_deref()), &self.limiter.policy.extractor) {
+            (None, Some(extractor)) => extractor.extract(request),
+            (Some(user), Some(_)) => Ok(Key::from(user).into_name()),
+            (text, None) => Ok(text.unwrap_or_default().into()),
+        }
     }
 }
 

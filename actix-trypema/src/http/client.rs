@@ -6,11 +6,12 @@ use trypema::WindowSize;
 
 use super::{
     limiter::HttpLimiter,
+    policy::Policy,
     spending::{Admitted, Refused},
 };
 use crate::{
-    error::ClientError,
-    key::StoredKey,
+    error::{ClientError, ConfigError, MAX_DURATION},
+    key::{Key, StoredKey},
     limit::{Limit, MAX_COUNT, RuleKind},
     limiter::{Given, Usage, decide, decide_in_turn},
     store::{Action, Operation, Patience, Spend, Standing},
@@ -47,6 +48,8 @@ pub struct Client {
     limiters: Vec<(Arc<HttpLimiter>, StoredKey)>,
     /// Whether its requests are let through uncounted.
     is_exempt: bool,
+    /// The plain key, for the list of refused clients.
+    shown_key: Option<Arc<str>>,
     plan: Option<Arc<Limit>>,
     /// Why it cannot spend, if it cannot.
     mistake: Option<Arc<str>>,
@@ -58,11 +61,32 @@ impl Client {
         limiters: impl IntoIterator<Item = &'a Arc<HttpLimiter>>,
         key: &str,
     ) -> Result<Self, ClientError> {
-        let mut client = Self { limiters: Vec::new(), is_exempt: false, plan: None, mistake: None };
+        let mut client = Self::with_keys(limiters, |policy| {
+            policy.parse_client(key).map(|(key, stored)| (Some(key), stored))
+        })?;
+        client.shown_key = client.limiters[0].0.policy.shows_keys.then(|| key.into());
+        Ok(client)
+    }
+
+    /// As [`new`](Self::new), for a client whose plain key is not known.
+    pub(crate) fn stored(
+        limiters: &[Arc<HttpLimiter>],
+        key: StoredKey,
+    ) -> Result<Self, ClientError> {
+        Self::with_keys(limiters, |_| Some((key.address(), key)))
+    }
+
+    fn with_keys<'a, 'k>(
+        limiters: impl IntoIterator<Item = &'a Arc<HttpLimiter>>,
+        keys: impl Fn(&Policy) -> Option<(Option<Key<'k>>, StoredKey)>,
+    ) -> Result<Self, ClientError> {
+        let (is_exempt, shown_key, plan, mistake) = Default::default();
+        let mut client = Self { limiters: Vec::new(), is_exempt, shown_key, plan, mistake };
         for limiter in limiters {
-            let (key, stored) = limiter.policy.parse_client(key).ok_or(ClientError::InvalidKey)?;
+            let policy = &limiter.policy;
+            let (key, stored) = keys(policy).ok_or(ClientError::InvalidKey)?;
             client.is_exempt |=
-                limiter.policy.is_disabled || limiter.policy.allowed.has_client(&key);
+                policy.is_disabled || key.is_some_and(|it| policy.allowed.has_client(&it));
             client.limiters.push((Arc::clone(limiter), stored));
         }
         // One in shadow mode would let `spend` past a limit that another enforces.
@@ -75,6 +99,15 @@ impl Client {
             client.mistake = Some(fix.into());
         }
         Ok(client)
+    }
+
+    /// Its address, or else its stored key, which holds no secret.
+    /// [`Registry::listed_client`](crate::Registry::listed_client) reads this back.
+    #[must_use]
+    pub fn key(&self) -> String {
+        let (http, key) = &self.limiters[0];
+        let stored = || http.limiter.terms.namespace.key_text(key).as_str().to_owned();
+        key.address().map_or_else(stored, |address| address.to_string())
     }
 
     /// The same client under `limit`, in place of the namespace's windows, for `spend`, `wait` and
@@ -94,7 +127,7 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// If a limit refuses it, or the backend fails and the failure policy does. Where the limit comes
+    /// If a limit or a ban refuses it, or the backend fails and the failure policy does. Where the limit comes
     /// with each request, it is a mistake to spend without [`with_limit`](Self::with_limit).
     pub async fn spend(&self, cost: u64) -> Result<Admitted, Refused> {
         let ((http, key), Some(given)) = (&self.limiters[0], self.counts(cost)?) else {
@@ -133,13 +166,20 @@ impl Client {
     /// What the cost is counted under, or `None` if it is not counted.
     #[inline]
     fn counts(&self, cost: u64) -> Result<Option<Given<'_>>, Refused> {
-        let http = &self.limiters[0].0;
+        let (http, key) = &self.limiters[0];
+        let has_bans = http.policy.registry.as_ref().is_some_and(|it| it.controls.bans.any());
+        if has_bans
+            && !self.is_exempt
+            && let Some(left) = key.address().and_then(|it| http.policy.ban_on(&it))
+        {
+            return Err(Refused::banned(http, left));
+        }
         let given = self.plan.as_ref().map_or(Given::NOTHING, |plan| Given::Plan(plan.rules()));
         match &self.mistake {
             Some(mistake) if !http.policy.is_disabled => {
                 return Err(Refused::misconfigured(http, mistake));
             }
-            _ if cost > 0 && !self.is_exempt && !http.limiter.is_unlimited(given) => {
+            _ if cost > 0 && !self.is_exempt && !http.limiter.is_bypassed(given) => {
                 return Ok(Some(given));
             }
             _ => http.limiter.note_bypass(),
@@ -156,6 +196,9 @@ impl Client {
     }
 
     fn conclude(&self, operation: Operation) -> Result<Admitted, Refused> {
+        if operation.vetoes() {
+            self.limiters[0].0.list_refused(operation.key, self.shown_key.as_deref());
+        }
         if operation.stops_request() {
             return Err(Refused::new(&self.limiters[0].0, operation));
         }
@@ -186,6 +229,18 @@ impl Client {
         self.manage(Action::Reset).await
     }
 
+    /// Refuses the client with 429 for that long, whatever its windows have left. It takes the place of
+    /// an earlier call's block, and needs no `block_for`. [`reset`](Self::reset) ends it.
+    ///
+    /// # Errors
+    ///
+    /// If the length is not between 1 millisecond and 3650 days, or the backend fails.
+    pub async fn block(&self, length: Duration) -> Result<(), ClientError> {
+        ConfigError::check_duration("block", length).map_err(|_| ClientError::InvalidDuration)?;
+        self.manage(Action::Block(length)).await?;
+        Ok(self.limiters[0].0.limiter.announce_block(length).await?)
+    }
+
     /// Gives the client its own limit over one of the namespace's windows, in place of the written
     /// or computed one. Its usage is kept. A calendar month is named as 30 days. A token bucket
     /// then holds that many, and refills that many in the window. A limit of 0
@@ -204,7 +259,12 @@ impl Client {
         if !self.limiters.iter().any(|(http, _)| has_window(http)) {
             return Err(ClientError::UnknownWindow(Duration::from_secs(window.as_seconds())));
         }
-        self.manage(Action::Override { seconds, limit: limit.min(MAX_COUNT) }).await
+        self.manage(Action::Override { seconds, limit: limit.min(MAX_COUNT) }).await?;
+        let http = &self.limiters[0].0;
+        if limit == 0 && http.policy.has_plan {
+            http.limiter.announce_block(MAX_DURATION).await?;
+        }
+        Ok(())
     }
 
     /// Takes the client's own limits away, those of windows that have since gone included.

@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     error::ConfigError,
+    key::StoredKey,
     limit::Strategy,
     limiter::{FailurePolicy, Limiter},
     store::{Decision, FailureAction, Operation, Quota, Store, Verdict},
@@ -89,6 +90,13 @@ impl HttpLimiter {
             tracing::error!(namespace = &*self.policy.namespace, "{fix}");
         }
         actix_web::error::ErrorInternalServerError(NOT_SET_UP)
+    }
+
+    /// Counts a refusal for `Registry::limited`.
+    pub fn list_refused(&self, key: StoredKey, plain: Option<&str>) {
+        if let Some(registry) = &self.policy.registry {
+            registry.controls.refused.add(self.limiter.terms.namespace, key, plain);
+        }
     }
 
     /// The response to a request that the operation stops.

@@ -3,6 +3,7 @@
 pub mod actual_cost;
 mod admission;
 mod allow;
+mod ban;
 mod charge;
 pub mod client;
 pub mod extract;

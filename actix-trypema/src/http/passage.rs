@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::{
     actual_cost::ActualCost,
     admission::Admission,
-    charge::Claim,
+    charge::{Claim, Unclaimed},
     headers::Nesting,
     limiter::HttpLimiter,
     outcome::{LimitOutcome, RateLimitInfo},
@@ -19,7 +19,8 @@ use super::{
 use crate::{
     clock::whole_seconds,
     limiter::{
-        Deciding, Limiter, Payments, Reservation, Usage, decide, decide_in_turn, nobody_waits,
+        Deciding, Limiter, Payments, Reason, Reservation, Usage, decide, decide_in_turn,
+        nobody_waits,
     },
     store::{Action, Operation, Verdict},
 };
@@ -74,8 +75,11 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
             match claim.read(context.request, args.get(index)) {
                 Ok(()) if claim.demand.is_none() => claim.limiter.limiter.note_bypass(),
                 Ok(()) => {}
-                Err(error) => {
-                    claim.limiter.limiter.note_rejection();
+                Err(Unclaimed::Banned) => {
+                    return Some(self.reject(context, claim.limiter.banned()));
+                }
+                Err(Unclaimed::Faulty(error)) => {
+                    claim.limiter.limiter.note_rejection(Reason::Key, None);
                     if !claim.limiter.policy.permissive {
                         return Some(self.reject(context, error));
                     }
@@ -115,7 +119,7 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
     fn decide(
         &mut self,
         context: RequestContext<'_>,
-        claims: &[Claim<L>],
+        claims: &mut [Claim<L>],
         args: &[Args],
         payments: Option<&Payments>,
     ) -> Option<Stop<L>> {
@@ -147,6 +151,11 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
         } else {
             decide(counted(claims), &mut operations)
         };
+        if deciding.is_some() || operations.iter().any(Operation::vetoes) {
+            for (index, claim) in claims.iter_mut().enumerate() {
+                claim.find_shown_key(context.request, args.get(index));
+            }
+        }
         match deciding {
             None => self.conclude(context, claims, &mut operations, payments).map(Stop::Respond),
             Some(deciding) => Some(Stop::Wait(Box::new((claims.to_vec(), deciding)))),
@@ -207,8 +216,11 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
         let waits =
             operations.iter().filter(|it| it.vetoes()).map(|it| it.decision.refusal()?.wait);
         let longest_wait = waits.max().flatten();
-        let limiters =
-            claims.iter().filter(|claim| claim.demand.is_some()).map(|claim| &claim.limiter);
+        let counting = claims.iter().filter(|claim| claim.demand.is_some());
+        for (claim, operation) in counting.clone().zip(&*operations).filter(|(_, it)| it.vetoes()) {
+            claim.limiter.list_refused(operation.key, claim.shown_key.as_deref());
+        }
+        let limiters = counting.map(|claim| &claim.limiter);
         let stopping = limiters.clone().zip(&mut *operations).filter(|(_, it)| it.stops_request());
         let (http, operation) =
             stopping.min_by_key(|(_, operation)| std::cmp::Reverse(severity(operation)))?;
@@ -223,7 +235,7 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
     }
 
     #[cold]
-    fn reject(&mut self, context: RequestContext<'_>, error: Error) -> Stop<L> {
+    pub fn reject(&mut self, context: RequestContext<'_>, error: Error) -> Stop<L> {
         self.stop(context.request);
         Stop::Respond(Box::new(HttpResponse::from_error(error)))
     }

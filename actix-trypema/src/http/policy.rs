@@ -7,14 +7,15 @@ use smallvec::SmallVec;
 
 use super::{
     allow::AllowList,
-    extract::{KeyExtractor, route},
+    ban::RegistryControls,
+    extract::{KeyExtractor, counts_by_credentials, route},
     failure::BackendErrorPolicy,
     options::{Count, HeaderMode, KeyErrorPolicy},
     responder::{RejectionResponder, TextResponder},
 };
 use crate::{
     error::{ConfigError, ParseLimitError},
-    key::{Key, Namespace, StoredKey, is_derived_key},
+    key::{Key, Namespace, StoredKey, parse_derived_key},
     limit::{Limit, MAX_AT_ONCE, Rule, Strategy},
     store::Terms,
 };
@@ -47,7 +48,7 @@ pub struct Policy {
     pub limit_fn: Option<LimitFn>,
     /// `None` where the key is one of the handler's arguments.
     pub extractor: Option<Arc<dyn KeyExtractor>>,
-    /// Whether the attribute counts by `ip`, whatever its registry makes of that.
+    /// Whether it counts by its registry's `client_ip`.
     pub key_is_ip: bool,
     pub cost: u64,
     /// Whether a cost was given, in any form.
@@ -57,6 +58,9 @@ pub struct Policy {
     pub cost_fn: Option<RequestFn<u64>>,
     pub excludes: Vec<RequestFn<bool>>,
     pub allowed: AllowList,
+    pub registry: Option<RegistryControls>,
+    /// Whether refused clients are listed by their plain keys.
+    pub shows_keys: bool,
     pub is_disabled: bool,
     pub retry_hint: Option<Duration>,
     pub headers: HeaderMode,
@@ -112,6 +116,8 @@ impl Default for Policy {
             cost_fn: None,
             excludes: Vec::new(),
             allowed: AllowList::default(),
+            registry: None,
+            shows_keys: false,
             is_disabled: false,
             retry_hint: None,
             headers: HeaderMode::default(),
@@ -134,7 +140,7 @@ impl Policy {
                 Some(Key::GLOBAL)
             }
             // Reading it back would let a user choose a name that manages another's budget.
-            _ if is_derived_key(&self.namespace, text.trim()) => None,
+            _ if parse_derived_key(&self.namespace, text.trim()).is_some() => None,
             Some(extractor) => extractor.parse(text),
             None => Some(text.into()),
         }
@@ -169,6 +175,9 @@ impl Policy {
     /// where it can see the values, and a test holds the two together.
     pub(crate) fn check(&self, rules: &[Rule]) -> Result<Terms, ConfigError> {
         let namespace = Namespace::new(&self.namespace)?;
+        if self.shows_keys && self.extractor.as_deref().is_some_and(counts_by_credentials) {
+            return Err(ConfigError::SecretKeys(self.namespace.to_string()));
+        }
         let is_suppressed = self.strategy == Strategy::Suppressed;
         if is_suppressed && self.holds_cost() {
             return Err(ConfigError::SuppressedCannotGiveBack);
@@ -217,27 +226,14 @@ impl Policy {
         Ok(Terms { namespace, strategy, block_for, timeout, is_shadow })
     }
 
-    /// As [`rules_with`](Self::rules_with), if its options can work under them.
-    pub(crate) fn checked_with(&self, configured: &[Rule]) -> Result<Vec<Rule>, ConfigError> {
-        let rules = self.rules_with(configured)?;
-        self.check(&rules).map(|_| rules)
-    }
-
-    /// Its written rules, with `configured` in place of the constant ones. Windows replace windows, and
-    /// slots replace slots. No rules at all replace everything.
+    /// Its written rules, with `configured` in place of the constant ones.
     pub(crate) fn rules_with(&self, configured: &[Rule]) -> Result<Vec<Rule>, ConfigError> {
         if self.has_plan {
             return Err(ConfigError::Incompatible(
                 "the namespace's limit comes with each request, so the registry cannot give it one",
             ));
         }
-        let is_replaced = |rule: &Rule| {
-            let is_alike = |it: &Rule| it.kind.is_window() == rule.kind.is_window();
-            configured.is_empty() || (!rule.is_given && configured.iter().any(is_alike))
-        };
-        let kept = self.written.iter().filter(|rule| !is_replaced(rule));
-        let mut rules: Vec<_> = kept.chain(configured).copied().collect();
-        Rule::sort(&mut rules);
+        let rules = Rule::overlay(&self.written, configured);
         match rules.array_windows().find(|[a, b]| a.kind.seconds() == b.kind.seconds()) {
             Some([rule, _]) => Err(ConfigError::WindowConflict(rule.kind.to_string())),
             None => Ok(rules),

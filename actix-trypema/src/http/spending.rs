@@ -4,10 +4,13 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use actix_web::{HttpResponse, ResponseError, error::ErrorInternalServerError, http::StatusCode};
 
-use super::limiter::{HttpLimiter, NOT_SET_UP, failure_status};
+use super::{
+    ban::forbidden,
+    limiter::{HttpLimiter, NOT_SET_UP, failure_status},
+};
 use crate::{
     error::BackendFailure,
-    store::{Decision, Operation, Standing},
+    store::{Operation, Standing},
 };
 
 /// A cost that was let through.
@@ -47,53 +50,64 @@ impl Admitted {
 ///     Ok("Sent")
 /// }
 /// ```
-pub struct Refused(Box<Cause>);
+pub struct Refused(Box<(Arc<HttpLimiter>, Cause)>);
 
-struct Cause {
-    limiter: Arc<HttpLimiter>,
-    /// The error is a mistake in the set-up, with its fix.
-    operation: Result<Operation, Arc<str>>,
+#[expect(clippy::large_enum_variant, reason = "it is boxed whole")]
+enum Cause {
+    Decided(Operation),
+    /// For this much longer.
+    Banned(Duration),
+    /// A mistake in the set-up, with its fix.
+    Mistake(Arc<str>),
 }
 
 impl Refused {
     pub(super) fn new(limiter: &Arc<HttpLimiter>, operation: Operation) -> Self {
-        Self(Box::new(Cause { limiter: Arc::clone(limiter), operation: Ok(operation) }))
+        Self(Box::new((Arc::clone(limiter), Cause::Decided(operation))))
+    }
+
+    #[cold]
+    pub(super) fn banned(limiter: &Arc<HttpLimiter>, left: Duration) -> Self {
+        limiter.banned();
+        Self(Box::new((Arc::clone(limiter), Cause::Banned(left))))
     }
 
     #[cold]
     pub(super) fn misconfigured(limiter: &Arc<HttpLimiter>, fix: &Arc<str>) -> Self {
         limiter.misconfigured(fix);
-        Self(Box::new(Cause { limiter: Arc::clone(limiter), operation: Err(Arc::clone(fix)) }))
+        Self(Box::new((Arc::clone(limiter), Cause::Mistake(Arc::clone(fix)))))
     }
 
     /// When to try again. `None` if no wait is known or none would help.
     #[must_use]
     pub fn retry_after(&self) -> Option<Duration> {
-        self.0.limiter.retry_after(self.decision()?)
+        match &*self.0 {
+            (limiter, Cause::Decided(operation)) => limiter.retry_after(&operation.decision),
+            (_, Cause::Banned(left)) => Some(*left),
+            (_, Cause::Mistake(_)) => None,
+        }
     }
 
-    /// Whether a limit refused it, and not a backend's failure or a mistake in the set-up.
+    /// Whether a limit or a ban refused it, and not a backend's failure or a mistake in the set-up.
     #[must_use]
     pub fn is_limited(&self) -> bool {
-        self.decision().is_some_and(|decision| decision.failure().is_none())
+        !matches!(self.0.1, Cause::Mistake(_)) && self.backend_failure().is_none()
     }
 
     /// The failure, if that is why it was refused.
     #[must_use]
     pub fn backend_failure(&self) -> Option<&BackendFailure> {
-        self.decision()?.failure().map(|failure| &failure.cause)
-    }
-
-    fn decision(&self) -> Option<&Decision> {
-        self.0.operation.as_ref().ok().map(|operation| &operation.decision)
+        let Cause::Decided(operation) = &self.0.1 else { return None };
+        operation.decision.failure().map(|failure| &failure.cause)
     }
 }
 
 impl fmt::Display for Refused {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let namespace = &self.0.limiter.policy.namespace;
-        match (&self.0.operation, self.backend_failure()) {
-            (Err(fix), _) => write!(f, "cannot spend from {namespace:?}: {fix}"),
+        let namespace = &self.0.0.policy.namespace;
+        match (&self.0.1, self.backend_failure()) {
+            (Cause::Mistake(fix), _) => write!(f, "cannot spend from {namespace:?}: {fix}"),
+            (Cause::Banned(_), _) => write!(f, "the client of {namespace:?} is banned"),
             (_, Some(_)) => write!(f, "the rate limiter of {namespace:?} is unavailable"),
             (_, None) => write!(f, "over the rate limit of {namespace:?}"),
         }
@@ -102,11 +116,11 @@ impl fmt::Display for Refused {
 
 impl fmt::Debug for Refused {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.0.operation.is_err() {
+        if matches!(self.0.1, Cause::Mistake(_)) {
             return fmt::Display::fmt(self, f);
         }
         f.debug_struct("Refused")
-            .field("namespace", &self.0.limiter.policy.namespace)
+            .field("namespace", &self.0.0.policy.namespace)
             .field("is_limited", &self.is_limited())
             .field("retry_after", &self.retry_after())
             .finish()
@@ -121,17 +135,19 @@ impl std::error::Error for Refused {
 
 impl ResponseError for Refused {
     fn status_code(&self) -> StatusCode {
-        match self.decision().map(Decision::failure) {
-            None => StatusCode::INTERNAL_SERVER_ERROR,
-            Some(None) => StatusCode::TOO_MANY_REQUESTS,
-            Some(Some(failure)) => failure_status(failure.action),
+        match &self.0.1 {
+            Cause::Decided(operation) => (operation.decision.failure())
+                .map_or(StatusCode::TOO_MANY_REQUESTS, |failure| failure_status(failure.action)),
+            Cause::Banned(_) => StatusCode::FORBIDDEN,
+            Cause::Mistake(_) => StatusCode::INTERNAL_SERVER_ERROR,
         }
     }
 
     fn error_response(&self) -> HttpResponse {
-        match &self.0.operation {
-            Ok(operation) => self.0.limiter.refusal(operation),
-            Err(_) => ErrorInternalServerError(NOT_SET_UP).error_response(),
+        match &*self.0 {
+            (limiter, Cause::Decided(operation)) => limiter.refusal(operation),
+            (_, Cause::Banned(_)) => forbidden().error_response(),
+            (_, Cause::Mistake(_)) => ErrorInternalServerError(NOT_SET_UP).error_response(),
         }
     }
 }

@@ -9,5 +9,5 @@ pub use self::{
     namespace::Namespace,
     plain::{Key, Plain},
     stored::StoredKey,
-    text::{KeyText, derived_key, is_derived_key},
+    text::{KeyText, derived_key, parse_derived_key},
 };

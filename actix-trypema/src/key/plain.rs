@@ -1,4 +1,8 @@
-use std::{borrow::Cow, fmt, net::Ipv4Addr};
+use std::{
+    borrow::Cow,
+    fmt,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use ipnet::IpNet;
 
@@ -31,6 +35,18 @@ impl Key<'_> {
         match self.0 {
             Plain::Text(text) => Self(Plain::Name(text)),
             _ => self,
+        }
+    }
+
+    /// The addresses that it stands for, if it is a client's address.
+    #[inline]
+    pub(crate) fn network(&self) -> Option<IpNet> {
+        match &self.0 {
+            Plain::Address(client) => Some(*client),
+            Plain::Embedded(host) => Some(IpNet::V4((*host).into())),
+            Plain::Name(_) => None,
+            // A `client_ip` of the user's own may give its addresses as text.
+            Plain::Text(text) => text.parse::<IpAddr>().ok().map(|it| it.to_canonical().into()),
         }
     }
 

@@ -38,7 +38,7 @@ impl StoredKey {
     }
 
     #[inline]
-    fn of_network(network: &IpNet) -> Self {
+    pub(super) fn of_network(network: &IpNet) -> Self {
         match network {
             IpNet::V4(host) => Self::new(Kind::Ipv4, host.addr().to_bits().into()),
             IpNet::V6(network) => {
@@ -61,8 +61,20 @@ impl StoredKey {
 
     #[inline]
     #[expect(clippy::cast_possible_truncation, reason = "it is split in halves")]
-    fn new(kind: Kind, bits: u128) -> Self {
+    pub(super) fn new(kind: Kind, bits: u128) -> Self {
         Self { high: (bits >> 64) as u64, low: bits as u64, kind }
+    }
+
+    /// The client, if it is an address.
+    pub fn address(&self) -> Option<Key<'static>> {
+        let network = match self.kind {
+            Kind::Ipv4 => IpAddr::V4(u32::try_from(self.low).ok()?.into()).into(),
+            Kind::Ipv6 { prefix_len } => {
+                IpNet::new(IpAddr::V6(self.bits().into()), prefix_len).ok()?
+            }
+            Kind::Digest | Kind::Global => return None,
+        };
+        Some(Key(Plain::Address(network)))
     }
 
     #[inline]

@@ -26,16 +26,17 @@ pub fn derived_key(namespace: &str, key: &str) -> String {
     format!("{namespace}{}", KeyText::stem("").with(&StoredKey::of(&key.into())).as_str())
 }
 
-/// Whether `text` is what [`derived_key`] gives for some client of `namespace`.
-pub fn is_derived_key(namespace: &str, text: &str) -> bool {
-    let is_digest = |hex: &str| hex.len() == 32 && hex.bytes().all(|digit| HEX.contains(&digit));
-    let is_address = |text: &str| text.parse::<IpAddr>().is_ok() || text.parse::<IpNet>().is_ok();
-    let client = text.strip_prefix(namespace).and_then(|rest| rest.strip_prefix('_'));
-    client.is_some_and(|client| {
-        client == "global"
-            || client.strip_prefix('h').is_some_and(is_digest)
-            || is_address(&client.replace('-', ":"))
-    })
+/// The client of `namespace` that [`derived_key`] gives this text for.
+pub fn parse_derived_key(namespace: &str, text: &str) -> Option<StoredKey> {
+    let is_digest = |hex: &&str| hex.len() == 32 && hex.bytes().all(|digit| HEX.contains(&digit));
+    let client = text.strip_prefix(namespace)?.strip_prefix('_')?;
+    if let Some(hex) = client.strip_prefix('h').filter(is_digest) {
+        return Some(StoredKey::new(Kind::Digest, u128::from_str_radix(hex, 16).ok()?));
+    }
+    let address = client.replace('-', ":");
+    let network = address.parse::<IpAddr>().map(IpNet::from).or_else(|_| address.parse());
+    let global = || (client == "global").then(|| StoredKey::new(Kind::Global, 0));
+    network.ok().map(|network| StoredKey::of_network(&network)).or_else(global)
 }
 
 /// A namespace of 32, `_`, and an IPv6 network of 43, rounded up to blocks of 16.

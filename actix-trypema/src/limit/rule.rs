@@ -60,6 +60,19 @@ impl Rule {
         rules.sort_by_key(|rule| (!rule.kind.is_window(), rule.kind.seconds(), limit(rule)));
     }
 
+    /// `under`, with `over` in place of its constant rules. Windows replace windows, and slots replace
+    /// slots. No rules at all replace everything.
+    pub(crate) fn overlay(under: &[Self], over: &[Self]) -> Vec<Self> {
+        let is_replaced = |rule: &Self| {
+            let is_alike = |it: &Self| it.kind.is_window() == rule.kind.is_window();
+            over.is_empty() || (!rule.is_given && over.iter().any(is_alike))
+        };
+        let mut rules: Vec<_> =
+            under.iter().filter(|it| !is_replaced(it)).chain(over).copied().collect();
+        Self::sort(&mut rules);
+        rules
+    }
+
     /// With the limit that a request has brought. A bucket without one is counted as a window.
     #[inline]
     pub(crate) fn given(self, limit: Option<u64>) -> Self {

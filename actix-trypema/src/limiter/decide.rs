@@ -81,11 +81,12 @@ fn conclude<'a>(
         if operation.decision.has_evicted {
             limiter.report_eviction();
         }
-        // A request that may wait is counted as rejected only when it gives up.
-        if !(operation.vetoes()
-            && operation.spend().is_some_and(|it| it.patience != Patience::None))
-        {
-            limiter.meter.decided(operation.decision.admits());
+        let may_wait = || operation.spend().is_some_and(|it| it.patience != Patience::None);
+        if operation.decision.admits() {
+            limiter.meter.admitted();
+        } else if !(operation.vetoes() && may_wait()) {
+            // One that may wait is counted only when it gives up.
+            limiter.note_refusal(operation);
         }
     }
     if !are_all_admitted {

@@ -1,8 +1,11 @@
 //! A limiter: the rules in force for a namespace, and the store that counts them.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use arc_swap::ArcSwap;
@@ -10,11 +13,12 @@ use arc_swap::ArcSwap;
 use super::{
     failure::FailurePolicy,
     meter::{Meter, Stopwatch},
+    reason::Reason,
 };
 use crate::{
     clock::Clock,
     error::ConfigError,
-    key::StoredKey,
+    key::{KeyText, StoredKey},
     limit::{Rule, Strategy},
     store::{Action, Charge, Decision, Operation, Quota, RulesId, Standing, Store, Terms},
     throttle::Throttle,
@@ -84,6 +88,13 @@ impl Limiter {
         self.has_no_rules.load(Relaxed) && !matches!(given, Given::Plan([_, ..]))
     }
 
+    /// Whether it need not even ask if its client is blocked.
+    #[inline]
+    pub fn is_bypassed(&self, given: Given<'_>) -> bool {
+        self.is_unlimited(given)
+            && !self.store.controls().has_blocks(self.terms.namespace.name(), Duration::ZERO)
+    }
+
     pub fn clock(&self) -> &Clock {
         &self.store.settings().clock
     }
@@ -133,7 +144,7 @@ impl Limiter {
             (Stopwatch::start(), with_limits(RulesId(self.rules_id.load(Relaxed)), given));
         let standing = self.store.spend_leased(self.terms.namespace, key, id, cost)?;
         self.meter.answered(stopwatch, &*self.store);
-        self.meter.decided(true);
+        self.meter.admitted();
         Some(standing)
     }
 
@@ -142,9 +153,22 @@ impl Limiter {
         self.meter.bypassed();
     }
 
-    /// Notes a request that is turned away before it has an operation.
-    pub fn note_rejection(&self) {
-        self.meter.decided(false);
+    /// Notes a request that is turned away, or would be but for shadow mode.
+    pub fn note_rejection(&self, reason: Reason, key: Option<&StoredKey>) {
+        self.meter.rejected(reason);
+        let namespace = self.terms.namespace;
+        tracing::debug!(
+            namespace = &**namespace.name(),
+            reason = reason.as_str(),
+            key = key.map(|key| namespace.key_text(key)).as_ref().map(KeyText::as_str),
+            shadow = self.terms.is_shadow && reason != Reason::Ban,
+            "a rate limit refused the request"
+        );
+    }
+
+    /// For an operation whose decision does not admit.
+    pub(super) fn note_refusal(&self, operation: &Operation) {
+        self.note_rejection(Reason::of(&operation.decision), Some(&operation.key));
     }
 }
 

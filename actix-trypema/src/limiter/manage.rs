@@ -10,7 +10,7 @@ use super::{
 use crate::{
     error::BackendFailure,
     key::StoredKey,
-    store::{Action, Decision, Quota},
+    store::{Action, Change, Decision, Quota},
 };
 
 /// A client's standing. With the feature `serde` it is `Serialize`, with times in whole seconds:
@@ -33,7 +33,7 @@ pub struct Usage {
     pub windows: Vec<WindowUsage>,
     /// How many of its requests are running, where the namespace limits that.
     pub running: Option<u64>,
-    /// What is left of a `block_for`.
+    /// What is left of a block, be it from `block_for` or [`Client::block`](crate::Client::block).
     #[cfg_attr(
         feature = "serde",
         serde(rename = "blocked_for_seconds", serialize_with = "seconds")
@@ -105,6 +105,18 @@ impl Limiter {
             Some(failure) => Err(failure.cause.clone()),
             None => Ok(operation.decision),
         }
+    }
+
+    /// Has every instance ask the store about the namespace's clients for at least that long, even
+    /// those whose limit is `unlimited`.
+    pub async fn announce_block(&self, length: Duration) -> Result<(), BackendFailure> {
+        let namespace = self.terms.namespace.name();
+        if !self.store.controls().has_blocks(namespace, length) {
+            // The margin spares the next blocks this call.
+            let change = Change::Blocks(namespace.to_string(), length + length / 4);
+            self.store.change(change).await?;
+        }
+        Ok(())
     }
 }
 

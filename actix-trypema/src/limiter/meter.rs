@@ -6,21 +6,25 @@ use std::{
 };
 
 use metrics::{
-    Key, Label, Level, Metadata, Unit, describe_counter, describe_gauge, describe_histogram,
+    Gauge, Key, Label, Level, Metadata, Unit, describe_counter, describe_gauge, describe_histogram,
     with_recorder,
 };
 
+use super::reason::Reason;
 use crate::store::{Store, Terms};
 
 const LATENCY: &str = "ratelimit_backend_latency_seconds";
 const BREAKER: &str = "ratelimit_breaker_open";
+const WAITERS: &str = "ratelimit_waiters";
 static METADATA: Metadata<'static> = Metadata::new("actix_trypema", Level::INFO, None);
 
 /// It keeps keys and not handles: a handle stays dead if the recorder was installed after it was
 /// made, or has dropped it as idle.
 pub(super) struct Meter {
     admitted: Key,
-    rejected: Key,
+    /// In the order of [`Reason::ALL`].
+    rejected: [Key; 6],
+    waiters: Key,
     bypassed: Key,
     evicted: Key,
     errors: Key,
@@ -32,6 +36,14 @@ pub(super) struct Meter {
 
 #[derive(Clone, Copy)]
 pub(super) struct Stopwatch(Instant);
+
+pub(super) struct Waiter(Gauge);
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.0.decrement(1);
+    }
+}
 
 impl Stopwatch {
     pub fn start() -> Self {
@@ -53,18 +65,20 @@ impl Meter {
             with_recorder(|recorder| recorder.register_counter(&key, &METADATA)).increment(0);
             key
         };
-        let shadow = [Label::new("shadow", terms.is_shadow.to_string())];
+        let rejected = |reason: Reason| {
+            let is_shadow = terms.is_shadow && reason != Reason::Ban;
+            let more = [("shadow", is_shadow.to_string()), ("reason", reason.as_str().into())];
+            let more = more.map(|(name, value)| Label::new(name, value));
+            count("ratelimit_rejected_total", "Stopped, for the reason in the label.", &more)
+        };
         let meter = Self {
             admitted: count(
                 "ratelimit_admitted_total",
                 "Admitted by a limit or a failure policy.",
                 &[],
             ),
-            rejected: count(
-                "ratelimit_rejected_total",
-                "Stopped by a limit, a key error or a failure policy.",
-                &shadow,
-            ),
+            rejected: Reason::ALL.map(rejected),
+            waiters: key(WAITERS),
             bypassed: count("ratelimit_bypassed_total", "Let through uncounted.", &[]),
             evicted: count(
                 "ratelimit_overflow_total",
@@ -79,6 +93,8 @@ impl Meter {
         describe_histogram!(LATENCY, Unit::Seconds, "How long the backend took to answer.");
         describe_gauge!(BREAKER, "1 if the breaker was open at the latest request.");
         drop(with_recorder(|recorder| recorder.register_histogram(&meter.latency, &METADATA)));
+        describe_gauge!(WAITERS, "Requests and callers that wait their turn.");
+        drop(meter.waiter());
         meter.show_breaker(store);
         meter
     }
@@ -87,8 +103,19 @@ impl Meter {
         increment(&self.evicted);
     }
 
-    pub fn decided(&self, is_admitted: bool) {
-        increment(if is_admitted { &self.admitted } else { &self.rejected });
+    pub fn admitted(&self) {
+        increment(&self.admitted);
+    }
+
+    pub fn rejected(&self, reason: Reason) {
+        increment(&self.rejected[reason as usize]);
+    }
+
+    /// Counts a waiter until the result is dropped.
+    pub fn waiter(&self) -> Waiter {
+        let gauge = with_recorder(|recorder| recorder.register_gauge(&self.waiters, &METADATA));
+        gauge.increment(1);
+        Waiter(gauge)
     }
 
     pub fn bypassed(&self) {

@@ -12,6 +12,7 @@ mod meter;
 #[path = "no_meter.rs"]
 mod meter;
 mod payments;
+mod reason;
 mod reservation;
 mod waiting;
 
@@ -22,6 +23,7 @@ pub use self::{
     line::nobody_waits,
     manage::{Usage, WindowUsage},
     payments::Payments,
+    reason::Reason,
     reservation::Reservation,
     waiting::decide_in_turn,
 };

@@ -1,9 +1,12 @@
 //! The meter without the feature `metrics`: it measures nothing, and costs nothing.
 #![expect(clippy::unused_self, reason = "it mirrors the real meter")]
 
+use super::reason::Reason;
 use crate::store::{Store, Terms};
 
 pub(super) struct Meter;
+
+pub(super) struct Waiter;
 
 #[derive(Clone, Copy)]
 pub(super) struct Stopwatch;
@@ -19,7 +22,13 @@ impl Meter {
         Self
     }
 
-    pub fn decided(&self, _: bool) {}
+    pub fn admitted(&self) {}
+
+    pub fn rejected(&self, _: Reason) {}
+
+    pub fn waiter(&self) -> Waiter {
+        Waiter
+    }
 
     pub fn evicted(&self) {}
 

@@ -32,14 +32,14 @@ pub async fn decide_in_turn(
             Some(decision) => *own = decision,
             None => own.refuse(Refusal::provisional(0)),
         }
-        limiter.note_rejection();
+        limiter.note_refusal(&operations[index]);
         operations
     };
     let Some(mut place) = Place::join(limiter, &operations[index], start, deadline) else {
         return turned_away(operations, None);
     };
 
-    let mut retry_at = None;
+    let (_waiter, mut retry_at) = (limiter.meter.waiter(), None);
     loop {
         let wake_at = retry_at.unwrap_or(deadline.saturating_add(GRACE));
         let mut timer = pin!(clock.sleep_until(wake_at));
@@ -78,7 +78,7 @@ pub async fn decide_in_turn(
         let is_alone = operations.iter().filter(|it| it.stops_request()).count() == 1;
         let in_time = |least: &Nanos| is_alone && asked + least <= latest;
         let Some(least) = least.filter(in_time) else {
-            limiter.note_rejection();
+            limiter.note_refusal(own);
             return operations;
         };
         let is_first = place.note_refusal(own, clock.now(), asked + least);

@@ -51,6 +51,8 @@ pub struct Refusal {
     pub remaining_after_waiting: Option<u64>,
     /// What is left of the client's block.
     pub blocked_for: Option<Duration>,
+    /// Whether this refusal is the one that started the block.
+    pub starts_block: bool,
     /// Only requests that are still running stand in the way, so it may end at any moment.
     pub is_provisional: bool,
 }

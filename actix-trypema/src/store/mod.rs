@@ -1,6 +1,7 @@
 //! Where counts live.
 
 mod builder;
+mod controls;
 mod decision;
 #[cfg(feature = "redis")]
 mod leases;
@@ -14,6 +15,7 @@ mod settings;
 pub use self::redis::{Hybrid, Redis};
 pub use self::{
     builder::{AnyBackend, Backend, BackendBuilder},
+    controls::{Change, Controls, RefusedClient, Watcher},
     decision::{Decision, FailureAction, Paid, Quota, Refusal, Standing, Verdict, tightest},
     local::Local,
     operation::{

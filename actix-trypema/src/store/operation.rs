@@ -1,6 +1,7 @@
 //! What a store is asked to do.
 
 use std::{
+    future::ready,
     hash::{BuildHasher, Hash},
     pin::Pin,
     sync::{Arc, LazyLock},
@@ -10,11 +11,13 @@ use std::{
 use foldhash::quality::RandomState;
 
 use super::{
+    controls::{Change, Controls, RefusedClient},
     decision::{Decision, Paid, Quota, Standing},
     settings::Settings,
 };
 use crate::{
     clock::Nanos,
+    error::BackendFailure,
     key::{Namespace, StoredKey},
     limit::{MAX_COUNT, Strategy},
 };
@@ -47,6 +50,34 @@ pub trait Store: Send + Sync {
 
     fn settings(&self) -> &Settings;
 
+    /// This process's copy of what operators have set.
+    fn controls(&self) -> &Arc<Controls>;
+
+    /// Makes the change for every instance. Tells whether it replaced or removed something.
+    fn change(&self, change: Change) -> Answer<bool> {
+        let is_of_limits = matches!(change, Change::Limit(..));
+        let has_replaced = self.controls().apply(change);
+        if is_of_limits {
+            self.controls().notify();
+        }
+        Box::pin(ready(Ok(has_replaced)))
+    }
+
+    /// Brings [`controls`](Self::controls) up to date.
+    fn refresh(&self) -> Answer<()> {
+        Box::pin(ready(Ok(())))
+    }
+
+    /// Whom other instances have refused. A client may be listed once for each instance and minute.
+    fn refused_elsewhere(&self) -> Answer<Vec<RefusedClient>> {
+        Box::pin(ready(Ok(Vec::new())))
+    }
+
+    /// Whether it can decide for any client, within that time.
+    fn check(&self, _timeout: Duration) -> Answer<()> {
+        Box::pin(ready(Ok(())))
+    }
+
     /// Whether other processes see its counts.
     fn is_shared(&self) -> bool {
         false
@@ -66,6 +97,9 @@ pub trait Store: Send + Sync {
 
 /// A call that is on its way. Dropping it undoes what it spends; any other action still takes place.
 pub type Pending = Pin<Box<dyn Future<Output = Vec<Operation>> + Send>>;
+
+/// The answer to a call that no request waits for.
+pub type Answer<T> = Pin<Box<dyn Future<Output = Result<T, BackendFailure>> + Send>>;
 
 /// One action on one client's budget.
 #[derive(Clone)]
@@ -106,8 +140,10 @@ pub enum Action {
     WithdrawSlot,
     EndSlot,
     Read,
-    /// Forgets the client's usage under any rules, and its block. Overrides and slots stay.
+    /// Forgets the client's usage under any rules, and its blocks. Overrides and slots stay.
     Reset,
+    /// Refuses the client for this long, under any rules and terms.
+    Block(Duration),
     /// Gives the client its own limit for windows of this length.
     Override {
         seconds: u32,

@@ -13,11 +13,14 @@ use futures_util::future::{Either, join_all, select};
 use proptest::{collection::vec, prelude::*, sample::subsequence};
 
 use self::{
-    reference::{BUCKET, DAY, Ending, HOUR, MONTH, Model, Windows},
+    reference::{BUCKET, Budget, DAY, Ending, HOUR, MONTH, Model, Windows},
     routes::{CONTROLS, HANDLERS, NAMESPACES, PLAN, PLANS, SCOPES},
 };
 
 on_every_backend!(histories_match_the_model);
+
+/// No history lasts as long.
+const LONG: Duration = Duration::from_hours(90 * 24);
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -37,6 +40,11 @@ enum Step {
     Override(usize, u64),
     ClearOverrides(usize),
     Reset(usize),
+    Block(usize),
+    Publish(usize, Windows),
+    Withdraw(usize),
+    /// Bans the address, or lifts that.
+    Ban(bool),
     CompareUsage,
     /// Only a test clock can do this.
     AdvanceHours(u64),
@@ -61,6 +69,10 @@ fn step() -> impl Strategy<Value = Step> {
             .prop_map(|(budget, limit)| Step::Override(budget, limit)),
         2 => budget().prop_map(Step::ClearOverrides),
         3 => budget().prop_map(Step::Reset),
+        1 => budget().prop_map(Step::Block),
+        1 => (0..PLAN, windows()).prop_map(|(budget, windows)| Step::Publish(budget, windows)),
+        1 => (0..PLAN).prop_map(Step::Withdraw),
+        2 => mostly(0.2).prop_map(Step::Ban),
         3 => Just(Step::CompareUsage),
         2 => (1..14_u64).prop_map(Step::AdvanceHours),
     ]
@@ -73,7 +85,12 @@ fn histories(count: u32) -> Vec<Vec<Step>> {
         let limits = (0..).zip(limits).map(|(budget, windows)| Step::SetLimit(budget, windows));
         let end = Step::End { which: 0, fails: true, actual_cost: 1 };
         let ends = std::iter::repeat_n(end, steps.len());
-        limits.chain(steps).chain(ends).chain([Step::CompareUsage]).collect()
+        limits
+            .chain(steps)
+            .chain(ends)
+            .chain([Step::CompareUsage])
+            .chain((0..PLAN).map(Step::Withdraw))
+            .collect()
     };
     crate::samples(history.prop_map(complete), count)
 }
@@ -111,7 +128,11 @@ async fn run(backend: impl Backend, clock: Option<TestClock>, id: u32, steps: Ve
                 match (select(Box::pin(reply), has_started).await, expected) {
                     (Either::Right((_, reply)), Ok(charges)) => running.push((reply, end, charges)),
                     (Either::Left((reply, _)), Err(ending)) => {
-                        let status = if matches!(ending, Ending::Refused) { 429 } else { 404 };
+                        let status = match ending {
+                            Ending::Refused => 429,
+                            Ending::Banned => 403,
+                            _ => 404,
+                        };
                         assert_eq!(reply.status, status, "{}", so_far());
                     }
                     (Either::Left((reply, _)), _) => panic!("{reply:?} in {}", so_far()),
@@ -133,10 +154,34 @@ async fn run(backend: impl Backend, clock: Option<TestClock>, id: u32, steps: Ve
                 } else {
                     registry.set_limit(NAMESPACES[budget], limit).unwrap();
                 }
-                model.budgets[budget].windows.clone_from(windows);
+                model.budgets[budget].configured.clone_from(windows);
+            }
+            Step::Publish(budget, ref windows) => {
+                registry
+                    .publish_limit(NAMESPACES[budget], text(windows).parse().unwrap())
+                    .await
+                    .unwrap();
+                model.budgets[budget].published = Some(windows.clone());
+            }
+            Step::Withdraw(budget) => {
+                registry.withdraw_limit(NAMESPACES[budget]).await.unwrap();
+                model.budgets[budget].published = None;
+            }
+            Step::Ban(is_banned) => {
+                match is_banned {
+                    true => registry.ban(&address(id), LONG).await.unwrap(),
+                    false => {
+                        assert_eq!(registry.unban(&address(id)).await.unwrap(), model.is_banned)
+                    }
+                }
+                model.is_banned = is_banned;
+            }
+            Step::Block(budget) => {
+                client(budget).block(LONG).await.unwrap();
+                model.budgets[budget].is_blocked_by_hand = true;
             }
             Step::Override(budget, limit) => {
-                let (seconds, _) = model.budgets[budget].windows[0];
+                let (seconds, _) = model.budgets[budget].windows()[0];
                 if seconds == BUCKET {
                     continue;
                 }
@@ -156,7 +201,8 @@ async fn run(backend: impl Backend, clock: Option<TestClock>, id: u32, steps: Ve
                 for (budget, namespace) in NAMESPACES.iter().enumerate() {
                     let usage = client(budget).usage().await.unwrap();
                     let used: Vec<_> = usage.windows.iter().map(|window| window.used).collect();
-                    let expected = (model.used(budget), model.budgets[budget].is_blocked);
+                    let Budget { is_blocked, is_blocked_by_hand, .. } = model.budgets[budget];
+                    let expected = (model.used(budget), is_blocked || is_blocked_by_hand);
                     let found = (used, usage.blocked_for.is_some());
                     assert_eq!(found, expected, "{namespace} in {}", so_far());
                 }
@@ -172,9 +218,17 @@ async fn run(backend: impl Backend, clock: Option<TestClock>, id: u32, steps: Ve
 }
 
 async fn histories_match_the_model(fixture: impl Fixture) {
-    let backend = fixture.backend(60).await;
-    join_all((0..).zip(histories(200)).map(|(id, steps)| run(backend.clone(), None, id, steps)))
-        .await;
+    let (backend, histories) = (fixture.backend(60).await, (0..).zip(histories(300)));
+    let run = |(id, steps)| run(backend.clone(), None, id, steps);
+    // A published limit would reach every history on the backend, so most go without, and run together.
+    let (alone, mut together): (Vec<_>, Vec<_>) = histories.partition(|(id, _)| id % 3 == 0);
+    for (_, steps) in &mut together {
+        steps.retain(|step| !matches!(step, Step::Publish(..)));
+    }
+    join_all(together.into_iter().map(run)).await;
+    for history in alone {
+        run(history).await;
+    }
 }
 
 #[actix_web::test]

@@ -47,15 +47,18 @@ pub struct Limiter {
 #[derive(Clone, Copy)]
 pub enum Ending {
     Refused,
+    Banned,
     ExtractionFailed,
     Served { fails: bool, actual_cost: u64 },
 }
 
 #[derive(Default)]
 pub struct Budget {
-    pub windows: Windows,
+    pub configured: Windows,
+    pub published: Option<Windows>,
     pub overrides: HashMap<u64, u64>,
     pub is_blocked: bool,
+    pub is_blocked_by_hand: bool,
     running: u64,
     entries: Vec<Entry>,
     bucket_is_full_at: u64,
@@ -85,12 +88,18 @@ pub struct Model {
     pub budgets: [Budget; 4],
     /// In seconds.
     pub now: u64,
+    pub is_banned: bool,
     charges: usize,
 }
 
 impl Budget {
     pub fn reset(&mut self) {
         (self.entries, self.is_blocked, self.bucket_is_full_at) = Default::default();
+        self.is_blocked_by_hand = false;
+    }
+
+    pub fn windows(&self) -> &Windows {
+        self.published.as_ref().unwrap_or(&self.configured)
     }
 
     fn total(&self, window: u64, now: u64, with_held: bool) -> u64 {
@@ -112,7 +121,7 @@ impl Budget {
 impl Model {
     pub fn used(&self, budget: usize) -> Vec<u64> {
         let budget = &self.budgets[budget];
-        budget.windows.iter().map(|&(window, _)| budget.total(window, self.now, true)).collect()
+        budget.windows().iter().map(|&(window, _)| budget.total(window, self.now, true)).collect()
     }
 
     /// What a request that reaches its handler is charged. The error is how any other one ends.
@@ -122,6 +131,9 @@ impl Model {
             let limiters = || route.iter().filter(|limiter| limiter.point == point);
             let ending = if point == Point::AfterExtraction && !extracts {
                 Ending::ExtractionFailed
+            } else if point == Point::BeforeExtraction && self.is_banned {
+                // The middlewares here are not the registry's, so they know nothing of its bans.
+                Ending::Banned
             } else if limiters().filter(|limiter| self.refuses(limiter, &charges)).count() > 0 {
                 Ending::Refused
             } else {
@@ -190,6 +202,7 @@ impl Model {
         let slots = budget.running + 1 - paid(charges, limiter, 0);
         budget.is_blocked |= limiter.blocks && is_full_when_settled;
         is_full
+            || budget.is_blocked_by_hand
             || (limiter.blocks && budget.is_blocked)
             || limiter.slots.is_some_and(|limit| slots > limit)
     }
@@ -212,7 +225,7 @@ impl Model {
 
     fn windows(&self, limiter: &Limiter) -> Windows {
         let budget = &self.budgets[limiter.budget];
-        let windows = limiter.fixed_window.map_or(budget.windows.clone(), |window| vec![window]);
+        let windows = limiter.fixed_window.map_or(budget.windows().clone(), |window| vec![window]);
         let own = |(window, limit)| (window, *budget.overrides.get(&window).unwrap_or(&limit));
         windows.into_iter().map(own).collect()
     }

@@ -1,6 +1,6 @@
 //! Addresses as proxies and people write them, and the client that each stands for.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv6Net};
 
@@ -47,6 +47,14 @@ pub(super) fn is_unix(text: &str) -> bool {
 
 fn between(text: &str, open: char, close: char) -> Option<&str> {
     text.strip_prefix(open)?.strip_suffix(close)
+}
+
+/// The IPv4 client that an IPv6 address stands for.
+pub(crate) fn embedded_ipv4(address: IpAddr) -> Option<Ipv4Addr> {
+    match Ipv6Prefix::default().client(address).0 {
+        Plain::Embedded(host) => Some(host),
+        _ => None,
+    }
 }
 
 /// How many leading bits of an IPv6 address name one client.

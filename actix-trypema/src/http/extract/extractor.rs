@@ -45,6 +45,14 @@ pub(crate) fn counts_by_address(extractor: &dyn KeyExtractor) -> bool {
     matches!(extractor.parse("192.0.2.1"), Some(Key(Plain::Address(_))))
 }
 
+/// Whether the extractor's keys are known to be secret.
+pub(crate) fn counts_by_credentials(extractor: &dyn KeyExtractor) -> bool {
+    let description = extractor.describe();
+    description
+        .split(|c: char| !c.is_alphanumeric())
+        .any(|it| matches!(it, "bearer" | "authorization"))
+}
+
 impl<F> KeyExtractor for F
 where
     F: Fn(&ServiceRequest) -> Result<String, KeyError> + Send + Sync + 'static,

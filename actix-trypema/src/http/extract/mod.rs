@@ -13,7 +13,11 @@ mod proxies;
 mod real_ip;
 pub(crate) mod route;
 
-pub(crate) use self::{address::is_private, extractor::counts_by_address, proxies::network};
+pub(crate) use self::{
+    address::{embedded_ipv4, is_private},
+    extractor::{counts_by_address, counts_by_credentials},
+    proxies::network,
+};
 pub use self::{
     bearer::Bearer,
     composite::Composite,

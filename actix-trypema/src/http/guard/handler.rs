@@ -59,6 +59,7 @@ impl RawRequest {
             payload: &mut self.payload,
             passage: Passage::new(),
             actual_cost: None,
+            registry: None,
         }
     }
 }
@@ -69,6 +70,7 @@ pub struct HandlerGuard<'a> {
     payload: &'a mut Payload,
     passage: Passage<&'a HttpLimiter>,
     actual_cost: Option<ActualCost>,
+    registry: Option<&'a Registry>,
 }
 
 /// A request that the attributes did not let through at once.
@@ -100,10 +102,24 @@ impl<'a> HandlerGuard<'a> {
         ActualCost::note_not_started(self.context.request);
     }
 
+    /// Stops a banned client's request, for attributes that would decide only after extraction.
+    pub fn check_bans(&mut self, sites: &[&'static Site]) -> Option<Stopped<'a>> {
+        let registry = self.registry().ok().filter(|registry| registry.has_bans())?;
+        let mut limiters = sites.iter().filter_map(|site| registry.limiter(site).ok());
+        let error = limiters.find_map(|limiter| limiter.refuse_if_banned(self.context.request))?;
+        Some(Stopped(self.passage.reject(self.context, error)))
+    }
+
+    #[inline]
+    fn registry(&mut self) -> Result<&'a Registry, &'static str> {
+        let registry = self.registry.map_or_else(|| Registry::of(self.context.request), Ok)?;
+        Ok(self.registry.insert(registry))
+    }
+
     /// Decides the attributes as one, or returns what is left to decide in [`wait`](Self::wait). `args`
     /// is empty, or has the values for each of them.
     pub fn check(&mut self, sites: &[&'static Site], args: &[Args]) -> Option<Stopped<'a>> {
-        let registry = match Registry::of(self.context.request) {
+        let registry = match self.registry() {
             Ok(registry) => registry,
             Err(fix) => return Some(self.misconfigured(sites.first()?, fix)),
         };

@@ -204,8 +204,9 @@ impl HeaderWriter {
                 }
             }
             // These headers are about rates, and none of those refused.
-            HeaderMode::Legacy | HeaderMode::GitHub
-                if !quotas[refusal.quota].rule.kind.is_window() => {}
+            HeaderMode::Legacy | HeaderMode::GitHub if !quotas[refusal.quota].is_rate() => {}
+            // A blocked client may have no limit to name.
+            HeaderMode::Ietf if quotas[refusal.quota].limit().is_none() => {}
             HeaderMode::Legacy | HeaderMode::GitHub => {
                 set(&LIMIT, self.limit(info.limit));
                 if let Some(factor) = info.suppression_factor {

@@ -39,8 +39,9 @@ pub struct TrypemaLimiterBuilder<B> {
     limit: Option<Limit>,
     concurrent: Option<u64>,
     policy: Policy,
-    /// The registry whose limit for the namespace it follows, unless it is given its own.
-    follows: Option<Registry>,
+    registry: Option<Registry>,
+    /// Whether it has the registry's limit for the namespace, and none of its own.
+    follows: bool,
 }
 
 impl TrypemaLimiter {
@@ -54,7 +55,8 @@ impl TrypemaLimiter {
             concurrent: None,
             allowed_keys,
             policy,
-            follows: None,
+            registry: None,
+            follows: false,
         }
     }
 }
@@ -66,7 +68,8 @@ impl TrypemaLimiterBuilder<AnyBackend> {
         backend: AnyBackend,
     ) -> Self {
         let namespace = Some(policy.namespace.to_string());
-        Self { namespace, policy, follows: Some(registry), ..TrypemaLimiter::builder(backend) }
+        let registry = Some(registry);
+        Self { namespace, policy, registry, follows: true, ..TrypemaLimiter::builder(backend) }
     }
 }
 
@@ -74,13 +77,15 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
     /// Names the budget: 1 to 32 of `a-z`, `0-9` and `-`. Limiters with one namespace and one
     /// backend share it.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        (self.namespace, self.follows) = (Some(namespace.into()), None);
+        (self.namespace, self.follows) = (Some(namespace.into()), false);
+        self.policy.shows_keys = false;
         self
     }
 
     /// Who is counted.
     pub fn extractor(mut self, extractor: impl KeyExtractor) -> Self {
         self.policy.extractor = Some(Arc::new(extractor));
+        self.policy.key_is_ip = false;
         self
     }
 
@@ -97,7 +102,7 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         let window = window_of(self.backend.clone());
         let kind = RuleKind::sliding(window.as_seconds());
         self.policy.rules = vec![Rule::new(kind, Some(limit_of(rate, window)))];
-        (self.limit, self.policy.limit_fn, self.follows) = (None, None, None);
+        (self.limit, self.policy.limit_fn, self.follows) = (None, None, false);
         self
     }
 
@@ -113,14 +118,14 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
             limit: None,
             is_given: true,
         }];
-        (self.limit, self.follows) = (None, None);
+        (self.limit, self.follows) = (None, false);
         self.policy.limit_fn = Some(Arc::new(move |req, key| limit_of(rate(req, key), window)));
         self
     }
 
     /// One or more windows of any length, in place of [`rate`](Self::rate) and the backend's window.
     pub fn limit(mut self, limit: Limit) -> Self {
-        (self.limit, self.policy.limit_fn, self.follows) = (Some(limit), None, None);
+        (self.limit, self.policy.limit_fn, self.follows) = (Some(limit), None, false);
         self
     }
 
@@ -155,8 +160,8 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
                 Ok(Args { key, plan, cost: None, limits: smallvec::SmallVec::new() })
             })
         }));
-        if self.follows.take().is_some() {
-            (self.policy.extractor, self.policy.rules) = Default::default();
+        if std::mem::take(&mut self.follows) {
+            (self.policy.extractor, self.policy.key_is_ip, self.policy.rules) = Default::default();
         }
         self
     }
@@ -299,7 +304,7 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         let mut policy = self.policy;
         policy.namespace = self.namespace.ok_or(ConfigError::MissingNamespace)?.into();
         let (extractor, has_limit) =
-            (policy.extractor.clone(), self.limit.is_some() || self.follows.is_some());
+            (policy.extractor.clone(), self.limit.is_some() || self.follows);
         policy.has_plan = policy.lookup.is_some();
         let has_rate = !has_limit && !policy.rules.is_empty();
         if policy.has_plan && (extractor.is_some() || has_limit || has_rate) {
@@ -344,7 +349,7 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
             }
         }
         let limiter = Arc::new(HttpLimiter::new(policy, self.backend.into().0)?);
-        self.follows.iter().try_for_each(|registry| registry.add_follower(&limiter))?;
+        self.registry.iter().try_for_each(|it| it.add_middleware(&limiter, self.follows))?;
         Ok(TrypemaLimiter(limiter))
     }
 }

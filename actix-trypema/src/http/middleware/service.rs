@@ -27,6 +27,7 @@ use crate::{
         site::Site,
     },
     key::Namespace,
+    limiter::Reason,
 };
 
 type Served<B> = Result<ServiceResponse<EitherBody<B>>, Error>;
@@ -102,7 +103,10 @@ where
         }
         match &policy.lookup {
             Some(lookup) if !policy.exempts(&request) => {
-                self.look_up(lookup(request.request().clone()), request)
+                match self.limiter.refuse_if_banned(&request) {
+                    Some(error) => Self::turn_away(request, error),
+                    None => self.look_up(lookup(request.request().clone()), request),
+                }
             }
             _ => self.check(request, &[]),
         }
@@ -123,13 +127,18 @@ where
             match found {
                 Ok(args) => this.check(request, &[args]).await,
                 Err(error) => {
-                    this.limiter.limiter.note_rejection();
-                    ActualCost::note_not_started(&request);
-                    Ok(request.error_response(error).map_into_right_body())
+                    this.limiter.limiter.note_rejection(Reason::Key, None);
+                    Self::turn_away(request, error).await
                 }
             }
         });
         Limited::Waiting { rest }
+    }
+
+    #[cold]
+    fn turn_away(request: ServiceRequest, error: Error) -> Limited<S::Future, B> {
+        ActualCost::note_not_started(&request);
+        Limited::stopped(request, Box::new(HttpResponse::from_error(error)))
     }
 
     #[inline]

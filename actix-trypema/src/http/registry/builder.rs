@@ -16,6 +16,7 @@ use crate::{
         options::HeaderMode,
         policy::OnError,
         responder::RejectionResponder,
+        site::Site,
     },
     limit::Limit,
     store::Backend,
@@ -106,6 +107,13 @@ impl RegistryBuilder {
         self
     }
 
+    /// Has [`Registry::limited`] list the namespace's clients by their plain keys, for ids that are no
+    /// secret. The keys of refused clients are then stored in the `"default"` backend for ten minutes.
+    pub fn show_keys(mut self, namespace: impl AsRef<str>) -> Self {
+        self.config.shown.insert(usual_spelling(namespace.as_ref()).into_owned());
+        self
+    }
+
     /// What `key = ip` means. The default is [`PeerIp`](crate::extract::PeerIp).
     pub fn client_ip(mut self, extractor: impl KeyExtractor) -> Self {
         (self.config.client_ip, self.has_client_ip) = (Arc::new(extractor), true);
@@ -140,8 +148,8 @@ impl RegistryBuilder {
     ///
     /// # Errors
     ///
-    /// If a name is given twice, a limit or an allowed address cannot be used, or nothing uses a
-    /// backend while limits count in process.
+    /// If a name is given twice, a limit or an allowed address cannot be used, nothing uses a backend
+    /// while limits count in process, or `show_keys` names an unknown namespace or one of credentials.
     pub fn build(mut self) -> Result<Registry, ConfigError> {
         if let Some(error) = self.error {
             return Err(error);
@@ -156,6 +164,14 @@ impl RegistryBuilder {
         let namespaces: Vec<_> = lock(&self.config.limits).keys().copied().collect();
         let registry = Registry::new(self.config);
         namespaces.into_iter().try_for_each(|namespace| registry.check_limit(namespace))?;
+        for namespace in &registry.0.config.shown {
+            registry.check_is_known(namespace)?;
+            for site in Site::of_namespace(namespace) {
+                if let Err(fault @ ConfigError::SecretKeys(_)) = registry.limiter(site) {
+                    return Err(fault);
+                }
+            }
+        }
         Ok(registry)
     }
 }

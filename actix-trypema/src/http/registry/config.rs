@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, LazyLock, Mutex},
 };
 
@@ -24,7 +24,7 @@ use crate::{
     sync::lock,
 };
 
-const DEFAULT_BACKEND: &str = "default";
+pub(super) const DEFAULT_BACKEND: &str = "default";
 
 pub(super) struct Config {
     pub backends: BTreeMap<String, Arc<dyn Store>>,
@@ -33,6 +33,10 @@ pub(super) struct Config {
     pub defaults: Policy,
     /// By namespace.
     pub limits: Mutex<BTreeMap<&'static str, Configured>>,
+    /// By namespace: the published limits that are in force here.
+    pub published: Mutex<BTreeMap<String, Vec<Rule>>>,
+    /// The namespaces of `show_keys`.
+    pub shown: BTreeSet<String>,
 }
 
 /// A limit that the registry gives a namespace.
@@ -45,14 +49,29 @@ pub(super) struct Configured {
 
 impl Default for Config {
     fn default() -> Self {
-        let (backends, defaults, limits) = Default::default();
-        Self { backends, client_ip: Arc::new(WatchedPeer::default()), defaults, limits }
+        let (backends, defaults, limits, published, shown) = Default::default();
+        let client_ip = Arc::new(WatchedPeer::default());
+        Self { backends, client_ip, defaults, limits, published, shown }
     }
 }
 
 impl Config {
     pub fn configured(&self, namespace: &str) -> Option<Configured> {
         lock(&self.limits).get(namespace).cloned()
+    }
+
+    /// What takes the place of the namespace's written rules, if anything does.
+    pub fn in_force(&self, namespace: &str) -> Option<Vec<Rule>> {
+        let configured = self.configured(namespace).map(|it| it.rules);
+        overlay(configured, lock(&self.published).get(namespace).map(Vec::as_slice))
+    }
+
+    /// It also has the bans, the published limits and the counts of refusals.
+    pub fn default_backend(&self) -> &Arc<dyn Store> {
+        // One for the process, so that workers never multiply a limit.
+        static IMPLICIT: LazyLock<Arc<dyn Store>> =
+            LazyLock::new(|| AnyBackend::from(Local::default()).0);
+        self.backends.get(DEFAULT_BACKEND).unwrap_or_else(|| &IMPLICIT)
     }
 
     /// The backend that `site` names, or else the one that its namespace was put on.
@@ -66,9 +85,6 @@ impl Config {
         namespace: &str,
         site: Option<&Site>,
     ) -> Result<Arc<dyn Store>, ConfigError> {
-        // One for the process, so that workers never multiply a limit.
-        static IMPLICIT: LazyLock<Arc<dyn Store>> =
-            LazyLock::new(|| AnyBackend::from(Local::default()).0);
         let name = self.backend_name(namespace, site);
         if let Some(other) =
             self.configured(namespace).and_then(|it| it.backend).filter(|it| *it != name)
@@ -77,7 +93,7 @@ impl Config {
         }
         match self.backends.get(name) {
             Some(backend) => Ok(Arc::clone(backend)),
-            None if name == DEFAULT_BACKEND => Ok(Arc::clone(&IMPLICIT)),
+            None if name == DEFAULT_BACKEND => Ok(Arc::clone(self.default_backend())),
             None => Err(ConfigError::UnknownBackend(name.to_owned())),
         }
     }
@@ -105,10 +121,14 @@ impl Config {
         })
     }
 
+    fn defaults_for(&self, namespace: &str) -> Policy {
+        let shows_keys = self.shown.contains(namespace);
+        Policy { namespace: namespace.into(), shows_keys, ..self.defaults.clone() }
+    }
+
     /// The attribute's policy as it was written, without its extractor, which may fail to build.
     pub fn written(&self, site: &Site) -> Policy {
-        let mut policy = self.defaults.clone();
-        policy.namespace = site.namespace.into();
+        let mut policy = self.defaults_for(site.namespace);
         policy.key_is_ip = matches!(site.key, KeySpec::Ip);
         (site.configure)(&mut policy);
         policy.written.clone_from(&policy.rules);
@@ -118,8 +138,8 @@ impl Config {
     /// The same, with the windows in force.
     pub fn policy(&self, site: &Site) -> Result<Policy, ConfigError> {
         let mut policy = self.written(site);
-        match self.configured(site.namespace) {
-            Some(configured) => policy.rules = policy.rules_with(&configured.rules)?,
+        match self.in_force(site.namespace) {
+            Some(rules) => policy.rules = policy.rules_with(&rules)?,
             None if site.is_configured => {
                 return Err(ConfigError::MissingLimit(site.namespace.into()));
             }
@@ -141,21 +161,24 @@ impl Config {
         )
     }
 
-    /// The namespace's policy by address, under the registry's defaults alone. Without a configured
-    /// limit, it has the constant windows of the namespace's attribute.
-    pub fn of_namespace(&self, namespace: &str) -> Result<(Policy, Arc<dyn Store>), ConfigError> {
+    /// The namespace's policy by address, under the registry's defaults alone. It has the constant
+    /// windows of the namespace's attribute, with any rules of the registry's `over` them.
+    pub fn of_namespace(
+        &self,
+        namespace: &str,
+        over: Option<Vec<Rule>>,
+    ) -> Result<(Policy, Arc<dyn Store>), ConfigError> {
         let site = Site::of_namespace(namespace).first().copied();
-        let mut policy = self.defaults.clone();
-        policy.namespace = namespace.into();
-        policy.extractor = Some(address_or_text(&self.client_ip));
+        let mut policy = self.defaults_for(namespace);
+        (policy.extractor, policy.key_is_ip) = (Some(address_or_text(&self.client_ip)), true);
         if let Some(site) = site {
             let written = self.written(site);
             (policy.rules, policy.strategy) = (written.rules, written.strategy);
             policy.rules.retain(|rule| rule.limit.is_some() && rule.kind.is_window());
         }
         policy.written.clone_from(&policy.rules);
-        match self.configured(namespace) {
-            Some(configured) => policy.rules = policy.rules_with(&configured.rules)?,
+        match over {
+            Some(rules) => policy.rules = policy.rules_with(&rules)?,
             None if policy.rules.is_empty() => {
                 return Err(ConfigError::MissingLimit(namespace.into()));
             }
@@ -163,6 +186,15 @@ impl Config {
         }
         Ok((policy, self.backend(namespace, site)?))
     }
+}
+
+/// A published limit over a configured one.
+pub(super) fn overlay(
+    configured: Option<Vec<Rule>>,
+    published: Option<&[Rule]>,
+) -> Option<Vec<Rule>> {
+    let over = |published| Rule::overlay(configured.as_deref().unwrap_or_default(), published);
+    published.map(over).or(configured)
 }
 
 /// A namespace as attributes spell it. An environment variable's name would spell `login-ip` as `LOGIN_IP`.

@@ -1,11 +1,12 @@
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     fmt,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex},
 };
 
 use super::{
-    config::{Config, Configured, SharedExtractor, usual_spelling},
+    changes::{Middlewares, PublishedLimit},
+    config::{Config, SharedExtractor, usual_spelling},
     live::Counted,
     policies::Policies,
     verify,
@@ -13,15 +14,14 @@ use super::{
 use crate::{
     error::{ClientError, ConfigError},
     http::{
+        ban::RegistryControls,
         client::Client,
         extract::KeyExtractor,
-        intern::intern,
         limiter::HttpLimiter,
         middleware::{TrypemaLimiter, TrypemaLimiterBuilder},
-        policy::Policy,
         site::Site,
     },
-    limit::Limit,
+    key::{StoredKey, parse_derived_key},
     store::{AnyBackend, Backend},
     sync::{OnceArray, lock},
 };
@@ -46,16 +46,18 @@ use crate::{
 /// # Ok::<_, actix_trypema::ConfigError>(())
 /// ```
 #[derive(Clone)]
-pub struct Registry(Arc<Inner>);
+pub struct Registry(pub(super) Arc<Inner>);
 
-struct Inner {
-    config: Config,
+pub(super) struct Inner {
+    pub config: Config,
     /// Each attribute's limiter, built when it is first needed.
     limiters: OnceArray<Arc<HttpLimiter>>,
     /// The limiters of namespaces, for middleware and for clients that no attribute has.
-    by_namespace: Mutex<HashMap<String, Arc<HttpLimiter>>>,
-    /// The limiters that `middleware_builder` has led to. It is held across a change of limits.
-    followers: Mutex<Vec<Weak<HttpLimiter>>>,
+    pub by_namespace: Mutex<HashMap<String, Arc<HttpLimiter>>>,
+    /// It is held across a change of limits.
+    pub middlewares: Mutex<Middlewares>,
+    /// By namespace, as they were last seen.
+    pub published: Mutex<BTreeMap<String, PublishedLimit>>,
     _counted: Option<Counted>,
 }
 
@@ -84,16 +86,39 @@ impl Registry {
     /// If no attribute or configured limit has the namespace, an attribute with it is faulty, or no
     /// request could have the key.
     pub fn client(&self, namespace: &str, key: &str) -> Result<Client, ClientError> {
-        let namespace = &*usual_spelling(namespace);
+        Client::new(&self.limiters(&usual_spelling(namespace))?, key)
+    }
+
+    /// One client of a namespace, by the key that [`Client::key`] or a
+    /// [`RejectionInfo`](crate::RejectionInfo) gives it. This is for operators: a text that a user chose
+    /// could name any other client.
+    ///
+    /// # Errors
+    ///
+    /// As [`client`](Self::client), with `InvalidKey` for any other key.
+    pub fn listed_client(&self, namespace: &str, key: &str) -> Result<Client, ClientError> {
+        let (namespace, key) = (&*usual_spelling(namespace), key.trim());
+        let limiters = self.limiters(namespace)?;
+        let address = || Some(StoredKey::of(&key.into())).filter(|it| it.address().is_some());
+        let stored = parse_derived_key(namespace, key).or_else(address);
+        Client::stored(&limiters, stored.ok_or(ClientError::InvalidKey)?)
+    }
+
+    /// Those that a client of the namespace is managed through. There is at least one.
+    fn limiters(&self, namespace: &str) -> Result<Vec<Arc<HttpLimiter>>, ClientError> {
         let limiters = match Site::of_namespace(namespace) {
             [] => self.namespace_limiter(namespace).map(|limiter| vec![limiter]),
             sites => sites.iter().map(|site| self.limiter(site).cloned()).collect(),
         };
-        match limiters {
-            Ok(limiters) => Client::new(&limiters, key),
-            Err(ConfigError::UnknownNamespace(name)) => Err(ClientError::UnknownNamespace(name)),
-            Err(fault) => Err(ClientError::Misconfigured(fault.to_string())),
-        }
+        limiters.or_else(|fault| match fault {
+            ConfigError::UnknownNamespace(name) => {
+                let limiters = lock(&self.0.middlewares).of(namespace, |_| true);
+                Some(limiters)
+                    .filter(|it| !it.is_empty())
+                    .ok_or(ClientError::UnknownNamespace(name))
+            }
+            fault => Err(ClientError::Misconfigured(fault.to_string())),
+        })
     }
 
     /// A middleware for the namespace that counts by address, with this registry's `client_ip`,
@@ -134,66 +159,16 @@ impl Registry {
     ) -> Result<TrypemaLimiterBuilder<impl Backend + use<>>, ConfigError> {
         let namespace = &*usual_spelling(namespace);
         self.check_is_known(namespace)?;
-        let (policy, store) = self.0.config.of_namespace(namespace)?;
+        // A published limit is put over it once it is built, if it can enforce that.
+        let configured = self.0.config.configured(namespace).map(|it| it.rules);
+        let (policy, store) = self.0.config.of_namespace(namespace, configured)?;
         Ok(TrypemaLimiterBuilder::following(self.clone(), policy, AnyBackend(store)))
-    }
-
-    /// Gives the limiter its namespace's limit, now and whenever that changes.
-    pub(in crate::http) fn add_follower(&self, http: &Arc<HttpLimiter>) -> Result<(), ConfigError> {
-        let mut followers = lock(&self.0.followers);
-        if let Some(configured) = self.0.config.configured(&http.policy.namespace) {
-            http.limiter.set_rules(http.policy.checked_with(&configured.rules)?);
-        }
-        followers.retain(|follower| follower.strong_count() > 0);
-        followers.push(Arc::downgrade(http));
-        Ok(())
     }
 
     /// What `key = ip` means here, as an extractor for a middleware of your own.
     #[must_use]
     pub fn client_ip(&self) -> impl KeyExtractor + use<> {
         SharedExtractor(Arc::clone(&self.0.config.client_ip))
-    }
-
-    /// Changes a namespace's limit in this process, from the next request on. A window that stays
-    /// keeps its usage.
-    ///
-    /// # Errors
-    ///
-    /// If the namespace is unknown, or one of its limiters cannot enforce the limit. Nothing changes.
-    #[track_caller]
-    pub fn set_limit(&self, namespace: &str, limit: Limit) -> Result<(), ConfigError> {
-        let Inner { config, by_namespace, followers, .. } = &*self.0;
-        let namespace = &*usual_spelling(namespace);
-        let (configured, followers) = (limit.into_rules()?, lock(followers));
-        self.check_is_known(namespace)?;
-        let before = config.configured(namespace);
-
-        // An attribute that had no limit yet has no limiter, and is built with this one.
-        let sites = Site::of_namespace(namespace).iter();
-        let (unbuilt, built): (Vec<&Site>, Vec<&Site>) =
-            sites.partition(|site| site.is_configured && before.is_none());
-        let mut limiters = built
-            .into_iter()
-            .map(|site| self.limiter(site).cloned())
-            .collect::<Result<Vec<_>, _>>()?;
-        let checked = |policy: &Policy| policy.checked_with(&configured);
-        unbuilt.into_iter().try_for_each(|site| checked(&config.written(site)).map(drop))?;
-        let by_namespace = lock(by_namespace);
-        limiters.extend(by_namespace.get(namespace).cloned());
-        limiters.extend(
-            followers
-                .iter()
-                .filter_map(Weak::upgrade)
-                .filter(|it| *it.policy.namespace == *namespace),
-        );
-        let rules =
-            limiters.iter().map(|http| checked(&http.policy)).collect::<Result<Vec<_>, _>>()?;
-
-        limiters.iter().zip(rules).for_each(|(http, rules)| http.limiter.set_rules(rules));
-        let after = Configured::new(configured, before.and_then(|before| before.backend));
-        lock(&config.limits).insert(intern(namespace), after);
-        Ok(())
     }
 
     pub(super) fn new(config: Config) -> Self {
@@ -206,9 +181,18 @@ impl Registry {
         Self::with(Config::default(), None)
     }
 
-    fn with(config: Config, counted: Option<Counted>) -> Self {
-        let (limiters, by_namespace, followers) = Default::default();
-        Self(Arc::new(Inner { config, limiters, by_namespace, followers, _counted: counted }))
+    fn with(mut config: Config, counted: Option<Counted>) -> Self {
+        let controls = Arc::clone(config.default_backend().controls());
+        let client_ip = Arc::clone(&config.client_ip);
+        config.defaults.registry =
+            Some(RegistryControls { controls: Arc::clone(&controls), client_ip });
+        let (limiters, by_namespace, middlewares, published) = Default::default();
+        let inner =
+            Inner { config, limiters, by_namespace, middlewares, published, _counted: counted };
+        let registry = Self(Arc::new(inner));
+        controls.watch(Arc::<Inner>::downgrade(&registry.0));
+        registry.enforce_published();
+        registry
     }
 
     /// Checks a configured limit, as far as it can be without the namespace's attributes.
@@ -219,7 +203,7 @@ impl Registry {
         }
     }
 
-    fn check_is_known(&self, namespace: &str) -> Result<(), ConfigError> {
+    pub(super) fn check_is_known(&self, namespace: &str) -> Result<(), ConfigError> {
         let is_known = !Site::of_namespace(namespace).is_empty()
             || self.0.config.configured(namespace).is_some();
         is_known.then_some(()).ok_or_else(|| ConfigError::UnknownNamespace(namespace.into()))
@@ -231,7 +215,8 @@ impl Registry {
             return Ok(Arc::clone(limiter));
         }
         self.check_is_known(namespace)?;
-        let (policy, store) = self.0.config.of_namespace(namespace)?;
+        let (policy, store) =
+            self.0.config.of_namespace(namespace, self.0.config.in_force(namespace))?;
         let limiter = Arc::new(HttpLimiter::new(policy, store)?);
         limiters.insert(namespace.into(), Arc::clone(&limiter));
         Ok(limiter)
@@ -243,16 +228,21 @@ impl Registry {
     }
 
     #[cfg(feature = "utoipa")]
-    pub(crate) fn policy(&self, site: &Site) -> Policy {
+    pub(crate) fn policy(&self, site: &Site) -> crate::http::policy::Policy {
         let mut policy = self.0.config.policy_to_show(site);
         // Under `unlimited`, there is nothing to describe.
         policy.is_disabled |=
-            self.0.config.configured(site.namespace).is_some_and(|it| it.rules.is_empty());
+            self.0.config.in_force(site.namespace).is_some_and(|rules| rules.is_empty());
         policy
     }
 
     pub(crate) fn is_enabled(&self) -> bool {
         !self.0.config.defaults.is_disabled
+    }
+
+    #[inline]
+    pub(crate) fn has_bans(&self) -> bool {
+        self.0.config.defaults.registry.as_ref().is_some_and(|it| it.controls.bans.any())
     }
 
     /// A fault is not kept, as `set_limit` may mend it.

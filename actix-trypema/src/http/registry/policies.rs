@@ -26,6 +26,8 @@ pub struct PolicyInfo {
     pub namespace: &'static str,
     /// Its limits, shortest window first.
     pub limits: Vec<WindowLimit>,
+    /// Where those limits come from.
+    pub source: LimitSource,
     /// Whether each request brings a whole limit, as with `limit = arg(..)`.
     pub has_plan: bool,
     /// Its `key`, as written.
@@ -38,6 +40,24 @@ pub struct PolicyInfo {
     pub max_delay: Option<Duration>,
     /// Whether it says `limit = configured`, and the registry has none for it.
     lacks_limit: bool,
+}
+
+/// Where a namespace's limit in force comes from.
+///
+/// ```
+/// fn is_published(policy: &actix_trypema::PolicyInfo) -> bool {
+///     policy.source == actix_trypema::LimitSource::Published
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LimitSource {
+    /// The attribute.
+    Written,
+    /// The registry's `limit`, `limit_on` or `set_limit`.
+    Configured,
+    /// [`Registry::publish_limit`](crate::Registry::publish_limit).
+    Published,
 }
 
 /// One of an attribute's limits.
@@ -90,12 +110,18 @@ pub struct Policies(Vec<PolicyInfo>);
 
 impl Policies {
     pub(super) fn list(config: &Config) -> Self {
+        let source = |namespace| match config.configured(namespace) {
+            _ if lock(&config.published).contains_key(namespace) => LimitSource::Published,
+            Some(_) => LimitSource::Configured,
+            None => LimitSource::Written,
+        };
         let of_site = |&site: &&'static Site| {
             let policy = config.policy_to_show(site);
             PolicyInfo {
                 location: site.location,
                 namespace: site.namespace,
                 limits: policy.rules.iter().map(WindowLimit::of).collect(),
+                source: source(site.namespace),
                 key: site.key_source,
                 backend: config.backend_name(site.namespace, Some(site)),
                 on_error: policy.on_error.name(),
@@ -107,7 +133,8 @@ impl Policies {
         let of_namespace = |(namespace, configured): (&'static str, Configured)| PolicyInfo {
             location: configured.location,
             namespace,
-            limits: configured.rules.iter().map(WindowLimit::of).collect(),
+            limits: config.in_force(namespace).iter().flatten().map(WindowLimit::of).collect(),
+            source: source(namespace),
             key: "ip",
             backend: config.backend_name(namespace, None),
             on_error: config.defaults.on_error.name(),

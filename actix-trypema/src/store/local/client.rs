@@ -36,7 +36,7 @@ impl Client<'_> {
     pub fn judge(&mut self, operation: &mut Operation, cost: u64) -> Option<usize> {
         self.read(operation);
         let fits = operation.decision.quotas.iter().all(|quota| quota.has_room_for(cost));
-        let may_be_blocked = self.record.extras.is_some() && operation.terms.block_for.is_some();
+        let may_be_blocked = self.record.extras.is_some();
         if fits && !may_be_blocked { None } else { self.examine(operation, cost) }
     }
 
@@ -123,11 +123,15 @@ impl Client<'_> {
             (Action::ClearOverrides, Some(extras)) => extras.overrides.clear(),
             (Action::Reset, extras) => {
                 if let Some(extras) = extras {
-                    extras.block = Block::default();
+                    (extras.block, extras.manual_block_ends) = Default::default();
                 }
                 self.record.delete_counters(self.place);
                 *self.tick = self.tick.wrapping_add(1);
                 self.record.generation = *self.tick;
+            }
+            (Action::Block(length), _) => {
+                let ends = self.place.now.steady + nanos(length);
+                self.record.extras.get_or_insert_default().manual_block_ends = ends;
             }
             (Action::Override { seconds, limit }, _) => {
                 let overrides = &mut self.record.extras.get_or_insert_default().overrides;
@@ -137,8 +141,8 @@ impl Client<'_> {
             _ => {}
         }
         self.read(operation);
-        if let Some(block) = self.record.block(self.place.now).filter(|it| self.is_in(*it)) {
-            operation.decision.refuse(self.extended_by(block, Refusal::default()));
+        if let Some(refusal) = self.with_blocks(None, self.record.block(self.place.now)) {
+            operation.decision.refuse(refusal);
         }
     }
 
@@ -185,11 +189,11 @@ impl Client<'_> {
         if decision.refuse_if_hopeless(cost) {
             return None;
         }
-        let block = terms.block_for.and_then(|_| self.record.block(self.place.now));
-        let is_blocked = block.is_some_and(|block| self.is_in(block));
+        let mut block = terms.block_for.and_then(|_| self.record.block(self.place.now));
+        let is_blocked = self.with_blocks(None, block).is_some();
         let lacks_slot = |quota: &Quota| !quota.rule.kind.is_window() && !quota.has_room_for(cost);
         let no_slot = decision.quotas.iter().position(lacks_slot).map(Refusal::provisional);
-        let refusal = match terms.strategy {
+        let mut refusal = match terms.strategy {
             Strategy::Absolute => self.longest_wait(&mut decision.quotas, cost).or(no_slot),
             Strategy::Suppressed if is_blocked || no_slot.is_some() => no_slot,
             Strategy::Suppressed => match self.offer(decision, cost)? {
@@ -197,23 +201,18 @@ impl Client<'_> {
                 (quota, false) => Some(Refusal { quota, ..Refusal::default() }),
             },
         };
-        let refusal = match (refusal, block, terms.block_for) {
-            (refusal, Some(block), _) if is_blocked => {
-                self.extended_by(block, refusal.unwrap_or_default())
-            }
-            (Some(refusal), None, Some(length)) if !refusal.is_provisional => {
-                // Shedding names no wait, but a whole window without admissions always ends it.
-                let wait =
-                    refusal.wait.unwrap_or(decision.quotas[refusal.quota].rule.kind.length());
-                let now = self.place.now.steady;
-                let block =
-                    Block { ends: now + nanos(length), wait_ends: now + nanos(wait.max(length)) };
-                self.record.extras.get_or_insert_default().block = block;
-                self.extended_by(block, refusal)
-            }
-            (refusal, ..) => refusal?,
-        };
-        decision.refuse(refusal);
+        if let (Some(refusal), None, Some(length)) = (&mut refusal, block, terms.block_for)
+            && !refusal.is_provisional
+        {
+            // Shedding names no wait, but a whole window without admissions always ends it.
+            let wait = refusal.wait.unwrap_or(decision.quotas[refusal.quota].rule.kind.length());
+            let now = self.place.now.steady;
+            let started =
+                Block { ends: now + nanos(length), wait_ends: now + nanos(wait.max(length)) };
+            self.record.extras.get_or_insert_default().block = started;
+            (block, refusal.starts_block) = (Some(started), true);
+        }
+        decision.refuse(self.with_blocks(refusal, block)?);
         None
     }
 
@@ -245,8 +244,8 @@ impl Client<'_> {
             quota,
             wait: Some(Duration::from_nanos(wait)),
             remaining_after_waiting: Some(least_room),
-            blocked_for: None,
             is_provisional: !is_settled,
+            ..Refusal::default()
         })
     }
 
@@ -302,17 +301,19 @@ impl Client<'_> {
         }
     }
 
-    fn is_in(&self, block: Block) -> bool {
-        self.place.now.steady < block.ends
-    }
-
-    fn extended_by(&self, block: Block, refusal: Refusal) -> Refusal {
-        let until = |end: Nanos| Some(Duration::from_nanos(end - self.place.now.steady));
-        Refusal {
-            wait: refusal.wait.max(until(block.wait_ends)),
-            blocked_for: until(block.ends),
-            is_provisional: false,
-            ..refusal
-        }
+    /// The refusal, made to last as long as `block` and the client's manual block do.
+    fn with_blocks(&self, refusal: Option<Refusal>, block: Option<Block>) -> Option<Refusal> {
+        let now = self.place.now;
+        let until = |end: Nanos| Some(Duration::from_nanos(end - now.steady));
+        let blocks = [block, self.record.manual_block(now)].into_iter().flatten();
+        blocks.filter(|block| now.steady < block.ends).fold(refusal, |refusal, block| {
+            let refusal = refusal.unwrap_or_default();
+            Some(Refusal {
+                wait: refusal.wait.max(until(block.wait_ends)),
+                blocked_for: refusal.blocked_for.max(until(block.ends)),
+                is_provisional: false,
+                ..refusal
+            })
+        })
     }
 }

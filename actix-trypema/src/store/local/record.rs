@@ -49,7 +49,10 @@ impl Lease {
 pub(super) struct Extras {
     /// The client's own limits, by the window's length in seconds.
     pub overrides: Vec<(u32, u64)>,
+    /// The block of `block_for`, which holds only for limiters that have that option.
     pub block: Block,
+    /// When the block of `Client::block` ends.
+    pub manual_block_ends: Nanos,
     /// How many of its requests are running under a limit on that.
     pub slots: u64,
 }
@@ -130,6 +133,11 @@ impl Record {
         self.extras.as_ref().map(|extras| extras.block).filter(|block| now.steady < block.wait_ends)
     }
 
+    pub fn manual_block(&self, now: Moment) -> Option<Block> {
+        let ends = self.extras.as_ref()?.manual_block_ends;
+        (now.steady < ends).then_some(Block { ends, wait_ends: ends })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.counters.is_empty() && self.extras.is_none()
     }
@@ -141,6 +149,9 @@ impl Record {
             || self.counters.iter().any(|counter| counter.is_holding(now))
         {
             return None;
+        }
+        if self.manual_block(now).is_some() {
+            return Some(Stake { is_blocked_or_exhausted: true, used: u64::MAX });
         }
         let live = || self.counters.iter().filter(|it| it.expires() > it.time(now));
         Some(Stake {
@@ -160,7 +171,7 @@ impl Record {
             }
             is_live
         });
-        let is_blocked = self.block(place.now).is_some();
+        let is_blocked = self.block(place.now).or(self.manual_block(place.now)).is_some();
         self.extras.take_if(|it| it.slots == 0 && it.overrides.is_empty() && !is_blocked);
     }
 

@@ -18,6 +18,7 @@ use crate::{
     key::{Namespace, StoredKey},
     limit::{RuleKind, Strategy},
     store::{
+        controls::Controls,
         decision::Standing,
         operation::{Action, Moment, Operation, Pending, RulesId, Store},
         settings::Settings,
@@ -27,6 +28,7 @@ use crate::{
 
 pub(in crate::store) struct LocalStore {
     pub(super) settings: Settings,
+    controls: Arc<Controls>,
     /// By the namespace's index.
     pub(super) tables: OnceArray<Table>,
     pub(super) providers: Providers,
@@ -37,7 +39,8 @@ pub(in crate::store) struct LocalStore {
 impl LocalStore {
     pub fn new(settings: Settings) -> Arc<Self> {
         let (tables, providers, is_watched) = Default::default();
-        let store = Arc::new(Self { settings, tables, providers, is_watched });
+        let controls = Controls::new(&settings.clock);
+        let store = Arc::new(Self { settings, controls, tables, providers, is_watched });
         if store.settings.cleanup {
             sweeper::register(&store);
         }
@@ -140,6 +143,10 @@ impl Store for LocalStore {
 
     fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    fn controls(&self) -> &Arc<Controls> {
+        &self.controls
     }
 }
 

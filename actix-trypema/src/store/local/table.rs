@@ -48,6 +48,8 @@ pub(super) struct Table {
     pub longest_window: AtomicU32,
     /// On the system's clock. Only the sweeper uses it.
     pub last_sweep: Mutex<u64>,
+    #[cfg(feature = "metrics")]
+    gauge: metrics::Key,
 }
 
 #[derive(Default)]
@@ -80,7 +82,20 @@ impl Table {
         let stripes = settings.max_clients.unwrap_or(DEFAULT_MAX_CLIENTS) / CLIENTS_A_STRIPE;
         let (len, series, longest_window) = Default::default();
         let (stripes, last_sweep) = (Stripes::new(stripes), Clock::system().now().into());
-        Self { namespace, stripes, len, series, longest_window, last_sweep }
+        Self {
+            namespace,
+            stripes,
+            len,
+            series,
+            longest_window,
+            last_sweep,
+            #[cfg(feature = "metrics")]
+            gauge: {
+                let name = "ratelimit_tracked_clients";
+                metrics::describe_gauge!(name, "Clients that are counted in this process.");
+                metrics::Key::from_parts(name, &[("namespace", namespace.name().clone())])
+            },
+        }
     }
 
     #[inline]
@@ -133,6 +148,16 @@ impl Table {
         stripe.tick = stripe.tick.wrapping_add(1);
         record.seen = stripe.tick;
         stripe.records.insert(operation.key, record);
+        #[cfg(feature = "metrics")]
+        self.show_len();
+    }
+
+    #[cfg(feature = "metrics")]
+    fn show_len(&self) {
+        static METADATA: metrics::Metadata<'_> =
+            metrics::Metadata::new("actix_trypema", metrics::Level::INFO, None);
+        let gauge = metrics::with_recorder(|it| it.register_gauge(&self.gauge, &METADATA));
+        gauge.set(u32::try_from(self.len.load(Relaxed)).unwrap_or(u32::MAX));
     }
 
     /// Forgets whoever has least to lose among a random few, and returns what that was.
@@ -174,6 +199,8 @@ impl Table {
             self.len.fetch_sub(before - records.len(), Relaxed);
             records.shrink_to(2 * records.len());
         }
+        #[cfg(feature = "metrics")]
+        self.show_len();
     }
 
     /// Hands Trypema all that its newest buckets lack.

@@ -19,6 +19,7 @@ use tokio::{runtime::Handle, task};
 use super::store::LocalStore;
 use crate::{
     store::{
+        controls::Controls,
         operation::{Operation, Pending, Store},
         settings::Settings,
     },
@@ -129,5 +130,10 @@ impl Store for Unsure {
 
     fn settings(&self) -> &Settings {
         &self.own.settings
+    }
+
+    /// A registry asks for these when it is built, before any request has shown whose it is.
+    fn controls(&self) -> &Arc<Controls> {
+        self.shared.controls()
     }
 }

@@ -165,8 +165,7 @@ impl Hybrid {
     ///
     /// If Redis fails, or takes more than a second.
     pub async fn flush(&self) -> Result<(), BackendFailure> {
-        let flush = self.0.store.runtime.spawn(self.0.flush());
-        flush.await.unwrap_or_else(|_| Err(BackendFailure::lost()))
+        self.0.in_background(|_| self.0.flush()).await
     }
 }
 

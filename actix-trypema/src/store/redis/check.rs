@@ -1,8 +1,8 @@
-//! The check at start-up: the real script, on the real prefix. Only what waiting will not mend is an
-//! error.
+//! The checks at start-up and for `health`: the real script, on the real prefix.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
+use futures_util::future::try_join_all;
 use redis::{ErrorKind, RedisError};
 use tokio::time::{sleep, timeout};
 
@@ -22,10 +22,15 @@ use crate::{
 /// For a cluster's map and for the import, neither of which a decision needs.
 const SETTLE_WAIT: Duration = Duration::from_millis(500);
 
+/// To find one on each node of a cluster.
+const KEYS_TO_TRY: usize = 512;
+const KEYS_BEHIND_A_PROXY: usize = 64;
+
 /// The texts of `ERR` replies that waiting may mend, as when a proxy cannot reach its server.
 const PASSING_ERRORS: [&str; 5] =
     ["max number of clients", "Connection re", "timed out", "Broken pipe", "No route to host"];
 
+/// Only what waiting will not mend is an error.
 pub(super) async fn check_server(store: Arc<RedisStore>) -> Result<(), ConfigError> {
     let has_map = async {
         while store.router.lacks_map() {
@@ -34,7 +39,9 @@ pub(super) async fn check_server(store: Arc<RedisStore>) -> Result<(), ConfigErr
     };
     let _ = timeout(SETTLE_WAIT, has_map).await;
 
-    let Err(failure) = touch(&store).await else {
+    let Err(failure) = touch(&store, StoredKey::of(&Key::GLOBAL)).await else {
+        // So that bans and published limits hold from the first request.
+        let _ = store.shared.refresh().await;
         if !store.router.is_sharded() {
             let _ = timeout(SETTLE_WAIT, store.import.settle()).await;
         }
@@ -49,8 +56,21 @@ pub(super) async fn check_server(store: Arc<RedisStore>) -> Result<(), ConfigErr
     error.and_then(|error| fault(error, prefix)).map_or(Ok(()), Err)
 }
 
+/// Behind a proxy, whose shards are not known, it tries keys enough to meet each of a few.
+pub(super) async fn check_every_shard(store: &RedisStore) -> Result<(), BackendFailure> {
+    let (router, mut shards) = (&store.router, HashSet::new());
+    let keys = (0..if router.is_sharded() { KEYS_TO_TRY } else { 1 }).filter_map(|number| {
+        let key = StoredKey::of(&number.to_string().into());
+        let text = [router.root(), Namespace::reserved().key_text(&key).as_str()].concat();
+        let shard = router.shard(&text).unwrap_or(number % KEYS_BEHIND_A_PROXY);
+        shards.insert(shard).then_some(key)
+    });
+    let touches: Vec<_> = keys.map(|key| touch(store, key)).collect();
+    try_join_all(touches).await.map(drop)
+}
+
 /// Has the script save a record of the library's own.
-async fn touch(store: &RedisStore) -> Result<(), BackendFailure> {
+async fn touch(store: &RedisStore, key: StoredKey) -> Result<(), BackendFailure> {
     let terms = Terms {
         namespace: Namespace::reserved(),
         strategy: Strategy::Absolute,
@@ -58,7 +78,7 @@ async fn touch(store: &RedisStore) -> Result<(), BackendFailure> {
         timeout: Duration::ZERO,
         is_shadow: false,
     };
-    let operation = Operation::on_slots(terms, StoredKey::of(&Key::GLOBAL));
+    let operation = Operation::on_slots(terms, key);
     match store.errand(&operation, Errand::Touch, Class::Command)?.delivery().await {
         Delivery::Answered(reply) => reply.write_error.map_or(Ok(()), |error| Err(error.into())),
         Delivery::Unsent(failure) | Delivery::Late(failure, _) | Delivery::Failed(failure) => {

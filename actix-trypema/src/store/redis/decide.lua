@@ -10,12 +10,17 @@ local steps, policies, values = ARGV[1], {}, redis.call('MGET', spread(KEYS))
 -- running could not be saved.
 local open_key, damaged, write_error
 
--- A block's entry expires at the time that the client was told. Its amount is how much of that wait
--- comes after the block: no refusal in it starts another, so retries never move that time.
-local function blocked_for()
-  local block = record[BLOCK]
-  local left = block and block[EXPIRES] - block[AMOUNT] - now
-  return left and left > 0 and left or nil
+-- What is left of the client's blocks, and of the wait that it is told. A manual block always counts.
+--
+-- The entry of a `block_for` expires at the time that the client was told. Its amount is how much of that
+-- wait comes after the block: no refusal in it starts another, so retries never move that time.
+local function blocked_for(with_block_for)
+  local block, manual, left, wait = with_block_for and record[BLOCK], record[MANUAL_BLOCK], 0, 0
+  if block and block[EXPIRES] - block[AMOUNT] > now then
+    left, wait = block[EXPIRES] - block[AMOUNT] - now, block[EXPIRES] - now
+  end
+  if manual then left, wait = max(left, manual[EXPIRES] - now), max(wait, manual[EXPIRES] - now) end
+  if left > 0 then return left, wait end
 end
 
 -- Returns the refusal's flags and fields, and starts a block if one is due.
@@ -39,21 +44,23 @@ local function refuse(policy, cost, shed_by)
     end
     if not room or own_room < room then room = own_room end
   end
+  local flags, is_over = IS_REFUSED, refusing or shed_by
   if not refusing then
     refusing, room = slots_rule or shed_by or 1, nil
     if slots_rule then wait, is_provisional = SECOND, true end
   end
-  local left
-  if policy.block_for > 0 then
-    if not is_provisional and not record[BLOCK] then
-      -- Shedding names no wait, but a whole window without admissions always ends it.
-      local tail = max((wait or policy[refusing].length) - policy.block_for, 0)
-      put(BLOCK, now + policy.block_for + tail, tail)
-    end
-    left = blocked_for()
-    if left then is_provisional, wait = false, max(wait or 0, record[BLOCK][EXPIRES] - now) end
+  if policy.block_for > 0 and is_over and not is_provisional and not record[BLOCK] then
+    -- Shedding names no wait, but a whole window without admissions always ends it.
+    local tail = max((wait or policy[refusing].length) - policy.block_for, 0)
+    put(BLOCK, now + policy.block_for + tail, tail)
+    flags = flags + STARTS_BLOCK
   end
-  local flags = is_provisional and IS_REFUSED + IS_PROVISIONAL or IS_REFUSED
+  local left, block_wait = blocked_for(policy.block_for > 0)
+  if left then
+    wait = max(wait or 0, block_wait)
+  elseif is_provisional then
+    flags = flags + IS_PROVISIONAL
+  end
   return flags, pack('<dddd', refusing, wait or NONE, room or NONE, left or NONE)
 end
 
@@ -75,6 +82,8 @@ local function manage(policy, action, ...)
   elseif action == SET_OVERRIDE then
     local seconds, limit = ...
     put(seconds * 256 + OVERRIDE, FOREVER, limit)
+  elseif action == SET_BLOCK then
+    put(MANUAL_BLOCK, now + ..., 0)
   elseif action == TOUCH then
     if unpack('<I7', pack('<I7', FOREVER)) ~= FOREVER then error('ERR a 64-bit build of Redis is needed', 0) end
     changed = true
@@ -84,7 +93,8 @@ local function manage(policy, action, ...)
     for id, series in pairs(record) do
       local kind = id % 256
       if kind ~= OVERRIDE and kind ~= REQUEST_SLOTS and kind ~= INSTANCE_SLOTS then
-        record[id], changed, last = nil, true, max(last, kind == BLOCK and 0 or series[EXPIRES])
+        record[id], changed = nil, true
+        if kind ~= BLOCK and kind ~= MANUAL_BLOCK then last = max(last, series[EXPIRES]) end
       end
     end
     if last > 0 then put(LAST_RESET, last, time) end
@@ -120,8 +130,8 @@ local function run(from, admitted)
   local flags, charged, fields, answers = 0, 0, '', ''
   if action > HOLD then
     manage(policy, action, cost, lease, draw)
-    local left = blocked_for()
-    if left then flags, fields = IS_REFUSED, pack('<dddd', 1, record[BLOCK][EXPIRES] - now, NONE, left) end
+    local left, wait = blocked_for(true)
+    if left then flags, fields = IS_REFUSED, pack('<dddd', 1, wait, NONE, left) end
   else
     local fits, room, may_shed, shed_by = times, MAX_COUNT, policy.is_suppressed
     for index = 1, #policy do
@@ -134,7 +144,7 @@ local function run(from, admitted)
       if may_shed and rule.slots and used + needs > limit then may_shed = false end
       if limit == 0 or (rule.slots or cost) > limit then fits, may_shed = 0, false end
     end
-    if has_zero_override or (policy.block_for > 0 and blocked_for()) then
+    if has_zero_override or record[MANUAL_BLOCK] or (record[BLOCK] and blocked_for(policy.block_for > 0)) then
       fits = 0
     elseif fits == 0 and may_shed then
       -- A request that another part has refused must not add to the load.

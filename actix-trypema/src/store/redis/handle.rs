@@ -11,6 +11,7 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::{
+    check::check_every_shard,
     connect::url::Seeds,
     store::RedisStore,
     transport::{Dispatcher, background},
@@ -19,9 +20,10 @@ use crate::{
     error::{BackendFailure, ConfigError},
     key::{Namespace, StoredKey},
     store::{
+        controls::{Change, Controls, RefusedClient},
         decision::Standing,
         leases::Leases,
-        operation::{Operation, Pending, RulesId, Store},
+        operation::{Answer, Operation, Pending, RulesId, Store},
         settings::Settings,
     },
 };
@@ -82,6 +84,16 @@ impl BackendHandle {
         }
     }
 
+    /// The answer can be awaited under any runtime.
+    pub fn in_background<T, F>(&self, call: impl FnOnce(Arc<RedisStore>) -> F) -> Answer<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, BackendFailure>> + Send + 'static,
+    {
+        let task = self.store.runtime.spawn(call(Arc::clone(&self.store)));
+        Box::pin(async { task.await.unwrap_or_else(|_| Err(BackendFailure::lost())) })
+    }
+
     fn flush_blocking(&self) {
         let flush = self.flush();
         if self.store.router.any(Dispatcher::has_amendments) {
@@ -112,6 +124,29 @@ impl Store for BackendHandle {
 
     fn settings(&self) -> &Settings {
         self.store.settings()
+    }
+
+    fn controls(&self) -> &Arc<Controls> {
+        self.store.controls()
+    }
+
+    fn change(&self, change: Change) -> Answer<bool> {
+        self.in_background(async |store| store.shared.change(change).await)
+    }
+
+    fn refresh(&self) -> Answer<()> {
+        self.in_background(async |store| store.shared.refresh().await)
+    }
+
+    fn refused_elsewhere(&self) -> Answer<Vec<RefusedClient>> {
+        self.in_background(async |store| store.read_refused().await)
+    }
+
+    fn check(&self, limit: Duration) -> Answer<()> {
+        self.in_background(async move |store| {
+            let check = timeout(limit, check_every_shard(&store));
+            check.await.unwrap_or(Err(BackendFailure::Timeout(limit)))
+        })
     }
 
     fn is_shared(&self) -> bool {

@@ -10,7 +10,7 @@ local HEADER, SERIES, ENTRY, ENTRY_SIZE = '<I7I5', '<I5I2I7I7', '<I7I7', 14
 local HEADER_AND_SERIES, HEADER_SIZE = '<I7I5I5I2I7I7', 12
 -- A series' id is 256 times its window in seconds, plus one of these.
 local ABSOLUTE, SUPPRESSED, OFFERED, FACTOR, HELD, OVERRIDE, BLOCK, CALENDAR = 0, 1, 2, 3, 4, 5, 6, 7
-local REQUEST_SLOTS, LAST_RESET, INSTANCE_SLOTS, BUCKET = 8, 9, 10, 11
+local REQUEST_SLOTS, LAST_RESET, INSTANCE_SLOTS, BUCKET, MANUAL_BLOCK = 8, 9, 10, 11, 12
 local FOREVER = 2 ^ 53
 local MAX_COUNT = 999999999999999
 -- A series in memory: its newest entry, its total, and its older entries still packed.

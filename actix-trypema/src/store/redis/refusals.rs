@@ -16,7 +16,7 @@ use crate::{
     limit::MAX_COUNT,
     store::{
         decision::{Decision, Quota, Refusal},
-        operation::Operation,
+        operation::{Action, Operation},
         settings::Settings,
     },
     sync::lock,
@@ -95,8 +95,7 @@ impl Refusals {
         }
         let Some(&refusal) = last.refusal().filter(|_| known.is_like(operation)) else { return };
         let now = Instant::now();
-        let is_blocked = operation.terms.block_for.is_some()
-            && refusal.blocked_for.is_some_and(|left| now < known.asked + left);
+        let is_blocked = refusal.blocked_for.is_some_and(|left| now < known.asked + left);
         let is_full = |(quota, last): (&Quota, &Quota)| {
             quota.is_rate() && !Quota { used: last.used, ..*quota }.has_room_for(cost)
         };
@@ -109,7 +108,8 @@ impl Refusals {
     /// `time` is the record's when Redis decided the operation.
     pub fn learn(&self, operation: &Operation, time: u64, asked: Instant) {
         let clients = &mut *lock(&self.clients);
-        let is_refused = operation.spend().is_some() && operation.decision.refusal().is_some();
+        let is_refused = matches!(operation.action, Action::Spend(_) | Action::Block(_))
+            && operation.decision.refusal().is_some();
         // Answers are handed to several threads, so an earlier one can come second.
         let is_later = |known: &Known| {
             let was_refused = known.operation.decision.refusal().is_some();
@@ -199,6 +199,7 @@ impl Known {
         decision.refuse(Refusal {
             wait: left(refusal.wait),
             blocked_for: left(refusal.blocked_for),
+            starts_block: false,
             ..refusal
         });
     }

@@ -26,12 +26,12 @@ macro_rules! shared_constants {
 shared_constants! {
     // Actions.
     SPEND = 0, HOLD = 1, REFUND = 2, SETTLE = 3, READ = 4, RESET = 5, SET_OVERRIDE = 6,
-    CLEAR_OVERRIDES = 7, COUNT_SLOTS = 8, ADD_SHED_LOAD = 9, TOUCH = 10,
+    CLEAR_OVERRIDES = 7, COUNT_SLOTS = 8, ADD_SHED_LOAD = 9, TOUCH = 10, SET_BLOCK = 11,
     // Kinds of rule.
     SLIDING_RULE = 0, CALENDAR_RULE = 1, AT_ONCE_RULE = 2, BUCKET_RULE = 3,
     // What an answer says, and which further fields it has.
     IS_REFUSED = 1, IS_PROVISIONAL = 2, HAS_SHARE = 4, HAS_LEASE = 8, HAS_ZERO_OVERRIDE = 16,
-    NOT_SAVED = 32, WAS_DAMAGED = 64,
+    NOT_SAVED = 32, WAS_DAMAGED = 64, STARTS_BLOCK = 128,
 }
 
 const NONE: f64 = -1.0;
@@ -111,6 +111,7 @@ impl Packer {
                 body(READ, [])
             }
             Action::Reset => body(RESET, []),
+            Action::Block(length) => body(SET_BLOCK, [micros(length)]),
             Action::Override { seconds, limit } => {
                 body(SET_OVERRIDE, [seconds.into(), float(limit)])
             }
@@ -226,7 +227,12 @@ impl Answers<'_> {
         }
         let [lease, lifetime] = if has(HAS_LEASE) { self.numbers()? } else { [0.0; 2] };
         let lease = Lease { amount: whole(lease)?, expires: duration(lifetime).map_or(0, nanos) };
-        let refusal = if has(IS_REFUSED) { Some(self.refusal(has(IS_PROVISIONAL))?) } else { None };
+        let starts_block = has(STARTS_BLOCK) && self.place == admitted + 1;
+        let refusal = if has(IS_REFUSED) {
+            Some(Refusal { is_provisional: has(IS_PROVISIONAL), starts_block, ..self.refusal()? })
+        } else {
+            None
+        };
 
         let is_admitted = self.place <= admitted;
         // The script's totals include the lease, and what the requests behind this one spent.
@@ -249,14 +255,14 @@ impl Answers<'_> {
         Some(Notes { time, is_saved, was_damaged: has(WAS_DAMAGED) })
     }
 
-    fn refusal(&mut self, is_provisional: bool) -> Option<Refusal> {
+    fn refusal(&mut self) -> Option<Refusal> {
         let [rule, wait, room, blocked_for] = self.numbers()?;
         Some(Refusal {
             quota: usize::try_from(whole(rule - 1.0)?).ok()?,
             wait: duration(wait),
             remaining_after_waiting: whole(room),
             blocked_for: duration(blocked_for),
-            is_provisional,
+            ..Refusal::default()
         })
     }
 

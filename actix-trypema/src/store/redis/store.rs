@@ -10,16 +10,18 @@ use tokio::{runtime::Handle, task::AbortHandle, time::sleep};
 use super::{
     call::{Call, LateCalls},
     connect::url::Seeds,
+    controls::SharedControls,
     import::{self, Import},
     refusals::Refusals,
     script::{Errand, Packer, SCRIPT},
     slots::{RENEW_AFTER, Slots},
-    transport::{Class, Job, Part, Protocol, Receipt, Router, background},
+    transport::{COMMAND_TIMEOUT, Class, Job, Part, Protocol, Receipt, Router, background},
 };
 use crate::{
     error::{BackendFailure, ConfigError},
     key::Namespace,
     store::{
+        controls::Controls,
         decision::Verdict,
         local::LocalStore,
         operation::{Action, Operation, Pending, Store, Ticket},
@@ -29,8 +31,6 @@ use crate::{
 };
 
 const UPKEEP_PAUSE: Duration = Duration::from_secs(1);
-/// No request waits on these calls, so they get more time than `backend_timeout`.
-const MANAGEMENT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many renewals of slots are queued at a time, and so the most that a decision waits behind.
 const RENEWALS_AT_ONCE: usize = 64;
 const MAX_PREFIX: usize = 200;
@@ -41,6 +41,7 @@ pub(super) struct RedisStore {
     pub runtime: &'static Handle,
     pub router: Arc<Router>,
     pub import: Arc<Import>,
+    pub shared: Arc<SharedControls>,
     pub slots: Mutex<Slots>,
     pub late_calls: LateCalls,
     /// By the namespace's index.
@@ -67,9 +68,10 @@ impl RedisStore {
             }),
         };
         let (router, routing) = Router::start(runtime, seeds, protocol);
+        let shared = Arc::new(SharedControls::new(Arc::clone(&router), &settings.clock));
         let routing = runtime.spawn({
-            let (import, router) = (Arc::clone(&import), Arc::clone(&router));
-            async move { tokio::join!(routing, import.run(&router)) }
+            let (import, router, shared) = (import.clone(), router.clone(), shared.clone());
+            async move { tokio::join!(routing, import.run(&router), shared.poll()) }
         });
         let store = Arc::new_cyclic(|this| {
             let (slots, late_calls, refusals, fallback) = Default::default();
@@ -81,6 +83,7 @@ impl RedisStore {
                 runtime,
                 router,
                 import,
+                shared,
                 slots,
                 late_calls,
                 refusals,
@@ -89,6 +92,7 @@ impl RedisStore {
             }
         });
         runtime.spawn(upkeep(Arc::downgrade(&store)));
+        runtime.spawn(Self::share_refused(Arc::downgrade(&store)));
         Ok(store)
     }
 
@@ -106,7 +110,7 @@ impl RedisStore {
             Class::Upkeep => Some(RENEW_AFTER),
             Class::Command => None,
         };
-        let timeout = timeout.unwrap_or(MANAGEMENT_TIMEOUT);
+        let timeout = timeout.unwrap_or(COMMAND_TIMEOUT);
         let (mut job, receipt) = Job::new(parts, class, operations[0].terms.namespace, timeout);
         if !self.router.is_sharded() {
             job.prelude = self.import.calls_before(operations);
@@ -210,6 +214,10 @@ impl Store for RedisStore {
 
     fn settings(&self) -> &Settings {
         &self.packer.settings
+    }
+
+    fn controls(&self) -> &Arc<Controls> {
+        &self.shared.controls
     }
 
     fn fallback(&self) -> Option<Arc<dyn Store>> {

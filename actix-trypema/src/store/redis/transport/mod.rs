@@ -16,5 +16,5 @@ pub use self::{
     batch::{LuaScript, Protocol},
     dispatcher::Dispatcher,
     job::{Class, Delivery, Job, Part, Receipt, Reply},
-    router::Router,
+    router::{COMMAND_TIMEOUT, Router},
 };

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use redis::{RedisError, Value};
+use redis::{Cmd, FromRedisValue, Pipeline, RedisError, Value};
 use tokio::{
     runtime::Handle,
     sync::{Notify, mpsc},
@@ -32,6 +32,8 @@ const HASH_SLOTS: u16 = 16_384;
 /// How often a cluster is asked for its map, which is how a failover is noticed.
 const REFRESH_PAUSE: Duration = Duration::from_millis(500);
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(300);
+/// No request waits for a command, so it gets more time than a decision.
+pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REDIRECTS: u8 = 5;
 const RESCUE_PAUSE: Duration = Duration::from_millis(250);
 
@@ -103,6 +105,46 @@ impl Router {
         self.map().nodes[0].dispatcher.submit_together(jobs)
     }
 
+    /// Runs a command on the server that has `key`, outside any batch.
+    pub async fn query<T: FromRedisValue>(
+        &self,
+        key: &str,
+        command: &Cmd,
+    ) -> Result<T, BackendFailure> {
+        let follow = async {
+            let (mut node, mut commands) = (self.map().node(key).clone(), Pipeline::new());
+            for redirects in 0.. {
+                let mut connection = node.dispatcher.connection().await?;
+                let reply = connection.send(commands.add_command(command.clone())).await?.pop();
+                let error = match reply.unwrap_or(Value::Nil).extract_error() {
+                    Ok(value) => return Ok(T::from_redis_value(value).map_err(RedisError::from)?),
+                    Err(error) => error,
+                };
+                commands.clear();
+                if error.code() == Some("ASK") {
+                    commands.cmd("ASKING");
+                }
+                let target = self.redirected(&node.connector, &error);
+                node = target.filter(|_| redirects < MAX_REDIRECTS).ok_or(error)?;
+            }
+            Err(BackendFailure::lost())
+        };
+        timeout(COMMAND_TIMEOUT, follow)
+            .await
+            .unwrap_or(Err(BackendFailure::Timeout(COMMAND_TIMEOUT)))
+    }
+
+    /// What every key starts with.
+    pub fn root(&self) -> &str {
+        &self.context.protocol.root
+    }
+
+    /// Equal for keys on one node of a cluster. `None` where the shards are not known.
+    pub fn shard(&self, key: &str) -> Option<usize> {
+        let map = self.map();
+        (!map.ranges.is_empty()).then(|| Arc::as_ptr(&map.node(key).dispatcher).addr())
+    }
+
     /// Whether a job may have only one key.
     pub fn is_sharded(&self) -> bool {
         self.context.is_sharded()
@@ -167,12 +209,7 @@ impl Router {
     /// A redirected call did not run, so sending it on charges nothing twice.
     async fn follow_redirects(&self, mut redirected: mpsc::UnboundedReceiver<Redirect>) {
         while let Some(Redirect { jobs, from, error }) = redirected.recv().await {
-            let target = redirect_target(&error).and_then(|(host, port)| from.node(host, port));
-            let target = target.map(|connector| self.node(connector));
-            let is_moving = error.code() == Some("ASK");
-            if !is_moving {
-                self.is_outdated.notify_one();
-            }
+            let (target, is_moving) = (self.redirected(&from, &error), error.code() == Some("ASK"));
             for mut job in jobs {
                 (job.is_asking, job.redirects) = (is_moving, job.redirects + 1);
                 match &target {
@@ -181,6 +218,15 @@ impl Router {
                 }
             }
         }
+    }
+
+    /// The node that the error names, if it is a redirect.
+    fn redirected(&self, from: &Connector, error: &RedisError) -> Option<Node> {
+        let (host, port) = error.redirect_node()?.0.rsplit_once(':')?;
+        if error.code() != Some("ASK") {
+            self.is_outdated.notify_one();
+        }
+        Some(self.node(from.node(host.trim_matches(['[', ']']), port.parse().ok()?)?))
     }
 
     /// One server never redirects, so its map is never asked for.
@@ -226,10 +272,16 @@ impl Router {
 
 impl Map {
     fn owner(&self, root: &str, job: &Job) -> &Dispatcher {
-        let Some((_, last)) = self.ranges.last() else { return &self.nodes[0].dispatcher };
-        let hash_slot = hash_slot(&[root, job.parts[0].key.as_str()].concat());
+        if self.ranges.is_empty() {
+            return &self.nodes[0].dispatcher;
+        }
+        &self.node(&[root, job.parts[0].key.as_str()].concat()).dispatcher
+    }
+
+    fn node(&self, key: &str) -> &Node {
+        let hash_slot = hash_slot(key);
         let range = self.ranges.get(self.ranges.partition_point(|(last, _)| *last < hash_slot));
-        &range.map_or(last, |(_, node)| node).dispatcher
+        range.or(self.ranges.last()).map_or(&self.nodes[0], |(_, node)| node)
     }
 }
 
@@ -238,11 +290,6 @@ fn hash_slot(key: &str) -> u16 {
     let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|(tag, _)| tag);
     let hashed = tag.filter(|tag| !tag.is_empty()).unwrap_or(key);
     crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes()) % HASH_SLOTS
-}
-
-fn redirect_target(error: &RedisError) -> Option<(&str, u16)> {
-    let (host, port) = error.redirect_node()?.0.rsplit_once(':')?;
-    Some((host.trim_matches(['[', ']']), port.parse().ok()?))
 }
 
 async fn hash_slot_ranges(node: &Node) -> Option<Vec<(u16, Connector)>> {

@@ -1,0 +1,79 @@
+//! Holds a limiter's requests against its registry's bans, and reads the ranges that people ban.
+
+use std::{sync::Arc, time::Duration};
+
+use actix_web::{Error, dev::ServiceRequest, error::ErrorForbidden};
+use ipnet::{IpNet, Ipv4Net};
+
+use super::{
+    extract::{KeyExtractor, embedded_ipv4, network},
+    limiter::HttpLimiter,
+    policy::Policy,
+};
+use crate::{error::FleetError, key::Key, limiter::Reason, store::Controls};
+
+/// What a limiter has from its registry, to enforce bans and to count whom it refuses.
+#[derive(Clone)]
+pub struct RegistryControls {
+    pub(crate) controls: Arc<Controls>,
+    pub(crate) client_ip: Arc<dyn KeyExtractor>,
+}
+
+impl Policy {
+    /// The request's address. `None` while there are no bans to hold it against.
+    #[inline]
+    pub(crate) fn address_for_bans<'r>(&self, request: &'r ServiceRequest) -> Option<Key<'r>> {
+        let registry = self.registry.as_ref().filter(|it| it.controls.bans.any())?;
+        registry.client_ip.extract(request).ok()
+    }
+
+    /// What is left of a ban on the address, unless `allow_keys` has it.
+    #[inline]
+    pub(crate) fn ban_on(&self, address: &Key<'_>) -> Option<Duration> {
+        let left = self.registry.as_ref()?.controls.bans.on(address.network()?)?;
+        (!self.allowed.has_key(address)).then_some(left)
+    }
+}
+
+impl HttpLimiter {
+    /// For a limiter that decides only after the handler's extractors or a lookup have run, which a
+    /// banned client must not set off.
+    #[inline]
+    pub fn refuse_if_banned(&self, request: &ServiceRequest) -> Option<Error> {
+        self.policy.ban_on(&self.policy.address_for_bans(request)?)?;
+        (!self.policy.exempts(request)).then(|| self.banned())
+    }
+
+    /// Notes the refusal, and returns what the client is told.
+    #[cold]
+    pub fn banned(&self) -> Error {
+        self.limiter.note_rejection(Reason::Ban, None);
+        forbidden()
+    }
+}
+
+pub(super) fn forbidden() -> Error {
+    ErrorForbidden("This address is banned")
+}
+
+/// The range in the form that clients are counted in, so that each of its spellings is one ban.
+pub(super) fn parse_range(text: &str) -> Result<IpNet, FleetError> {
+    let is_padding = |c: char| c.is_whitespace() || "\u{feff}\u{200b}\"'“”‘’".contains(c);
+    let compact =
+        text.trim_matches(is_padding).split('/').map(str::trim).collect::<Vec<_>>().join("/");
+    // Some programs read a number that starts with 0 as octal, so it is unclear which is meant.
+    let has_octal = compact.contains('.')
+        && compact
+            .split(['.', '/'])
+            .any(|number| number.len() > 1 && number.starts_with('0') && !number.contains(':'));
+    let range = network(&compact).filter(|_| !has_octal);
+    let range = range.ok_or_else(|| FleetError::InvalidRange(text.chars().take(60).collect()))?;
+    let range = match [range.network(), range.broadcast()].map(embedded_ipv4) {
+        [Some(first), Some(last)] if range.prefix_len() >= 16 => {
+            let len = (first.to_bits() ^ last.to_bits()).leading_zeros();
+            Ipv4Net::new_assert(first, len.try_into().unwrap_or(32)).into()
+        }
+        _ => range,
+    };
+    if range.prefix_len() == 0 { Err(FleetError::EveryAddress) } else { Ok(range.trunc()) }
+}

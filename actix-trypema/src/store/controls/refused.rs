@@ -1,0 +1,113 @@
+//! How often this process has refused each client in the last ten minutes, in bounded memory.
+//!
+//! Each minute has a Misra-Gries summary: a newcomer that finds the table full takes one from every
+//! count. So no count is too high, and none is too low by more than about a 4,000th of all refusals.
+
+use std::{
+    collections::VecDeque,
+    ops::RangeInclusive,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use foldhash::HashMap;
+
+use crate::{
+    clock::{Clock, Nanos, SECOND},
+    key::{Namespace, StoredKey},
+    sync::{Stripes, lock},
+};
+
+pub const MINUTE: Nanos = 60 * SECOND;
+/// How many are kept, the present one included.
+pub const MINUTES: u64 = 10;
+const STRIPES: usize = 16;
+const CLIENTS_A_STRIPE: usize = 256;
+/// In characters.
+const LONGEST_PLAIN_KEY: usize = 128;
+
+pub struct RefusalCounts {
+    clock: Clock,
+    /// Each has its minutes since 1970, the earliest first.
+    stripes: Stripes<VecDeque<(u64, Summary)>>,
+    /// The earliest minute that has changed since other instances were told of it.
+    first_unsent: AtomicU64,
+}
+
+type Summary = HashMap<(Namespace, StoredKey), (u64, Option<Box<str>>)>;
+
+pub struct RefusedClient {
+    /// As `derived_key` gives it, with the namespace.
+    pub key: String,
+    pub refusals: u64,
+    /// Only for a namespace that shows its keys. It has no control characters.
+    pub plain: Option<String>,
+}
+
+impl RefusalCounts {
+    pub fn new(clock: Clock) -> Self {
+        Self { clock, stripes: Stripes::new(STRIPES), first_unsent: u64::MAX.into() }
+    }
+
+    pub fn add(&self, namespace: Namespace, key: StoredKey, plain: Option<&str>) {
+        let (client, minute) = ((namespace, key), self.clock.unix_time() / MINUTE);
+        let mut minutes = lock(self.stripes.of(&client));
+        if minutes.back().is_none_or(|(latest, _)| *latest != minute) {
+            // The time of day can be set back.
+            minutes.retain(|(it, _)| *it < minute && it + MINUTES > minute);
+            minutes.push_back((minute, Summary::default()));
+        }
+        let Some((_, summary)) = minutes.back_mut() else { return };
+        if let Some((refusals, _)) = summary.get_mut(&client) {
+            *refusals += 1;
+        } else if summary.len() < CLIENTS_A_STRIPE {
+            summary.insert(client, (1, plain.map(printable)));
+        } else {
+            summary.retain(|_, (refusals, _)| {
+                *refusals -= 1;
+                *refusals > 0
+            });
+        }
+        if minute < self.first_unsent.load(Relaxed) {
+            self.mark_unsent(minute);
+        }
+    }
+
+    /// The minutes that are kept.
+    pub fn minutes(&self) -> RangeInclusive<u64> {
+        let now = self.clock.unix_time() / MINUTE;
+        now.saturating_sub(MINUTES - 1)..=now
+    }
+
+    /// At most `count` of the minute's clients, the most refused first.
+    pub fn most_refused(&self, minute: u64, count: usize) -> Vec<RefusedClient> {
+        let mut all = Vec::new();
+        for minutes in self.stripes.each() {
+            let summary = minutes.iter().filter(|(it, _)| *it == minute).flat_map(|(_, it)| it);
+            all.extend(summary.map(|(client, count)| (*client, count.clone())));
+        }
+        all.sort_unstable_by_key(|(_, (refusals, _))| std::cmp::Reverse(*refusals));
+        let listed = all.into_iter().take(count).map(|((namespace, key), (refusals, plain))| {
+            let key = namespace.key_text(&key).as_str().to_owned();
+            RefusedClient { key, refusals, plain: plain.map(Into::into) }
+        });
+        listed.collect()
+    }
+
+    /// The minutes that have changed since this was last called.
+    #[cfg(feature = "redis")]
+    pub fn take_unsent(&self) -> RangeInclusive<u64> {
+        let (first, kept) = (self.first_unsent.swap(u64::MAX, Relaxed), self.minutes());
+        first.max(*kept.start())..=*kept.end()
+    }
+
+    pub fn mark_unsent(&self, minute: u64) {
+        self.first_unsent.fetch_min(minute, Relaxed);
+    }
+}
+
+fn printable(key: &str) -> Box<str> {
+    let mut characters = key.chars().map(|it| if it.is_control() { '\u{fffd}' } else { it });
+    let mut text: String = characters.by_ref().take(LONGEST_PLAIN_KEY).collect();
+    text.extend(characters.next().map(|_| '…'));
+    text.into()
+}

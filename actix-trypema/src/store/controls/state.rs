@@ -1,0 +1,109 @@
+//! This process's copy of the bans and the published limits. On `Local` it is the only copy.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use ipnet::IpNet;
+
+use super::{bans::Bans, refused::RefusalCounts};
+use crate::{
+    clock::{Clock, Nanos, nanos},
+    sync::lock,
+};
+
+pub struct Controls {
+    pub bans: Bans,
+    pub refused: RefusalCounts,
+    clock: Clock,
+    /// By namespace. They are text, because another instance may know kinds of limit that this one lacks.
+    limits: Mutex<BTreeMap<String, String>>,
+    /// By namespace: until when some of its clients may be blocked.
+    blocks: Mutex<BTreeMap<String, Nanos>>,
+    has_blocks: AtomicBool,
+    watchers: Mutex<Vec<Weak<dyn Watcher>>>,
+}
+
+#[derive(Clone)]
+pub enum Change {
+    /// A length of zero lifts the ban.
+    Ban(IpNet, Duration),
+    /// A namespace, and the text of its limit. `None` withdraws it.
+    Limit(String, Option<String>),
+    /// Some of the namespace's clients may be blocked for this long. Until then, a request whose
+    /// limit is `unlimited` must ask the store all the same.
+    Blocks(String, Duration),
+}
+
+/// Enforces published limits.
+pub trait Watcher: Send + Sync {
+    fn limits_changed(self: Arc<Self>);
+}
+
+impl Controls {
+    pub fn new(clock: &Clock) -> Arc<Self> {
+        let (limits, blocks, has_blocks, watchers) = Default::default();
+        let (bans, refused) = (Bans::new(clock.clone()), RefusalCounts::new(clock.clone()));
+        Arc::new(Self { bans, refused, clock: clock.clone(), limits, blocks, has_blocks, watchers })
+    }
+
+    /// Returns whether it replaced or removed something. After a change of limits, call
+    /// [`notify`](Self::notify).
+    pub fn apply(&self, change: Change) -> bool {
+        match change {
+            Change::Ban(range, length) => self.bans.set(range, length),
+            Change::Limit(namespace, Some(text)) => {
+                lock(&self.limits).insert(namespace, text).is_some()
+            }
+            Change::Limit(namespace, None) => lock(&self.limits).remove(&namespace).is_some(),
+            Change::Blocks(namespace, length) => {
+                let (mut blocks, ends) = (lock(&self.blocks), self.clock.now() + nanos(length));
+                blocks.entry(namespace).and_modify(|it| *it = ends.max(*it)).or_insert(ends);
+                self.has_blocks.store(true, Relaxed);
+                false
+            }
+        }
+    }
+
+    /// Keeps no ban or limit but these. One that stays is in force throughout.
+    #[cfg(feature = "redis")]
+    pub fn replace(&self, all: Vec<Change>) {
+        let (mut bans, mut limits) = (Vec::new(), BTreeMap::new());
+        for change in all {
+            match change {
+                Change::Ban(range, length) => bans.push((range, length)),
+                Change::Limit(namespace, text) => limits.extend(text.map(|it| (namespace, it))),
+                Change::Blocks(..) => drop(self.apply(change)),
+            }
+        }
+        self.bans.replace(bans);
+        *lock(&self.limits) = limits;
+    }
+
+    pub fn limits(&self) -> BTreeMap<String, String> {
+        lock(&self.limits).clone()
+    }
+
+    /// Whether a [`Change::Blocks`] for the namespace outlasts `length`.
+    #[inline]
+    pub fn has_blocks(&self, namespace: &str, length: Duration) -> bool {
+        let outlasts = |ends: &Nanos| *ends > self.clock.now() + nanos(length);
+        self.has_blocks.load(Relaxed) && lock(&self.blocks).get(namespace).is_some_and(outlasts)
+    }
+
+    pub fn watch(&self, watcher: Weak<dyn Watcher>) {
+        let mut watchers = lock(&self.watchers);
+        watchers.retain(|watcher| watcher.strong_count() > 0);
+        watchers.push(watcher);
+    }
+
+    pub fn notify(&self) {
+        let watchers = lock(&self.watchers).clone();
+        watchers.iter().filter_map(Weak::upgrade).for_each(Watcher::limits_changed);
+    }
+}

@@ -1,0 +1,178 @@
+//! Keeps this process's [`Controls`] equal to the hash in Redis that all instances share.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use redis::{Cmd, FromRedisValue, cmd};
+use tokio::{
+    sync::{Mutex, Semaphore},
+    time::sleep,
+};
+
+use super::transport::Router;
+use crate::{
+    clock::Clock,
+    error::BackendFailure,
+    store::controls::{Change, Controls},
+};
+
+const SCRIPT: &str = include_str!("controls.lua");
+const POLL_PAUSE: Duration = Duration::from_millis(500);
+/// Changes share a connection with decisions, which must not wait behind thousands of them.
+const CHANGES_AT_ONCE: usize = 32;
+
+pub(super) struct SharedControls {
+    pub controls: Arc<Controls>,
+    router: Arc<Router>,
+    key: String,
+    copy: Mutex<Position>,
+    changing: Semaphore,
+    /// How many milliseconds Redis's clock was ahead of ours, when it was last read.
+    skew: AtomicI64,
+}
+
+/// How far this process's copy has come.
+#[derive(Default)]
+struct Position {
+    /// The id of the latest change that it has, which is empty if there is none. `None` until Redis is read.
+    head: Option<String>,
+    /// It has every change that was made before this.
+    as_of: Option<Instant>,
+}
+
+impl SharedControls {
+    pub fn new(router: Arc<Router>, clock: &Clock) -> Self {
+        let (controls, key) = (Controls::new(clock), format!("{}controls", router.root()));
+        let (copy, skew) = Default::default();
+        Self { controls, router, key, copy, changing: Semaphore::new(CHANGES_AT_ONCE), skew }
+    }
+
+    pub fn skew_in_milliseconds(&self) -> i64 {
+        self.skew.load(Relaxed)
+    }
+
+    /// An outage is logged by the decisions that it fails, so this logs only what waiting will not mend.
+    pub async fn poll(&self) {
+        let mut has_warned = false;
+        loop {
+            match self.refresh().await.as_ref().map_err(BackendFailure::code) {
+                Ok(()) => has_warned = false,
+                Err(Some(code @ ("NOPERM" | "WRONGTYPE"))) if !has_warned => {
+                    has_warned = true;
+                    tracing::warn!(
+                        code,
+                        "bans and published limits cannot be read from the hash {:?}, so new ones will not \
+                         reach this instance; the Redis user needs HGET and HSCAN",
+                        self.key
+                    );
+                }
+                Err(_) => {}
+            }
+            sleep(POLL_PAUSE).await;
+        }
+    }
+
+    /// The change is in force in this process when this returns, unless Redis has failed since it was made.
+    pub async fn change(&self, change: Change) -> Result<bool, BackendFailure> {
+        let milliseconds = |length: Duration| Some(length.as_millis().to_string());
+        let (kind, name, value) = match change {
+            Change::Ban(range, length) if length.is_zero() => ("ban", range.to_string(), None),
+            Change::Ban(range, length) => ("ban", range.to_string(), milliseconds(length)),
+            Change::Limit(namespace, text) => ("limit", namespace, text),
+            Change::Blocks(namespace, length) => ("blocks", namespace, milliseconds(length)),
+        };
+        let mut call = self.script(kind);
+        call.arg(format!("{kind} {name}")).arg(value.unwrap_or_default()).arg(fastrand::u32(..));
+        let _turn = self.changing.acquire().await;
+        let has_replaced = self.query(&call).await?;
+        let _ = self.refresh().await;
+        Ok(has_replaced)
+    }
+
+    pub async fn refresh(&self) -> Result<(), BackendFailure> {
+        let asked = Instant::now();
+        let mut copy = self.copy.lock().await;
+        if copy.as_of > Some(asked) {
+            return Ok(());
+        }
+        let started = Instant::now();
+        let head: Option<String> = self.query(cmd("HGET").arg(&self.key).arg("head")).await?;
+        if copy.head != Some(head.unwrap_or_default()) {
+            let limits = self.controls.limits();
+            copy.head = Some(self.read_after(copy.head.as_deref().unwrap_or_default()).await?);
+            if self.controls.limits() != limits {
+                // Watchers run the app's code, and may drop a backend, which blocks.
+                let controls = Arc::clone(&self.controls);
+                let _ = tokio::task::spawn_blocking(move || controls.notify()).await;
+            }
+        }
+        copy.as_of = Some(started);
+        Ok(())
+    }
+
+    /// Takes in what has changed after the change `known`, and returns the id of the latest.
+    async fn read_after(&self, known: &str) -> Result<String, BackendFailure> {
+        let (now, head, changes): (i64, String, Option<Vec<String>>) =
+            self.query(self.script("read").arg(known)).await?;
+        let ours = (Clock::system().unix_time() / 1_000_000).cast_signed();
+        self.skew.store(now - ours, Relaxed);
+        if let Some(changes) = changes {
+            for change in &changes {
+                let mut lines = change.splitn(3, '\n').skip(1);
+                if let Some(change) = lines.next().and_then(|it| parse(it, lines.next()?, now)) {
+                    self.controls.apply(change);
+                }
+            }
+            return Ok(head);
+        }
+
+        let (mut all, mut cursor) = (Vec::new(), head.is_empty().then_some(0));
+        while cursor != Some(0) {
+            let mut scan = cmd("HSCAN");
+            scan.arg(&self.key).arg(cursor.unwrap_or(0)).arg("COUNT").arg(1000);
+            let (next, fields): (u64, Vec<(String, String)>) = self.query(&scan).await?;
+            all.extend(fields.iter().filter_map(|(field, value)| parse(field, value, now)));
+            cursor = Some(next);
+        }
+        let has_any = self.controls.bans.any() || !self.controls.limits().is_empty();
+        if has_any && number(&head) <= number(known) {
+            tracing::warn!(
+                "Redis has lost changes to bans and published limits, as after a restart without \
+                 persistence; this instance now enforces those that Redis still has"
+            );
+        }
+        self.controls.replace(all);
+        Ok(head)
+    }
+
+    fn script(&self, action: &str) -> Cmd {
+        let mut call = cmd("EVAL");
+        call.arg(SCRIPT).arg(1).arg(&self.key).arg(action);
+        call
+    }
+
+    async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, BackendFailure> {
+        self.router.query(&self.key, command).await
+    }
+}
+
+fn number(id: &str) -> u64 {
+    id.split(' ').next().and_then(|number| number.parse().ok()).unwrap_or(0)
+}
+
+/// `now` is in Unix milliseconds, on Redis's clock. `None` for a field of any other kind.
+fn parse(field: &str, value: &str, now: i64) -> Option<Change> {
+    let left = value.parse().map_or(0, |ends: i64| ends.saturating_sub(now));
+    let left = Duration::from_millis(left.try_into().unwrap_or(0));
+    Some(match field.split_once(' ')? {
+        ("ban", range) => Change::Ban(range.parse::<ipnet::IpNet>().ok()?.trunc(), left),
+        ("limit", name) => Change::Limit(name.into(), (!value.is_empty()).then(|| value.into())),
+        ("blocks", namespace) => Change::Blocks(namespace.into(), left),
+        _ => return None,
+    })
+}
