@@ -25,11 +25,14 @@
 //! | `redis` | The `Redis` and `Hybrid` backends. |
 //! | `redis-tls`, `redis-tls-ring` | `rediss://` URLs, through rustls with aws-lc or with `ring`. |
 //! | `time-zones` | Calendar windows in a named zone, with the zones built in. |
+//! | `admin` | `Registry::admin`, a page from which operators run the limits. |
 //! | `json` | `JsonResponder` and `ProblemResponder`. |
 //! | `serde` | [`Limit`] is read and written as its text, and [`Usage`] is `Serialize`. |
 //! | `utoipa` | `openapi::RateLimits`, which adds the limits to an API's description. |
 //! | `metrics` | Counters, latency and the breaker's state, through the `metrics` facade. |
 
+#[cfg(feature = "admin")]
+mod admin;
 mod clock;
 mod error;
 #[cfg(doc)]

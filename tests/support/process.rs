@@ -10,7 +10,7 @@ use ureq::{Agent, http};
 /// A server process on a free loopback port. It is killed when this is dropped.
 pub struct Server {
     child: Child,
-    origin: String,
+    pub origin: String,
     agent: Agent,
     stderr: std::fs::File,
     // Closing it would make the server's next `println!` panic.
@@ -23,6 +23,7 @@ impl Server {
     /// Builds and starts one of the examples.
     pub fn example(name: &str, env: &[(&str, &str)]) -> Self {
         let features = [
+            cfg!(feature = "admin").then_some("admin"),
             cfg!(feature = "json").then_some("json"),
             cfg!(feature = "metrics").then_some("metrics"),
             cfg!(feature = "redis").then_some("redis"),

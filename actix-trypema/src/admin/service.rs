@@ -1,0 +1,135 @@
+//! Who may use the page, and which view or action a request is for.
+//!
+//! It is all one path, with relative links, so it works under any prefix and behind a proxy that
+//! rewrites paths.
+
+use std::rc::Rc;
+
+use actix_web::{
+    FromRequest, HttpRequest, HttpResponse, HttpResponseBuilder,
+    dev::HttpServiceFactory,
+    http::{
+        Method, StatusCode,
+        header::{self, ContentType},
+    },
+    web,
+};
+
+use super::{
+    actions, client,
+    form::{Fields, Form},
+    layout, overview,
+};
+use crate::Registry;
+
+impl Registry {
+    /// A page at `path` from which operators see who is limited, manage clients, publish limits and ban
+    /// addresses. A request for which `guard` returns `false` gets 403.
+    ///
+    /// Needs the feature `admin`.
+    ///
+    /// ```
+    /// use actix_trypema::Registry;
+    /// use actix_web::{App, HttpRequest};
+    ///
+    /// let registry = Registry::default();
+    /// let is_local = |request: &HttpRequest| request.peer_addr().is_some_and(|it| it.ip().is_loopback());
+    /// let app = App::new().service(registry.admin("/limits", is_local));
+    /// ```
+    pub fn admin<F>(&self, path: &str, guard: F) -> impl HttpServiceFactory + use<F>
+    where
+        F: Fn(&HttpRequest) -> bool + 'static,
+    {
+        let state = Rc::new((self.clone(), guard));
+        let handler = move |request: HttpRequest, body: web::Payload| {
+            let state = Rc::clone(&state);
+            async move {
+                let (registry, guard) = &*state;
+                if guard(&request) {
+                    serve(registry, &request, body).await
+                } else {
+                    plain(StatusCode::FORBIDDEN, "Forbidden")
+                }
+            }
+        };
+        web::scope(path.trim_end_matches('/')).default_service(web::to(handler))
+    }
+}
+
+async fn serve(registry: &Registry, request: &HttpRequest, body: web::Payload) -> HttpResponse {
+    if !matches!(request.match_info().unprocessed(), "" | "/") {
+        return plain(StatusCode::NOT_FOUND, "Not found");
+    }
+    let form = match *request.method() {
+        Method::GET | Method::HEAD => {
+            let query = web::Query::<Fields>::from_query(request.query_string());
+            Form::new(query.map(web::Query::into_inner).unwrap_or_default())
+        }
+        Method::POST if !is_from_this_origin(request) => {
+            return plain(StatusCode::FORBIDDEN, "A change must come from the page itself");
+        }
+        Method::POST => {
+            let fields = web::Form::<Fields>::from_request(request, &mut body.into_inner()).await;
+            let Ok(mut form) = fields.map(|fields| Form::new(fields.into_inner())) else {
+                return plain(StatusCode::BAD_REQUEST, "The form is malformed or too large");
+            };
+            match actions::carry_out(registry, request, &form).await {
+                // Reloading the next page then repeats nothing.
+                Ok(query) => {
+                    let location = (header::LOCATION, format!("?{query}"));
+                    return guarded(StatusCode::SEE_OTHER, "'none'")
+                        .insert_header(location)
+                        .finish();
+                }
+                Err(mistake) => form.mistake = Some(mistake),
+            }
+            form
+        }
+        _ => {
+            let mut response = guarded(StatusCode::METHOD_NOT_ALLOWED, "'none'");
+            return response.insert_header((header::ALLOW, "GET, HEAD, POST")).finish();
+        }
+    };
+    let (title, content) = if form.get("client").is_empty() {
+        ("Rate limits", overview::render(registry, &form).await)
+    } else {
+        ("Client", client::render(registry, &form).await)
+    };
+    let status = form.mistake.as_ref().map_or(StatusCode::OK, |mistake| mistake.status);
+    let nonce = format!("{:032x}", fastrand::u128(..));
+    guarded(status, &format!("'nonce-{nonce}'"))
+        .insert_header(ContentType::html())
+        .body(layout::page(title, &nonce, &form, &content).into_string())
+}
+
+/// Browsers send these headers with every form, and no page can set them.
+fn is_from_this_origin(request: &HttpRequest) -> bool {
+    let header = |name| request.headers().get(name).map(|it| it.to_str().unwrap_or_default());
+    // A browser sends this one only over HTTPS and to its own machine.
+    if let Some(site) = header("sec-fetch-site") {
+        return site == "same-origin";
+    }
+    let origin = header("origin").and_then(|origin| origin.split_once("://"));
+    origin.is_some_and(|(_, host)| host.eq_ignore_ascii_case(request.connection_info().host()))
+}
+
+/// A response that cannot be framed or cached, and loads nothing.
+fn guarded(status: StatusCode, style_source: &str) -> HttpResponseBuilder {
+    let policy = format!(
+        "default-src 'none'; style-src {style_source}; img-src data:; form-action 'self'; \
+         base-uri 'none'; frame-ancestors 'none'"
+    );
+    let mut response = HttpResponse::build(status);
+    response
+        .insert_header((header::CONTENT_SECURITY_POLICY, policy))
+        .insert_header((header::X_FRAME_OPTIONS, "DENY"))
+        .insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
+        // Under `no-referrer`, the page's own forms would send `origin: null`.
+        .insert_header((header::REFERRER_POLICY, "same-origin"))
+        .insert_header((header::CACHE_CONTROL, "no-store"));
+    response
+}
+
+fn plain(status: StatusCode, text: &'static str) -> HttpResponse {
+    guarded(status, "'none'").insert_header(ContentType::plaintext()).body(text)
+}
