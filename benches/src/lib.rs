@@ -1,6 +1,6 @@
 //! The loads, and the limiters that are put under them.
 
 pub mod load;
-mod ours;
+pub mod ours;
 mod peers;
 pub mod subject;

@@ -44,8 +44,8 @@ pub enum Options {
     Failures,
     Reserve,
     Concurrent,
-    /// Three limiters: each with a namespace of its own. Peers have three too.
-    Stack,
+    /// That many limiters, each with a namespace of its own. Peers have as many.
+    Stack(usize),
     /// A window of a second, so that each of a client's requests starts a bucket.
     Brief,
     /// A token bucket, as actix-governor has.
@@ -66,6 +66,12 @@ pub struct Load {
     pub is_zipf: bool,
     pub threads: usize,
     pub in_flight: usize,
+    /// How many ranges are banned. No client is in one.
+    pub bans: u32,
+    /// How many more namespaces and registries the app has.
+    pub others: u32,
+    /// Whether clients come in bursts, with pauses of 100 to 300 ms.
+    pub has_pauses: bool,
 }
 
 pub const PROXY: &str = "10.0.0.1";
@@ -79,6 +85,9 @@ impl Load {
         is_zipf: false,
         threads: 1,
         in_flight: 1,
+        bans: 0,
+        others: 0,
+        has_pauses: false,
     };
 
     /// The client of the `turn`th request. Spread evenly, each comes once a cycle.

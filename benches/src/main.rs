@@ -4,6 +4,7 @@
 mod fleet;
 mod http;
 mod rows;
+mod scale;
 mod timing;
 
 use std::{process::Command, time::Duration};
@@ -58,6 +59,9 @@ async fn main() {
     }
     if is_picked("Memory") {
         print_memory().await;
+    }
+    if is_picked("Scale") {
+        scale::print().await;
     }
 }
 

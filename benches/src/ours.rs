@@ -1,9 +1,9 @@
 //! This library, through each of its entry points.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use actix_trypema::{
-    ActualCost, Backend, Count, HeaderMode, Limit, Registry, TrypemaLimiter,
+    ActualCost, Backend, Count, HeaderMode, Limit, Registry, RegistryBuilder, TrypemaLimiter,
     extract::{Header, PeerIp, RealIp, TrustedProxies},
     rate_limit,
     trypema::RateLimit,
@@ -15,20 +15,32 @@ use crate::{
     subject::{HIGH, Setup, Subject, empty, limit},
 };
 
-pub fn setup(subject: Subject, load: Load, backend: impl Backend) -> Setup {
+pub async fn setup(subject: Subject, load: Load, backend: impl Backend) -> Setup {
+    let registry = registry(load, backend.clone()).await;
     if subject == Subject::Attribute {
-        return attribute(load, backend);
+        return attribute(load, registry);
     }
-    if load.options == Options::Stack {
-        let [a, b, c] =
-            ["x", "y", "z"].map(|namespace| middleware(load, backend.clone(), namespace));
+    if let Options::Stack(count) = load.options {
+        let [a, b, c, d] = ["w", "x", "y", "z"].map(|name| middleware(load, backend.clone(), name));
         return Arc::new(move |app| {
-            app.service(
-                web::resource("/").wrap(a.clone()).wrap(b.clone()).wrap(c.clone()).to(empty),
-            );
+            let resource =
+                web::resource("/").to(empty).wrap(a.clone()).wrap(b.clone()).wrap(c.clone());
+            _ = if count == 3 {
+                app.service(resource)
+            } else {
+                app.service(resource.wrap(d.clone()))
+            };
         });
     }
-    let limiter = middleware(load, backend, "wrapped");
+    let limiter = match load.bans + load.others {
+        0 => middleware(load, backend, "wrapped"),
+        _ => registry
+            .middleware_builder("wrapped")
+            .unwrap()
+            .headers(HeaderMode::Off)
+            .build()
+            .unwrap(),
+    };
     if subject == Subject::Spend {
         return spend(load, &limiter);
     }
@@ -88,12 +100,37 @@ async fn stacked() -> HttpResponse {
     empty().await
 }
 
-fn attribute(load: Load, backend: impl Backend) -> Setup {
-    let registry = Registry::builder().backend("default", backend);
-    let registry =
-        if load.key == Key::Forwarded { registry.client_ip(behind_proxy()) } else { registry };
-    let registry = registry.build().unwrap();
+#[rate_limit(namespace = "a", per_hour = HIGH, headers = off)]
+#[rate_limit(namespace = "b", per_hour = HIGH, headers = off)]
+#[rate_limit(namespace = "c", per_hour = HIGH, headers = off)]
+#[rate_limit(namespace = "d", per_hour = HIGH, headers = off)]
+async fn four_stacked() -> HttpResponse {
+    empty().await
+}
+
+pub async fn registry(load: Load, backend: impl Backend) -> Registry {
+    let mut builder =
+        Registry::builder().backend("default", backend).limit("wrapped", Limit::per_hour(HIGH));
+    if load.key == Key::Forwarded {
+        builder = builder.client_ip(behind_proxy());
+    }
+    let other =
+        |builder: RegistryBuilder, number| builder.limit(format!("n{number}"), Limit::per_hour(9));
+    let registry = (0..load.others).fold(builder, other).build().unwrap();
+    // As in a public list of abusive networks: single addresses, and ranges of many sizes.
+    let mut random = fastrand::Rng::with_seed(1);
+    for number in 0..load.bans {
+        let address = Ipv4Addr::from(random.u32(0x0B00_0000..0xC000_0000));
+        let length = if number % 2 == 0 { 32 } else { random.u8(16..=30) };
+        registry.ban(&format!("{address}/{length}"), Duration::from_hours(1)).await.unwrap();
+    }
+    registry
+}
+
+fn attribute(load: Load, registry: Registry) -> Setup {
+    let others: Vec<_> = (0..load.others.min(9)).map(|_| Registry::default()).collect();
     Arc::new(move |app| {
+        let _alive = &others;
         let resource = web::resource("/");
         app.app_data(registry.clone()).service(match load.options {
             Options::HeadersOff if load.key == Key::Header => resource.to(by_header),
@@ -106,7 +143,8 @@ fn attribute(load: Load, backend: impl Backend) -> Setup {
             Options::Failures => resource.to(failures),
             Options::Reserve => resource.to(reserving),
             Options::Concurrent => resource.to(concurrent),
-            Options::Stack => resource.to(stacked),
+            Options::Stack(3) => resource.to(stacked),
+            Options::Stack(_) => resource.to(four_stacked),
             Options::Brief => resource.to(brief),
             Options::Bucket => resource.to(bucket),
             Options::Plan => resource.to(plan),
@@ -127,7 +165,7 @@ fn middleware(load: Load, backend: impl Backend, namespace: &str) -> TrypemaLimi
     let has_headers = matches!(load.options, Options::Default | Options::Remaining);
     let limiter = if has_headers { limiter } else { limiter.headers(HeaderMode::Off) };
     let limiter = match load.options {
-        Options::HeadersOff | Options::Default | Options::Refused | Options::Stack => limiter,
+        Options::HeadersOff | Options::Default | Options::Refused | Options::Stack(_) => limiter,
         Options::Brief => limiter.limit(Limit::per_second(HIGH)),
         Options::Bucket => limiter.limit(Limit::per_hour(HIGH).burst(HIGH)),
         Options::Queue => limiter.max_delay(Duration::from_secs(1)),

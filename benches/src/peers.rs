@@ -49,7 +49,7 @@ pub fn governor(load: Load) -> Setup {
     }
 }
 
-fn extensible<B>(load: Load, backends: [B; 3]) -> Setup
+fn extensible<B>(load: Load, backends: [B; 4]) -> Setup
 where
     B: actix_extensible_rate_limit::backend::SimpleBackend + Send + Sync + 'static,
     B::Error: Into<actix_web::Error> + std::fmt::Display + 'static,
@@ -66,16 +66,18 @@ where
     };
     Arc::new(move |app| {
         let resource = web::resource("/").to(empty).wrap(limiter(0));
-        if load.options == Options::Stack {
-            app.service(resource.wrap(limiter(1)).wrap(limiter(2)));
-        } else {
-            app.service(resource);
-        }
+        match load.options {
+            Options::Stack(3) => app.service(resource.wrap(limiter(1)).wrap(limiter(2))),
+            Options::Stack(_) => {
+                app.service(resource.wrap(limiter(1)).wrap(limiter(2)).wrap(limiter(3)))
+            }
+            _ => app.service(resource),
+        };
     })
 }
 
 pub fn extensible_in_process(load: Load) -> Setup {
-    extensible(load, [(); 3].map(|()| InMemoryBackend::builder().with_gc_interval(None).build()))
+    extensible(load, [(); 4].map(|()| InMemoryBackend::builder().with_gc_interval(None).build()))
 }
 
 pub async fn extensible_on_redis(load: Load, url: &str, prefix: &str) -> Setup {
@@ -85,5 +87,5 @@ pub async fn extensible_on_redis(load: Load, url: &str, prefix: &str) -> Setup {
             .key_prefix(Some(&format!("{prefix}{index}")))
             .build()
     };
-    extensible(load, ["", "b", "c"].map(backend))
+    extensible(load, ["", "b", "c", "d"].map(backend))
 }

@@ -61,7 +61,7 @@ impl Subject {
         Some(match (self, load.store) {
             (Self::Bare, _) => Arc::new(|app| _ = app.service(web::resource("/").to(empty))),
             // Its middleware cannot wrap another of its kind.
-            (Self::Governor, _) if load.options == Options::Stack => return None,
+            (Self::Governor, _) if matches!(load.options, Options::Stack(_)) => return None,
             (Self::Governor, Store::Local) => peers::governor(load),
             (Self::Extensible, Store::Local) => peers::extensible_in_process(load),
             (Self::Extensible, Store::Redis | Store::Hybrid) => {
@@ -69,17 +69,23 @@ impl Subject {
             }
             (Self::Governor | Self::Extensible, _) => return None,
             (Self::Spend, _) if !is_plain || load.key != Key::Ipv4 => return None,
-            (_, Store::Local) => ours::setup(self, load, Local::new(hour).unwrap()),
-            (_, Store::Hybrid) => ours::setup(
-                self,
-                load,
-                Hybrid::connect_with(redis_url, hour, |it| it.prefix(key)).await.unwrap(),
-            ),
-            (_, Store::Redis | Store::Cluster | Store::Stalled) => ours::setup(
-                self,
-                load,
-                Redis::connect_with(redis_url, hour, |it| it.prefix(key)).await.unwrap(),
-            ),
+            (_, Store::Local) => ours::setup(self, load, Local::new(hour).unwrap()).await,
+            (_, Store::Hybrid) => {
+                ours::setup(
+                    self,
+                    load,
+                    Hybrid::connect_with(redis_url, hour, |it| it.prefix(key)).await.unwrap(),
+                )
+                .await
+            }
+            (_, Store::Redis | Store::Cluster | Store::Stalled) => {
+                ours::setup(
+                    self,
+                    load,
+                    Redis::connect_with(redis_url, hour, |it| it.prefix(key)).await.unwrap(),
+                )
+                .await
+            }
         })
     }
 }

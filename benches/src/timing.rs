@@ -12,6 +12,8 @@ use actix_trypema_benches::{
 use actix_web::{App, rt::System, test};
 
 const ROUNDS: usize = 61;
+/// The requests between two pauses.
+const BURST: u64 = 5000;
 
 pub struct Cell {
     pub subject: Subject,
@@ -69,6 +71,7 @@ async fn rounds(cells: &[Cell], load: &Load, barrier: &Barrier) -> Vec<Vec<f64>>
             let (mut elapsed, mut sent, mut refused) = (Duration::ZERO, 0, 0);
             // What lapsed since the last round, as it would not under a steady load, is renewed.
             let lead_in = match load.store {
+                _ if load.has_pauses => 0,
                 Store::Local => 5000,
                 Store::Hybrid => 20_000,
                 _ => load.in_flight as u64,
@@ -83,8 +86,11 @@ async fn rounds(cells: &[Cell], load: &Load, barrier: &Barrier) -> Vec<Vec<f64>>
                 };
             load.send(&*app, (0..lead_in).map(|n| load.request(*turn + n))).await;
             *turn += lead_in;
+            if load.has_pauses {
+                actix_web::rt::time::sleep(Duration::from_millis(fastrand::u64(100..=300))).await;
+            }
             barrier.wait();
-            while elapsed < slice {
+            while if load.has_pauses { sent < BURST } else { elapsed < slice } {
                 let requests: Vec<_> = (0..size).map(|n| load.request(*turn + sent + n)).collect();
                 let start = Instant::now();
                 refused += load.send(&*app, requests).await;
