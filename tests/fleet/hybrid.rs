@@ -224,3 +224,31 @@ async fn a_lease_yields_to_a_lower_limit_and_is_not_shown_as_used() {
     }
     assert_eq!([send(101).await.status, send(101).await.status], [200, 429]);
 }
+
+/// The script calls that `rounds` of one request from each client take, sent one by one.
+async fn calls_for(fixture: &OnHybrid, clients: &[Client], rounds: usize) -> u64 {
+    let before = fixture.script_calls();
+    for client in std::iter::repeat_n(clients, rounds).flatten() {
+        client.spend(1).await.unwrap();
+    }
+    fixture.script_calls() - before
+}
+
+#[actix_web::test]
+async fn clients_that_take_turns_all_get_leases_and_keep_their_size_over_a_pause() {
+    let fixture = OnHybrid::default();
+    let limiter = fixture
+        .limiter(3600)
+        .await
+        .limit(actix_trypema::Limit::per_hour(9_000_000))
+        .build()
+        .unwrap();
+    let clients: Vec<_> = (0..120).map(|it| limiter.client(&address(it)).unwrap()).collect();
+    // A machine that is too busy for a round within 100 ms must try again.
+    within(30, "a burst takes about one call a client", async || {
+        calls_for(&fixture, &clients, 200).await;
+        sleep_ms(300).await;
+        calls_for(&fixture, &clients, 200).await < 300
+    })
+    .await;
+}

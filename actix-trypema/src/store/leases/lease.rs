@@ -45,6 +45,11 @@ impl Granted {
         self.lease.amount - self.spent
     }
 
+    /// Leases double, so the latest is about half of a burst. It is 0 for a client that used none.
+    pub fn size_for_next_burst(&self) -> u64 {
+        if self.spent == 0 { 0 } else { self.lease.amount.max(2 * self.spent) }
+    }
+
     /// Admits the operation if the lease covers its cost, under the rules that it was granted under.
     #[inline]
     pub fn spend(&mut self, operation: &mut Operation, cost: u64, now: Nanos) -> bool {

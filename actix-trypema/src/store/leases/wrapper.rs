@@ -20,9 +20,11 @@ use crate::{
 
 /// A client that is quiet for this long gets no lease, and loses the one it has.
 const IDLE_AFTER: Nanos = 100_000_000;
+/// For this long, a client that comes in bursts need not earn the size of its lease again.
+const FORGOTTEN_AFTER: Nanos = 2_000_000_000;
 /// How many clients can have a lease at once, unless `max_clients` is lower.
 const MAX_LEASES: usize = 16_384;
-const RECENT_A_STRIPE: usize = 32;
+const RECENT_SETS: usize = 16;
 
 type Client = (Namespace, StoredKey);
 
@@ -39,13 +41,20 @@ pub(in crate::store) struct Leases {
 struct Stripe {
     clients: HashMap<Client, Entry>,
     /// The hashes of the clients that were last seen, and when. One that comes once costs no memory.
-    recent: [(u64, Nanos); RECENT_A_STRIPE],
+    /// Each has a set of places, so that two clients which take turns do not push each other out.
+    recent: [[(u64, Nanos); 4]; RECENT_SETS],
 }
 
 struct Entry {
     last_used: Nanos,
-    /// `None` while one is being asked for.
-    lease: Option<Box<Granted>>,
+    state: State,
+}
+
+enum State {
+    Asking,
+    Leased(Box<Granted>),
+    /// Its lease has gone back. If it comes again soon, it asks for this much at once.
+    Resting(u64),
 }
 
 impl Leases {
@@ -99,7 +108,8 @@ impl Leases {
     pub fn spend_leased(&self, client: &Client, rules: RulesId, cost: u64) -> Option<Standing> {
         let (now, mut stripe) = (self.clock.now(), self.lock(client));
         let entry = stripe.clients.get_mut(client)?;
-        let standing = entry.lease.as_mut()?.spend_briefly(rules, cost, now)?;
+        let State::Leased(lease) = &mut entry.state else { return None };
+        let standing = lease.spend_briefly(rules, cost, now)?;
         entry.last_used = now;
         Some(standing)
     }
@@ -113,17 +123,21 @@ impl Leases {
         let (stripe, now) = (&mut *self.lock(&client), self.clock.now());
         let entry = stripe.clients.get_mut(&client);
         let (is_known, mut wanted) = (entry.is_some(), 0);
-        if let Some(Entry { last_used, lease: Some(lease) }) = entry {
-            if cost.is_some_and(|cost| lease.spend(operation, cost, now)) || lease.refund(operation)
-            {
-                *last_used = now;
-                return None;
+        match entry {
+            Some(Entry { last_used, state: State::Leased(lease) }) => {
+                if cost.is_some_and(|cost| lease.spend(operation, cost, now))
+                    || lease.refund(operation)
+                {
+                    *last_used = now;
+                    return None;
+                }
+                wanted = if cost > Some(lease.left()) { 2 * lease.spent } else { lease.spent };
+                self.give_back(lease);
             }
-            wanted = if cost > Some(lease.left()) { 2 * lease.spent } else { lease.spent };
-            self.give_back(lease);
-        } else if is_known && cost.is_some() {
+            Some(Entry { state: State::Resting(size), .. }) => wanted = *size,
             // Another request is already asking for one.
-            return Some(0);
+            Some(Entry { state: State::Asking, .. }) if cost.is_some() => return Some(0),
+            _ => {}
         }
 
         let cost = cost.filter(|_| operation.may_lease()).unwrap_or(0);
@@ -138,7 +152,7 @@ impl Leases {
             stripe.clients.remove(&client);
             return Some(0);
         }
-        stripe.clients.insert(client, Entry { last_used: now, lease: None });
+        stripe.clients.insert(client, Entry { last_used: now, state: State::Asking });
         Some(wanted.max(cost))
     }
 
@@ -152,8 +166,13 @@ impl Leases {
             ((operation.terms.namespace, operation.key), operation.decision.lease.take());
         let (mut stripe, now) = (self.lock(&client), self.clock.now());
         let granted = lease.map(|lease| Box::new(Granted::new(operation, lease, now)));
-        match (stripe.clients.get_mut(&client).filter(|entry| entry.lease.is_none()), granted) {
-            (Some(entry), Some(granted)) => *entry = Entry { last_used: now, lease: Some(granted) },
+        match (
+            stripe.clients.get_mut(&client).filter(|it| matches!(it.state, State::Asking)),
+            granted,
+        ) {
+            (Some(entry), Some(granted)) => {
+                *entry = Entry { last_used: now, state: State::Leased(granted) }
+            }
             (Some(_), None) => drop(stripe.clients.remove(&client)),
             // The client has been reset or flushed since it asked.
             (None, Some(granted)) => drop(self.give_back(&granted)),
@@ -167,7 +186,11 @@ impl Leases {
         let decision = &mut operation.decision;
         if decision.refusal().is_some()
             && decision.ticket.is_none()
-            && self.lock(&client).clients.get(&client).is_some_and(|entry| entry.lease.is_some())
+            && self
+                .lock(&client)
+                .clients
+                .get(&client)
+                .is_some_and(|it| matches!(it.state, State::Leased(_)))
         {
             decision.verdict = Verdict::Undecided;
         }
@@ -175,20 +198,28 @@ impl Leases {
 
     pub fn return_idle(&self) {
         let now = self.clock.now();
-        self.return_where(|entry| now >= entry.last_used + IDLE_AFTER);
+        for mut stripe in self.stripes.each() {
+            stripe.clients.retain(|_, Entry { last_used, state }| match state {
+                _ if now < *last_used + IDLE_AFTER => true,
+                State::Leased(lease) => {
+                    self.give_back(lease);
+                    let size = lease.size_for_next_burst();
+                    *state = State::Resting(size);
+                    size > 0
+                }
+                State::Resting(_) => now < *last_used + FORGOTTEN_AFTER,
+                State::Asking => false,
+            });
+        }
     }
 
     pub fn return_all(&self) -> Vec<Pending> {
-        self.return_where(|_| true)
-    }
-
-    fn return_where(&self, picks: impl Fn(&Entry) -> bool) -> Vec<Pending> {
         let mut calls = Vec::new();
         for mut stripe in self.stripes.each() {
-            for lease in
-                stripe.clients.extract_if(|_, entry| picks(entry)).filter_map(|(_, it)| it.lease)
-            {
-                calls.extend(self.give_back(&lease));
+            for (_, entry) in stripe.clients.drain() {
+                if let State::Leased(lease) = entry.state {
+                    calls.extend(self.give_back(&lease));
+                }
             }
         }
         calls
@@ -209,8 +240,9 @@ impl Stripe {
     /// Notes the client, and tells whether it was here a moment ago.
     fn saw(&mut self, client: &Client, now: Nanos) -> bool {
         let hash = self.clients.hasher().hash_one(client);
-        let place = &mut self.recent[(hash >> 32) as usize % RECENT_A_STRIPE];
-        let (who, when) = std::mem::replace(place, (hash, now));
-        who == hash && now < when + IDLE_AFTER
+        let set = &mut self.recent[(hash >> 32) as usize % RECENT_SETS];
+        let own_or_oldest = set.iter_mut().min_by_key(|(who, when)| (*who != hash, *when));
+        let before = own_or_oldest.map(|place| std::mem::replace(place, (hash, now)));
+        before.is_some_and(|(who, when)| who == hash && now < when + IDLE_AFTER)
     }
 }
