@@ -11,6 +11,9 @@ use crate::{
 
 /// Reads an address, whatever quotes, brackets, zone or port surround it.
 pub(super) fn parse(text: &str) -> Option<IpAddr> {
+    if let Ok(plain) = text.parse::<Ipv4Addr>() {
+        return Some(plain.into());
+    }
     let text = text.trim_ascii();
     let text = between(text, '"', '"').map_or(text, str::trim_ascii);
     host(text).or_else(|| {
@@ -78,17 +81,18 @@ impl Ipv6Prefix {
 
     #[inline]
     pub fn client(self, address: IpAddr) -> Key<'static> {
-        match address.to_canonical() {
+        match address {
             IpAddr::V6(address) => self.ipv6_client(address),
-            address @ IpAddr::V4(_) => Key(Plain::Address(address.into())),
+            IpAddr::V4(address) => Key(Plain::Address(IpNet::V4(address.into()))),
         }
     }
 
     /// Many IPv4 clients share a translator's network, and one holds many 6to4 networks.
     fn ipv6_client(self, address: Ipv6Addr) -> Key<'static> {
-        let embedded =
-            |high: u16, low: u16| Plain::Embedded((u32::from(high) << 16 | u32::from(low)).into());
+        let ipv4 = |high: u16, low: u16| Ipv4Addr::from(u32::from(high) << 16 | u32::from(low));
+        let embedded = |high, low| Plain::Embedded(ipv4(high, low));
         Key(match address.segments() {
+            [0, 0, 0, 0, 0, 0xffff, high, low] => Plain::Address(IpNet::V4(ipv4(high, low).into())),
             // NAT64 (RFC 6052), 6to4, and the translated and compatible forms of RFCs 2765 and 4291.
             [0x64, 0xff9b, 0, 0, 0, 0, high, low]
             | [0x64, 0xff9b, 1, _, 0, 0, high @ (0x100..), low]

@@ -52,13 +52,16 @@ fn split_from_right(mut rest: &[u8], separator: u8) -> impl Iterator<Item = &[u8
         if rest.is_empty() {
             return None;
         }
-        let mut quoted = false;
-        let found = (0..rest.len()).rev().find(|&at| {
-            if rest[at] == b'"' && !(quoted && rest[..at].ends_with(b"\\")) {
-                quoted = !quoted;
+        let (mut quoted, mut end) = (false, rest.len());
+        let found = loop {
+            match rest[..end].iter().rposition(|&byte| byte == separator || byte == b'"') {
+                Some(at) if quoted || rest[at] == b'"' => {
+                    quoted ^= rest[at] == b'"' && !(quoted && rest[..at].ends_with(b"\\"));
+                    end = at;
+                }
+                found => break found,
             }
-            rest[at] == separator && !quoted
-        });
+        };
         let part = &rest[found.map_or(0, |at| at + 1)..];
         rest = &rest[..found.unwrap_or(0)];
         Some(part.trim_ascii())

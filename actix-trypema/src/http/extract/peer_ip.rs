@@ -27,8 +27,9 @@ impl PeerIp {
 }
 
 impl KeyExtractor for PeerIp {
+    #[inline]
     fn extract<'r>(&self, request: &'r ServiceRequest) -> Result<Key<'r>, KeyError> {
-        match request.peer_addr() {
+        match &request.head().peer_addr {
             Some(peer) => Ok(self.prefix.client(peer.ip())),
             None => Err(KeyError::NoPeerAddress),
         }

@@ -18,7 +18,8 @@ pub(super) const MAX_TRUSTED_HOPS: usize = 64;
 /// ```
 #[derive(Clone, Debug)]
 pub struct TrustedProxies {
-    networks: Vec<IpNet>,
+    /// The first and last address of each network, in order. None overlaps another.
+    networks: Vec<(Number, Number)>,
     unix_socket: bool,
     /// How many hops are believed whatever their address, the peer included.
     hops: usize,
@@ -47,6 +48,9 @@ impl TrustedProxies {
         if networks.iter().any(|network| network.prefix_len() == 0) {
             return Err(ConfigError::TrustsEveryone);
         }
+        let mut networks: Vec<_> =
+            networks.iter().map(|it| (number(it.network()), number(it.broadcast()))).collect();
+        networks.sort_unstable();
         Ok(Self { networks, unix_socket, hops: 0 })
     }
 
@@ -70,11 +74,24 @@ impl TrustedProxies {
         distance < self.hops
             || match hop {
                 Hop::Address(address) => {
-                    self.networks.iter().any(|it| it.contains(&address.to_canonical()))
+                    let address = number(address.to_canonical());
+                    let next = self.networks.partition_point(|(_, last)| *last < address);
+                    self.networks.get(next).is_some_and(|(first, _)| *first <= address)
                 }
                 Hop::Unix => self.unix_socket,
                 Hop::Invalid => false,
             }
+    }
+}
+
+/// Whether an address is of IPv6, and its bits. These compare faster than an `IpAddr` does.
+type Number = (bool, u128);
+
+#[inline]
+fn number(address: IpAddr) -> Number {
+    match address {
+        IpAddr::V4(address) => (false, address.to_bits().into()),
+        IpAddr::V6(address) => (true, address.to_bits()),
     }
 }
 
