@@ -175,3 +175,19 @@ async fn a_published_limit_that_cannot_be_enforced_is_logged_once() {
     assert_one_line(&logs, &["keeps its own limit", r#"namespace "added""#]);
     assert_eq!(TestApp::with(&older, plain).await.get("/").await.limit(), Some(3));
 }
+
+#[cfg(feature = "redis")]
+#[actix_web::test]
+async fn bans_that_redis_has_lost_or_may_not_read_are_logged_once() {
+    use actix_trypema_suite::{Fixture, OnRedis, sleep_ms, within};
+    let (logs, redis) = (Logs::capture(), OnRedis::default());
+    let registry = redis.registry().await;
+    registry.ban("192.0.2.1", std::time::Duration::from_hours(1)).await.unwrap();
+    redis.run::<()>("FLUSHALL");
+    within(5, "the ban is gone", async || registry.known_bans().is_empty()).await;
+    assert_one_line(&logs, &["Redis has lost changes"]);
+    redis.run::<()>("ACL SETUSER default -hget");
+    within(5, "it is logged", async || logs.lines().len() > 1).await;
+    sleep_ms(1200).await;
+    assert!(logs.lines().len() == 2 && logs.lines()[1].contains("needs HGET"));
+}

@@ -4,12 +4,12 @@
 //! without a lock, and only the rest are looked up in the list.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::{Ipv4Addr, Ipv6Addr},
     sync::{
         OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard,
         atomic::{
-            AtomicU64, AtomicUsize,
+            AtomicU64,
             Ordering::{Acquire, Relaxed, Release},
         },
     },
@@ -24,27 +24,29 @@ use crate::{
 };
 
 /// The filter has two to the power of this many bits.
-const FILTER_BITS: u32 = 21;
+const FILTER_BITS: u32 = 22;
 const FILTER_WORDS: usize = 1 << (FILTER_BITS - 6);
 /// The filter marks a range by its prefix, cut down to a multiple of this many bits.
-const STEP: u8 = 4;
+const STEP: u32 = 4;
 
 pub struct Bans {
     clock: Clock,
     /// For IPv4 and IPv6: a bit for each length of prefix, in steps, that the filter has a mark of.
     levels: [AtomicU64; 2],
-    filter: OnceLock<Box<[AtomicU64]>>,
+    filter: OnceLock<Box<[AtomicU64; FILTER_WORDS]>>,
     list: RwLock<List>,
-    /// New bans that are on their way to the backend.
-    pending: AtomicUsize,
 }
 
 #[derive(Default)]
 struct List {
     /// When each ends. Some may have ended.
     ends: BTreeMap<Prefix, Nanos>,
-    /// The families and lengths of its prefixes.
-    lengths: Vec<(bool, u8)>,
+    /// No ban ends before this.
+    first_end: Nanos,
+    /// New bans that are on their way to the backend.
+    pending: BTreeSet<Prefix>,
+    /// For IPv4 and IPv6: a bit for each length that a prefix has, from 1.
+    lengths: [u128; 2],
     /// How many changes there have been since the filter was last built.
     changes: usize,
 }
@@ -59,12 +61,12 @@ struct Prefix {
 }
 
 /// Keeps room in the list for a ban, until it is dropped.
-pub struct Room<'a>(&'a AtomicUsize);
+pub struct Room<'a>(&'a Bans, Prefix);
 
 impl Bans {
     pub fn new(clock: Clock) -> Self {
-        let (levels, filter, list, pending) = Default::default();
-        Self { clock, levels, filter, list, pending }
+        let (levels, filter, list) = Default::default();
+        Self { clock, levels, filter, list }
     }
 
     /// While this is false, nobody need find a request's address.
@@ -79,24 +81,32 @@ impl Bans {
     pub fn on(&self, client: IpNet) -> Option<Duration> {
         let client = Prefix::of(client);
         let mut levels = self.levels[usize::from(client.is_v6)].load(Acquire);
-        let filter = self.filter.get()?;
+        // The filter cannot tell of ranges that are marked by more bits than the client has.
+        let (filter, mut marked) = (self.filter.get()?, levels >> client.level() >> 1);
+        marked = marked << client.level() << 1;
         while levels != 0 {
-            let len = STEP * u8::try_from(levels.trailing_zeros()).ok()?;
-            let (word, bit) = client.mark(len);
-            if len > client.len || filter[word].load(Relaxed) & bit != 0 {
-                return self.look_up(client);
+            let level = levels.trailing_zeros();
+            let (word, bit) = client.mark(level);
+            if filter[word].load(Relaxed) & bit != 0 {
+                marked |= 1 << level;
             }
             levels &= levels - 1;
         }
-        None
+        if marked == 0 { None } else { self.look_up(client, marked) }
     }
 
+    /// `marked` has a bit for each level at which the filter does not rule a ban out.
     #[inline(never)]
-    fn look_up(&self, client: Prefix) -> Option<Duration> {
+    fn look_up(&self, client: Prefix, marked: u64) -> Option<Duration> {
         let list = self.read();
-        let lengths = list.lengths.iter().filter(|it| it.0 == client.is_v6 && it.1 < client.len);
-        let around = lengths.filter_map(|&(_, len)| list.ends.get(&client.cut(len)));
-        let within = list.ends.range(client..).take_while(|(it, _)| it.cut(client.len) == client);
+        let lengths = list.lengths[usize::from(client.is_v6)];
+        let wider =
+            (1..client.len).filter(|len| lengths >> (len - 1) & 1 != 0).map(|len| client.cut(len));
+        let around =
+            wider.filter(|it| marked >> it.level() & 1 != 0).filter_map(|it| list.ends.get(&it));
+        let within = (marked >> client.level() != 0).then(|| list.ends.range(client..));
+        let within =
+            within.into_iter().flatten().take_while(|(it, _)| it.cut(client.len) == client);
         self.left(*around.chain(within.map(|(_, ends)| ends)).max()?)
     }
 
@@ -106,11 +116,13 @@ impl Bans {
         let before = if length.is_zero() {
             list.ends.remove(&prefix)
         } else {
-            list.note_length(prefix);
-            let (word, bit) = prefix.mark(prefix.level() * STEP);
+            let (ends, (word, bit)) =
+                (self.clock.now() + nanos(length), prefix.mark(prefix.level()));
+            list.note(prefix, ends);
+            list.pending.remove(&prefix);
             self.filter()[word].fetch_or(bit, Relaxed);
             self.levels[usize::from(prefix.is_v6)].fetch_or(1 << prefix.level(), Release);
-            list.ends.insert(prefix, self.clock.now() + nanos(length))
+            list.ends.insert(prefix, ends)
         };
         list.changes += 1;
         if list.ends.is_empty() || list.changes > 64 + list.ends.len() / 2 {
@@ -123,7 +135,8 @@ impl Bans {
     pub fn replace(&self, all: Vec<(IpNet, Duration)>) {
         let now = self.clock.now();
         let ends = all.into_iter().map(|(range, left)| (Prefix::of(range), now + nanos(left)));
-        let (ends, mut list) = (ends.collect(), self.write());
+        let (ends, mut list) = (ends.collect::<BTreeMap<_, _>>(), self.write());
+        list.pending.retain(|prefix| !ends.contains_key(prefix));
         list.ends = ends;
         self.tidy(&mut list);
     }
@@ -137,16 +150,15 @@ impl Bans {
 
     /// `None` if the range is new, and the list is full.
     pub fn reserve(&self, range: IpNet) -> Option<Room<'_>> {
-        let (mut list, others) = (self.write(), self.pending.fetch_add(1, Relaxed));
-        let room = Room(&self.pending);
-        let fits = |list: &List| {
-            list.ends.len() + others < MAX_BANS || list.ends.contains_key(&Prefix::of(range))
-        };
-        if !fits(&list) {
-            let now = self.clock.now();
-            list.ends.retain(|_, ends| *ends > now);
+        let (mut list, prefix) = (self.write(), Prefix::of(range));
+        let is_full = |list: &List| list.ends.len() + list.pending.len() >= MAX_BANS;
+        if is_full(&list) && list.first_end <= self.clock.now() {
+            self.tidy(&mut list);
         }
-        fits(&list).then_some(room)
+        if !list.ends.contains_key(&prefix) {
+            (!is_full(&list)).then(|| list.pending.insert(prefix))?;
+        }
+        Some(Room(self, prefix))
     }
 
     /// Forgets the bans that have ended, and builds the filter anew. The marks of the others stay set
@@ -154,11 +166,11 @@ impl Bans {
     fn tidy(&self, list: &mut List) {
         let now = self.clock.now();
         list.ends.retain(|_, ends| *ends > now);
-        (list.lengths, list.changes) = Default::default();
+        (list.lengths, list.changes, list.first_end) = ([0; 2], 0, Nanos::MAX);
         let (mut words, mut levels) = (vec![0; FILTER_WORDS], [0; 2]);
-        for prefix in list.ends.keys().copied().collect::<Vec<_>>() {
-            list.note_length(prefix);
-            let (word, bit) = prefix.mark(prefix.level() * STEP);
+        for (prefix, ends) in list.ends.clone() {
+            list.note(prefix, ends);
+            let (word, bit) = prefix.mark(prefix.level());
             words[word] |= bit;
             levels[usize::from(prefix.is_v6)] |= 1 << prefix.level();
         }
@@ -173,7 +185,8 @@ impl Bans {
     }
 
     fn filter(&self) -> &[AtomicU64] {
-        self.filter.get_or_init(|| (0..FILTER_WORDS).map(|_| AtomicU64::new(0)).collect())
+        let empty = || (0..FILTER_WORDS).map(|_| AtomicU64::new(0)).collect::<Box<_>>().try_into();
+        &**self.filter.get_or_init(|| empty().expect("it has that length"))
     }
 
     fn read(&self) -> RwLockReadGuard<'_, List> {
@@ -186,10 +199,9 @@ impl Bans {
 }
 
 impl List {
-    fn note_length(&mut self, prefix: Prefix) {
-        if !self.lengths.contains(&(prefix.is_v6, prefix.len)) {
-            self.lengths.push((prefix.is_v6, prefix.len));
-        }
+    fn note(&mut self, prefix: Prefix, ends: Nanos) {
+        self.lengths[usize::from(prefix.is_v6)] |= 1 << prefix.len.saturating_sub(1);
+        self.first_end = self.first_end.min(ends);
     }
 }
 
@@ -217,22 +229,24 @@ impl Prefix {
 
     /// The length that it is marked by, in steps. That is at most 64 bits, the usual size of an IPv6
     /// client, which must find the mark of a ban on one of its addresses.
-    fn level(self) -> u8 {
-        self.len.min(64) / STEP
+    #[inline]
+    fn level(self) -> u32 {
+        u32::from(self.len.min(64)) / STEP
     }
 
-    /// The filter's word and bit for its first `len` bits.
+    /// The filter's word and bit for its first `level` steps.
     #[inline]
-    fn mark(self, len: u8) -> (usize, u64) {
-        let prefix = ((self.bits >> 64) as u64).unbounded_shr(64 - u32::from(len));
-        let salted = prefix ^ u64::from(len) << 56;
-        let place = salted.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - FILTER_BITS);
+    fn mark(self, level: u32) -> (usize, u64) {
+        // The 1 in front tells prefixes of different lengths apart.
+        let prefix = ((self.bits >> 65) as u64 | 1 << 63) >> 63_u32.saturating_sub(STEP * level);
+        let mixed = prefix.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let place = mixed >> (64 - FILTER_BITS);
         ((place >> 6) as usize, 1 << (place & 63))
     }
 }
 
 impl Drop for Room<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        self.0.write().pending.remove(&self.1);
     }
 }

@@ -27,10 +27,17 @@ const LONGEST_PLAIN_KEY: usize = 128;
 
 pub struct RefusalCounts {
     clock: Clock,
-    /// Each has its minutes since 1970, the earliest first.
-    stripes: Stripes<VecDeque<(u64, Summary)>>,
+    stripes: Stripes<Stripe>,
     /// The earliest minute that has changed since other instances were told of it.
     first_unsent: AtomicU64,
+}
+
+#[derive(Default)]
+struct Stripe {
+    /// By minutes since 1970, the earliest first.
+    minutes: VecDeque<(u64, Summary)>,
+    /// When the time of day is next read, which takes longer than reading this steady time.
+    next_check: Nanos,
 }
 
 type Summary = HashMap<(Namespace, StoredKey), (u64, Option<Box<str>>)>;
@@ -49,14 +56,19 @@ impl RefusalCounts {
     }
 
     pub fn add(&self, namespace: Namespace, key: StoredKey, plain: Option<&str>) {
-        let (client, minute) = ((namespace, key), self.clock.unix_time() / MINUTE);
-        let mut minutes = lock(self.stripes.of(&client));
-        if minutes.back().is_none_or(|(latest, _)| *latest != minute) {
+        let (client, now) = ((namespace, key), self.clock.now());
+        let Stripe { minutes, next_check } = &mut *lock(self.stripes.of(&client));
+        if now >= *next_check {
+            let time = self.clock.unix_time();
+            let minute = time / MINUTE;
+            *next_check = now + SECOND.min(MINUTE - time % MINUTE);
             // The time of day can be set back.
-            minutes.retain(|(it, _)| *it < minute && it + MINUTES > minute);
-            minutes.push_back((minute, Summary::default()));
+            minutes.retain(|(it, _)| *it <= minute && it + MINUTES > minute);
+            if minutes.back().is_none_or(|(latest, _)| *latest != minute) {
+                minutes.push_back((minute, Summary::default()));
+            }
         }
-        let Some((_, summary)) = minutes.back_mut() else { return };
+        let Some(&mut (minute, ref mut summary)) = minutes.back_mut() else { return };
         if let Some((refusals, _)) = summary.get_mut(&client) {
             *refusals += 1;
         } else if summary.len() < CLIENTS_A_STRIPE {
@@ -81,8 +93,9 @@ impl RefusalCounts {
     /// At most `count` of the minute's clients, the most refused first.
     pub fn most_refused(&self, minute: u64, count: usize) -> Vec<RefusedClient> {
         let mut all = Vec::new();
-        for minutes in self.stripes.each() {
-            let summary = minutes.iter().filter(|(it, _)| *it == minute).flat_map(|(_, it)| it);
+        for stripe in self.stripes.each() {
+            let summary =
+                stripe.minutes.iter().filter(|(it, _)| *it == minute).flat_map(|(_, it)| it);
             all.extend(summary.map(|(client, count)| (*client, count.clone())));
         }
         all.sort_unstable_by_key(|(_, (refusals, _))| std::cmp::Reverse(*refusals));

@@ -70,18 +70,22 @@ impl Controls {
         }
     }
 
-    /// Keeps no ban or limit but these. One that stays is in force throughout.
+    /// Keeps nothing but these. One that stays is in force throughout.
     #[cfg(feature = "redis")]
     pub fn replace(&self, all: Vec<Change>) {
-        let (mut bans, mut limits) = (Vec::new(), BTreeMap::new());
+        let (mut bans, mut limits, mut blocks) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
         for change in all {
             match change {
                 Change::Ban(range, length) => bans.push((range, length)),
                 Change::Limit(namespace, text) => limits.extend(text.map(|it| (namespace, it))),
-                Change::Blocks(..) => drop(self.apply(change)),
+                Change::Blocks(namespace, length) => {
+                    blocks.insert(namespace, self.clock.now() + nanos(length));
+                }
             }
         }
         self.bans.replace(bans);
+        self.has_blocks.store(!blocks.is_empty(), Relaxed);
+        *lock(&self.blocks) = blocks;
         *lock(&self.limits) = limits;
     }
 

@@ -1,4 +1,4 @@
--- Changes or reads the hash of bans and published limits, which docs/redis.md lays out.
+-- Changes or reads the hash of bans and published limits, which docs/stored-format.md lays out.
 --
 -- Each change is also written to a ring of the latest ones, under a number and a random tag. An instance
 -- that names a change in the ring is sent those after it. The tag shows if that change was lost with a
@@ -16,11 +16,14 @@ local function ring_field(n) return 'change ' .. n % RING_SIZE end
 if action == 'read' then
   local known, changes = ARGV[2], {}
   local entry = redis.call('HGET', key, ring_field(number(known)))
-  if not entry or string.match(entry, '^[^\n]*') ~= known then return { now, head, false } end
+  if not entry or string.match(entry, '^[^\n]*') ~= known then
+    local is_lost = known ~= '' and number(head) < number(known) + RING_SIZE
+    return { now, head, false, is_lost and 1 or 0 }
+  end
   for n = number(known) + 1, number(head) do
     changes[#changes + 1] = redis.call('HGET', key, ring_field(n))
   end
-  return { now, head, changes }
+  return { now, head, changes, 0 }
 end
 
 -- The value is a limit's text, or else a length in milliseconds. An empty one removes the field.

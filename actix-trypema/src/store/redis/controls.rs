@@ -117,7 +117,7 @@ impl SharedControls {
 
     /// Takes in what has changed after the change `known`, and returns the id of the latest.
     async fn read_after(&self, known: &str) -> Result<String, BackendFailure> {
-        let (now, head, changes): (i64, String, Option<Vec<String>>) =
+        let (now, head, changes, is_lost): (i64, String, Option<Vec<String>>, bool) =
             self.query(self.script("read").arg(known)).await?;
         let ours = (Clock::system().unix_time() / 1_000_000).cast_signed();
         self.skew.store(now - ours, Relaxed);
@@ -139,8 +139,7 @@ impl SharedControls {
             all.extend(fields.iter().filter_map(|(field, value)| parse(field, value, now)));
             cursor = Some(next);
         }
-        let has_any = self.controls.bans.any() || !self.controls.limits().is_empty();
-        if has_any && number(&head) <= number(known) {
+        if is_lost {
             tracing::warn!(
                 "Redis has lost changes to bans and published limits, as after a restart without \
                  persistence; this instance now enforces those that Redis still has"
@@ -159,10 +158,6 @@ impl SharedControls {
     async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, BackendFailure> {
         self.router.query(&self.key, command).await
     }
-}
-
-fn number(id: &str) -> u64 {
-    id.split(' ').next().and_then(|number| number.parse().ok()).unwrap_or(0)
 }
 
 /// `now` is in Unix milliseconds, on Redis's clock. `None` for a field of any other kind.

@@ -1,4 +1,4 @@
--- A client's record: stored format v2, which docs/redis.md lays out.
+-- A client's record: stored format v2, which docs/stored-format.md lays out.
 --
 -- A record is a set of series, and a series is a list of entries, each an amount that expires. All
 -- times are microseconds on the record's own clock, which never steps back.

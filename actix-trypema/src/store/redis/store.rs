@@ -250,7 +250,7 @@ async fn upkeep(store: Weak<RedisStore>) {
             }
             // A shard that is down must not hold up the renewals for the others.
             let answers =
-                receipts.into_iter().map(async |mut receipt| drop(receipt.delivery().await));
+                receipts.into_iter().map(|mut it| async move { drop(it.delivery().await) });
             let _ =
                 tokio::time::timeout(UPKEEP_PAUSE / 20, futures_util::future::join_all(answers))
                     .await;
