@@ -184,3 +184,25 @@ async fn clients_past_the_ceiling_are_counted() {
     }
     assert!(series("full").contains(&r#"ratelimit_overflow_total{strategy="absolute"} 3"#.into()));
 }
+
+#[actix_web::test]
+async fn a_recorder_that_comes_late_or_drops_idle_metrics_misses_no_request() {
+    LazyLock::force(&EXPORTER);
+    let app = TestApp::behind(
+        &OnLocal.limiter(60).await.namespace("late").rate(per_minute(9000)).build().unwrap(),
+    )
+    .await;
+    app.statuses("/", 3).await;
+    let idle = Duration::from_millis(150);
+    let recorder = PrometheusBuilder::new()
+        .idle_timeout(metrics_util::MetricKindMask::ALL, Some(idle))
+        .build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let line = r#"ratelimit_admitted_total{namespace="late",strategy="absolute"} 1000"#;
+    for _ in 0..2 {
+        app.statuses("/", 1000).await;
+        assert!(recorder.handle().render().contains(line));
+        actix_web::rt::time::sleep(2 * idle).await;
+        assert!(!recorder.handle().render().contains("ratelimit_admitted_total"));
+    }
+}

@@ -145,8 +145,8 @@ fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
             .await;
             __guard.respond(#output)
         };
-        if __guard.finish(&mut __guarded) {
-            __guard.settle(&mut __guarded).await;
+        if let ::core::option::Option::Some(__settling) = __guard.finish(&mut __guarded) {
+            __settling.await;
         }
         __guarded
     };

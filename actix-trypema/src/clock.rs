@@ -36,6 +36,7 @@ pub enum Clock {
 }
 
 impl Clock {
+    #[inline]
     pub fn system() -> Self {
         static CLOCK: LazyLock<quanta::Clock> = LazyLock::new(quanta::Clock::new);
         Self::System(&CLOCK)

@@ -25,7 +25,7 @@ pub async fn print() {
     })
     .await;
     row("Making 10,000 bans in process", 10_000, async |size| timed(local(bans(size))).await).await;
-    row("Making 10,000 bans on Redis, one by one", 10_000, async |size| {
+    row("Making 1,000 bans on Redis, one by one", 1000, async |size| {
         let redis = RedisServer::default();
         timed(ours::registry(bans(size), Redis::connect(redis.url()).await.unwrap())).await
     })

@@ -169,6 +169,39 @@ async fn they_stay_in_force_through_an_outage_and_follow_what_redis_has_after_it
 }
 
 #[actix_web::test]
+async fn a_limit_that_is_off_does_not_fail_closed_because_someone_is_blocked() {
+    let server = RedisServer::default();
+    let registry =
+        Registry::builder().backend("default", Redis::connect(server.url()).await.unwrap());
+    let registry = registry.on_backend_error(actix_trypema::BackendErrorPolicy::FailClosed);
+    let registry = registry.limit("site", Limit::unlimited()).build().unwrap();
+    let app = TestApp::behind(&registry.middleware("site").unwrap()).await;
+    registry.client("site", "192.0.2.1").unwrap().block(HOUR).await.unwrap();
+    server.kill();
+    assert_eq!(app.get("/").await.status, 200);
+    assert_eq!(app.send(from("192.0.2.1", "/")).await.status, 429);
+}
+
+#[test]
+fn the_calls_work_from_any_thread_and_without_a_runtime() {
+    let server = RedisServer::default();
+    let calls = async move {
+        let registry = Registry::builder().backend("default", Redis::connect(server.url()).await?);
+        let registry = registry.limit("site", Limit::per_day(3)).build()?;
+        registry.ban("192.0.2.1", HOUR).await?;
+        registry.publish_limit("site", Limit::per_day(5)).await?;
+        registry.client("site", "alice")?.block(HOUR).await?;
+        registry.health().await?;
+        let found = (registry.bans().await?.len(), registry.limited().await?.len());
+        let were_there =
+            registry.unban("192.0.2.1").await? && registry.withdraw_limit("site").await?;
+        Ok::<_, Box<dyn std::error::Error + Send + Sync>>((found, were_there))
+    };
+    let result = std::thread::spawn(|| futures_executor::block_on(calls)).join().unwrap();
+    assert_eq!(result.unwrap(), ((1, 0), true));
+}
+
+#[actix_web::test]
 async fn many_changes_at_once_are_all_kept_and_an_idle_instance_polls_one_value() {
     let server = RedisServer::default();
     let (a, b) = (Instance::at(&server.url()).await, Instance::at(&server.url()).await);

@@ -21,7 +21,8 @@ pub(crate) enum Admission {
 
 /// If this is dropped, as after a panic, the cost stays counted.
 pub(crate) struct Open {
-    decision: Decision,
+    /// `None` if no header will show it.
+    decision: Option<Box<Decision>>,
     charged: u64,
     is_by_address: bool,
     cost: Reservation,
@@ -50,7 +51,7 @@ impl Admission {
         let http = &*claim.limiter;
         let cost = (!is_final).then(|| Reservation::of_cost(&http.limiter, operation, payments));
         Some(Self::Open(Box::new(Open {
-            decision: operation.decision.clone(),
+            decision: http.headers.are_on().then(|| Box::new(operation.decision.clone())),
             charged: operation.cost(),
             is_by_address: claim.demand.is_some_and(|demand| demand.is_by_address),
             cost: cost.unwrap_or_default(),
@@ -82,8 +83,8 @@ impl Admission {
             (cost, open.actual_cost) = (0, None);
             open.cost.set_cost(0);
         }
-        if !open.cost.is_empty() {
-            for quota in open.decision.quotas.iter_mut().filter(|quota| quota.is_rate()) {
+        if let Some(decision) = open.decision.as_mut().filter(|_| !open.cost.is_empty()) {
+            for quota in decision.quotas.iter_mut().filter(|quota| quota.is_rate()) {
                 quota.used = quota
                     .used
                     .saturating_sub(quota.needs(open.charged))
@@ -96,7 +97,7 @@ impl Admission {
             std::mem::take(&mut open.cost)
         };
         let slot = std::mem::take(&mut open.slot);
-        *self = Self::Closed(http.headers.prepare(&open.decision));
+        *self = Self::Closed(open.decision.as_ref().and_then(|it| http.headers.prepare(it)));
         (cost, slot)
     }
 }

@@ -33,6 +33,10 @@ impl AllowList {
         self.addresses = (!ranges.is_empty()).then_some((ranges, client_ip));
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.keys.is_empty() && self.key_ranges.is_empty() && self.addresses.is_none()
+    }
+
     #[inline]
     pub(crate) fn has_key(&self, key: &Key<'_>) -> bool {
         (!self.keys.is_empty() && self.keys.contains(&*key.text()) && !is_forged(key))

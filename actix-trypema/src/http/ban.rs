@@ -20,15 +20,14 @@ pub struct RegistryControls {
 }
 
 impl Policy {
-    /// The request's address. `None` while there are no bans to hold it against.
+    /// What finds a request's address. `None` while there are no bans to hold that against.
     #[inline]
-    pub(crate) fn address_for_bans<'r>(&self, request: &'r ServiceRequest) -> Option<Key<'r>> {
-        let registry = self.registry.as_ref().filter(|it| it.controls.bans.any())?;
-        registry.client_ip.extract(request).ok()
+    pub(crate) fn client_ip_for_bans(&self) -> Option<&dyn KeyExtractor> {
+        self.registry.as_ref().filter(|it| it.controls.bans.any()).map(|it| &*it.client_ip)
     }
 
     /// What is left of a ban on the address, unless `allow_keys` has it.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn ban_on(&self, address: &Key<'_>) -> Option<Duration> {
         let left = self.registry.as_ref()?.controls.bans.on(address.network()?)?;
         (!self.allowed.has_key(address)).then_some(left)
@@ -40,7 +39,7 @@ impl HttpLimiter {
     /// banned client must not set off.
     #[inline]
     pub fn refuse_if_banned(&self, request: &ServiceRequest) -> Option<Error> {
-        self.policy.ban_on(&self.policy.address_for_bans(request)?)?;
+        self.policy.ban_on(&self.policy.client_ip_for_bans()?.extract(request).ok()?)?;
         (!self.policy.exempts(request)).then(|| self.banned())
     }
 

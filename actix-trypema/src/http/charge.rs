@@ -52,14 +52,17 @@ impl<L: Deref<Target = HttpLimiter>> Claim<L> {
     }
 
     /// Fills in the demand, unless the request is not counted.
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "it is a part of `Passage::check`")]
     pub fn read(&mut self, request: &ServiceRequest, args: Option<&Args>) -> Result<(), Unclaimed> {
         let policy = &self.limiter.policy;
-        if policy.exempts(request) {
+        if self.limiter.has_exemptions && policy.exempts(request) {
             return Ok(());
         }
-        let address = policy.address_for_bans(request);
-        if address.as_ref().is_some_and(|address| policy.ban_on(address).is_some()) {
+        let address = policy.client_ip_for_bans().map(|client_ip| client_ip.extract(request));
+        if let Some(Ok(address)) = &address
+            && policy.ban_on(address).is_some()
+        {
             return Err(Unclaimed::Banned);
         }
         let given = match args.and_then(|args| args.plan.as_ref()).map(|it| policy.check_plan(it)) {
@@ -78,11 +81,15 @@ impl<L: Deref<Target = HttpLimiter>> Claim<L> {
             return Ok(());
         }
 
-        let extracted = match address {
-            Some(address) if policy.key_is_ip => Ok(address),
-            _ => self.key(request, args),
+        let other;
+        let extracted = match &address {
+            Some(address) if policy.key_is_ip => address,
+            _ => {
+                other = self.key(request, args);
+                &other
+            }
         };
-        let key = match &extracted {
+        let key = match extracted {
             Ok(key) => key,
             // It is asked for only to see whether the client is blocked.
             Err(_) if self.limiter.limiter.is_unlimited(given) => return Ok(()),
@@ -95,7 +102,7 @@ impl<L: Deref<Target = HttpLimiter>> Claim<L> {
                 }
             }
         };
-        if !policy.allowed.has_key(key) {
+        if !(self.limiter.has_exemptions && policy.allowed.has_key(key)) {
             let computed_limit = policy.limit_fn.as_ref().map(|it| it(request, &key.text()));
             self.demand = Some(Demand {
                 key: if policy.per_route {
@@ -122,7 +129,8 @@ impl<L: Deref<Target = HttpLimiter>> Claim<L> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "it is a part of `read`")]
     fn key<'r>(
         &self,
         request: &'r ServiceRequest,

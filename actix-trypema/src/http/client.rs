@@ -167,8 +167,7 @@ impl Client {
     #[inline]
     fn counts(&self, cost: u64) -> Result<Option<Given<'_>>, Refused> {
         let (http, key) = &self.limiters[0];
-        let has_bans = http.policy.registry.as_ref().is_some_and(|it| it.controls.bans.any());
-        if has_bans
+        if http.policy.client_ip_for_bans().is_some()
             && !self.is_exempt
             && let Some(left) = key.address().and_then(|it| http.policy.ban_on(&it))
         {

@@ -12,6 +12,7 @@ use actix_web::{
         header::{ContentType, RETRY_AFTER},
     },
 };
+use smallvec::SmallVec;
 
 use super::{
     extract::KeyError,
@@ -38,6 +39,8 @@ pub(crate) struct HttpLimiter {
     pub headers: HeaderWriter,
     /// Whether its costs are final, and it shows no more of a decision than its `Standing`.
     pub may_use_lease: bool,
+    /// Whether any request or key could be let through uncounted.
+    pub has_exemptions: bool,
     no_peer_logged: Once,
 }
 
@@ -55,7 +58,16 @@ impl HttpLimiter {
         let shows_more =
             policy.records() || !matches!(policy.headers, HeaderMode::Legacy | HeaderMode::Off);
         let may_use_lease = !policy.holds_cost() && !shows_more;
-        Ok(Self { policy, limiter, headers, may_use_lease, no_peer_logged: Once::new() })
+        let has_exemptions =
+            policy.is_disabled || !policy.excludes.is_empty() || !policy.allowed.is_empty();
+        Ok(Self {
+            policy,
+            limiter,
+            headers,
+            may_use_lease,
+            has_exemptions,
+            no_peer_logged: Once::new(),
+        })
     }
 
     #[cfg(feature = "utoipa")]
@@ -132,9 +144,12 @@ impl HttpLimiter {
         let is_violated = |it: &&Quota| {
             it.rule.kind == quota.rule.kind || (it.limit().is_some() && it.remaining() == 0)
         };
-        let violated = decision.quotas.iter().filter(is_violated);
+        let mut violated = SmallVec::new();
+        for quota in decision.quotas.iter().filter(is_violated) {
+            violated.push(rule_to_name(&decision.quotas, quota));
+        }
         let info = RejectionInfo {
-            violated: violated.map(|it| rule_to_name(&decision.quotas, it)).collect(),
+            violated,
             namespace: Arc::clone(&self.policy.namespace),
             key: terms.namespace.key_text(key).as_str().into(),
             strategy: terms.strategy,

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     clock::whole_seconds,
     limiter::{
-        Deciding, Limiter, Payments, Reason, Reservation, Usage, decide, decide_in_turn,
+        Deciding, Limiter, Payments, Reason, Reservation, Settling, Usage, decide, decide_in_turn,
         nobody_waits,
     },
     store::{Action, Operation, Verdict},
@@ -58,7 +58,8 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
 
     /// Decides the limiters as one, as far as it can without waiting. `args` is empty, or has the
     /// values for each of them.
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "most callers have one claim and no arguments")]
     pub fn check(
         &mut self,
         context: RequestContext<'_>,
@@ -95,7 +96,8 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
     }
 
     /// Admits the request without building a decision, if its client's lease covers it.
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "it is a part of `check`")]
     fn spend_leased(
         &mut self,
         context: RequestContext<'_>,
@@ -252,14 +254,24 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
         self.admissions.iter().any(|(_, admission)| admission.is_open())
     }
 
+    /// The outermost limiter that has something left to do.
+    #[inline]
+    pub fn first(&self) -> Option<&L> {
+        self.admissions.first().map(|(limiter, _)| limiter)
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.admissions.is_empty()
     }
 
     /// Keeps or gives back the held costs by how the request ended, and has the response's body hold
-    /// its slots. An error is an inner middleware's.
-    pub async fn settle(&mut self, ending: Result<&mut HttpResponse, &Error>, is_head: bool) {
+    /// its slots. An error is an inner middleware's. The response must wait for what is returned.
+    pub fn settle(
+        &mut self,
+        ending: Result<&mut HttpResponse, &Error>,
+        is_head: bool,
+    ) -> Option<Settling> {
         let (mut now, mut slots) = (Reservation::default(), Reservation::default());
         for (http, admission) in &mut self.admissions {
             let ending = ending.as_deref().map_err(|error| *error);
@@ -273,18 +285,18 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
             }
             _ => now.append(slots),
         }
-        now.settle().await;
+        now.settle()
     }
 
     /// Adds the limiters' headers, from the innermost outwards.
     #[inline]
-    pub fn advertise<B>(&self, response: &mut HttpResponse<B>, nesting: impl Fn() -> Nesting) {
+    pub fn advertise<B>(&self, response: &mut HttpResponse<B>, nesting: Nesting) {
         for (index, (http, admission)) in self.admissions.iter().enumerate().rev() {
             if let Admission::Closed(Some(headers)) = admission {
                 http.headers.admitted(
                     headers,
                     response,
-                    if index > 0 { Nesting::Inner } else { nesting() },
+                    if index > 0 { Nesting::Inner } else { nesting },
                 );
             }
         }

@@ -115,15 +115,17 @@ pub struct TextResponder;
 
 impl RejectionResponder for TextResponder {
     fn respond(&self, info: &RejectionInfo, mut builder: HttpResponseBuilder) -> HttpResponse {
-        builder
-            .insert_header((CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8")));
-        builder.body(message(info))
+        const PLAIN_TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
+        builder.insert_header((CONTENT_TYPE, PLAIN_TEXT)).body(message(info))
     }
 }
 
 fn message(info: &RejectionInfo) -> String {
     match info.retry_after_seconds() {
-        Some(seconds) => format!("Too many requests, retry in {seconds}s"),
+        // It has no spare capacity, so it becomes a body without another allocation.
+        Some(seconds) => {
+            ["Too many requests, retry in ", itoa::Buffer::new().format(seconds), "s"].concat()
+        }
         None => "Too many requests".into(),
     }
 }

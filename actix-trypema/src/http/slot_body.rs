@@ -14,7 +14,7 @@ use actix_web::{
     web::Bytes,
 };
 
-use crate::limiter::Reservation;
+use crate::limiter::{Reservation, Settling};
 
 /// This much is written to a socket at once, so it is as good as sent when it is ready.
 const SMALL: usize = 32 * 1024;
@@ -54,7 +54,7 @@ struct SlotBody {
     slots: Reservation,
     /// The last bytes of a body whose length the client knows, and that follow the freeing.
     tail: Option<Bytes>,
-    freeing: Option<Pin<Box<dyn Future<Output = ()>>>>,
+    freeing: Option<Settling>,
 }
 
 impl MessageBody for SlotBody {
@@ -88,7 +88,7 @@ impl MessageBody for SlotBody {
             }
         }
         if !self.slots.is_empty() {
-            self.freeing = Some(Box::pin(std::mem::take(&mut self.slots).settle()));
+            self.freeing = std::mem::take(&mut self.slots).settle();
         }
         if let Some(freeing) = &mut self.freeing {
             ready!(freeing.as_mut().poll(cx));

@@ -83,13 +83,14 @@ fn conclude<'a>(
         }
         let may_wait = || operation.spend().is_some_and(|it| it.patience != Patience::None);
         if operation.decision.admits() {
-            limiter.meter.admitted();
+            limiter.meter.admitted(stopwatch);
         } else if !(operation.vetoes() && may_wait()) {
             // One that may wait is counted only when it gives up.
             limiter.note_refusal(operation);
         }
     }
-    if !are_all_admitted {
+    let has_ticket = |it: &Operation| it.decision.ticket.or(it.decision.fallback_ticket).is_some();
+    if !are_all_admitted && operations.iter().any(has_ticket) {
         tell_stores(limiters, operations);
     }
 }

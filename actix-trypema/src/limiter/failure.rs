@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::limits::Limiter;
 use crate::{
     error::BackendFailure,
+    limit::Rule,
     store::{FailureAction, Operation, Patience, Store, Verdict},
 };
 
@@ -36,7 +37,11 @@ impl Limiter {
         if operation.decision.refuse_if_hopeless(operation.cost()) {
             return;
         }
+        let is_unlimited =
+            matches!(operation.decision.quotas[..], [only] if only.rule == Rule::NONE);
         let action = match &self.on_failure {
+            // The store was asked only whether the client is blocked.
+            _ if is_unlimited => FailureAction::Admit,
             // A flood must not be a way past the limit.
             _ if matches!(cause, BackendFailure::Overloaded) => return,
             FailurePolicy::Choose(choose) => choose(&cause),

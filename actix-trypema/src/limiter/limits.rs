@@ -10,11 +10,7 @@ use std::{
 
 use arc_swap::ArcSwap;
 
-use super::{
-    failure::FailurePolicy,
-    meter::{Meter, Stopwatch},
-    reason::Reason,
-};
+use super::{failure::FailurePolicy, meter::Meter, reason::Reason};
 use crate::{
     clock::Clock,
     error::ConfigError,
@@ -91,8 +87,12 @@ impl Limiter {
     /// Whether it need not even ask if its client is blocked.
     #[inline]
     pub fn is_bypassed(&self, given: Given<'_>) -> bool {
-        self.is_unlimited(given)
-            && !self.store.controls().has_blocks(self.terms.namespace.name(), Duration::ZERO)
+        self.is_unlimited(given) && !self.has_blocks()
+    }
+
+    #[inline(never)]
+    fn has_blocks(&self) -> bool {
+        self.store.controls().has_blocks(self.terms.namespace.name(), Duration::ZERO)
     }
 
     pub fn clock(&self) -> &Clock {
@@ -140,12 +140,8 @@ impl Limiter {
     /// [`Standing`] try this before they build an operation.
     #[inline]
     pub fn spend_leased(&self, key: &StoredKey, cost: u64, given: Given<'_>) -> Option<Standing> {
-        let (stopwatch, id) =
-            (Stopwatch::start(), with_limits(RulesId(self.rules_id.load(Relaxed)), given));
-        let standing = self.store.spend_leased(self.terms.namespace, key, id, cost)?;
-        self.meter.answered(stopwatch, &*self.store);
-        self.meter.admitted();
-        Some(standing)
+        let id = with_limits(RulesId(self.rules_id.load(Relaxed)), given);
+        self.meter.leased(|| self.store.spend_leased(self.terms.namespace, key, id, cost))
     }
 
     /// Notes a request that is let through uncounted.

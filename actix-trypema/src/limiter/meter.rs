@@ -1,29 +1,42 @@
 //! One limiter's metrics. No label holds a client's key.
 
 use std::{
-    sync::Arc,
-    time::{Duration, Instant},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
+use arc_swap::ArcSwapOption;
 use metrics::{
-    Gauge, Key, Label, Level, Metadata, Unit, describe_counter, describe_gauge, describe_histogram,
-    with_recorder,
+    Counter, Gauge, Histogram, Key, Label, Level, Metadata, Unit, describe_counter, describe_gauge,
+    describe_histogram, with_recorder,
 };
 
 use super::reason::Reason;
-use crate::store::{Store, Terms};
+use crate::{
+    clock::{Clock, Nanos, SECOND},
+    store::{Standing, Store, Terms},
+};
 
 const LATENCY: &str = "ratelimit_backend_latency_seconds";
 const BREAKER: &str = "ratelimit_breaker_open";
+const REJECTED: &str = "ratelimit_rejected_total";
 const WAITERS: &str = "ratelimit_waiters";
 static METADATA: Metadata<'static> = Metadata::new("actix_trypema", Level::INFO, None);
 
-/// It keeps keys and not handles: a handle stays dead if the recorder was installed after it was
-/// made, or has dropped it as idle.
+/// A handle is dead once the recorder has dropped its metric as idle, so none is kept for longer.
+const HANDLE_LIFETIME: Nanos = SECOND / 10;
+/// Timing a request that a lease admits takes longer than admitting it. So only this many are timed in
+/// each lifetime of the handles.
+const LEASED_SAMPLES: u32 = 100;
+
 pub(super) struct Meter {
     admitted: Key,
-    /// In the order of [`Reason::ALL`].
-    rejected: [Key; 6],
+    /// In the order of [`Reason::ALL`]. Each is kept from its first use, as most are never used.
+    rejected: [OnceLock<Box<Key>>; 6],
+    is_shadow: bool,
     waiters: Key,
     bypassed: Key,
     evicted: Key,
@@ -32,10 +45,21 @@ pub(super) struct Meter {
     breaker: Key,
     /// Each timeout has a breaker of its own.
     timeout: Duration,
+    handles: ArcSwapOption<Handles>,
+}
+
+/// For the metrics that every admitted request changes. The others are looked up by their keys.
+struct Handles {
+    /// The address of the recorder that they are from.
+    recorder: usize,
+    expires: Nanos,
+    admitted: Counter,
+    latency: Histogram,
+    leased_samples: AtomicU32,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Stopwatch(Instant);
+pub(super) struct Stopwatch(Nanos);
 
 pub(super) struct Waiter(Gauge);
 
@@ -46,8 +70,9 @@ impl Drop for Waiter {
 }
 
 impl Stopwatch {
+    #[inline]
     pub fn start() -> Self {
-        Self(Instant::now())
+        Self(Clock::system().now())
     }
 }
 
@@ -59,37 +84,32 @@ impl Meter {
             Label::new("strategy", terms.strategy.as_str()),
         ];
         let key = |name: &'static str| Key::from_parts(name, labels.clone());
-        let count = |name: &'static str, description: &'static str, more: &[Label]| {
+        let count = |name: &'static str, description: &'static str| {
             describe_counter!(name, description);
-            let key = key(name).with_extra_labels(more.to_vec());
-            with_recorder(|recorder| recorder.register_counter(&key, &METADATA)).increment(0);
+            let key = key(name);
+            start_at_zero(&key);
             key
         };
-        let rejected = |reason: Reason| {
-            let is_shadow = terms.is_shadow && reason != Reason::Ban;
-            let more = [("shadow", is_shadow.to_string()), ("reason", reason.as_str().into())];
-            let more = more.map(|(name, value)| Label::new(name, value));
-            count("ratelimit_rejected_total", "Stopped, for the reason in the label.", &more)
-        };
         let meter = Self {
-            admitted: count(
-                "ratelimit_admitted_total",
-                "Admitted by a limit or a failure policy.",
-                &[],
-            ),
-            rejected: Reason::ALL.map(rejected),
+            admitted: count("ratelimit_admitted_total", "Admitted by a limit or a failure policy."),
+            rejected: Default::default(),
+            is_shadow: terms.is_shadow,
             waiters: key(WAITERS),
-            bypassed: count("ratelimit_bypassed_total", "Let through uncounted.", &[]),
+            bypassed: count("ratelimit_bypassed_total", "Let through uncounted."),
             evicted: count(
                 "ratelimit_overflow_total",
                 "Made room past max_clients by forgetting another client.",
-                &[],
             ),
-            errors: count("ratelimit_backend_errors_total", "Failures of the backend.", &[]),
+            errors: count("ratelimit_backend_errors_total", "Failures of the backend."),
             latency: key(LATENCY),
             breaker: key(BREAKER),
             timeout: terms.timeout,
+            handles: ArcSwapOption::empty(),
         };
+        describe_counter!(REJECTED, "Stopped, for the reason in the label.");
+        for reason in Reason::ALL {
+            start_at_zero(&meter.rejected_key(reason));
+        }
         describe_histogram!(LATENCY, Unit::Seconds, "How long the backend took to answer.");
         describe_gauge!(BREAKER, "1 if the breaker was open at the latest request.");
         drop(with_recorder(|recorder| recorder.register_histogram(&meter.latency, &METADATA)));
@@ -103,12 +123,33 @@ impl Meter {
         increment(&self.evicted);
     }
 
-    pub fn admitted(&self) {
-        increment(&self.admitted);
+    pub fn admitted(&self, stopwatch: Stopwatch) {
+        self.with_handles(stopwatch, |handles| handles.admitted.increment(1));
+    }
+
+    /// Runs `spend`, and counts the request if a lease admits it.
+    #[inline]
+    pub fn leased(&self, spend: impl FnOnce() -> Option<Standing>) -> Option<Standing> {
+        let (stopwatch, standing) = (Stopwatch::start(), spend()?);
+        self.with_handles(stopwatch, |handles| {
+            handles.admitted.increment(1);
+            if handles.leased_samples.load(Relaxed) < LEASED_SAMPLES {
+                handles.leased_samples.fetch_add(1, Relaxed);
+                handles.time(stopwatch);
+            }
+        });
+        Some(standing)
     }
 
     pub fn rejected(&self, reason: Reason) {
-        increment(&self.rejected[reason as usize]);
+        increment(self.rejected[reason as usize].get_or_init(|| self.rejected_key(reason).into()));
+    }
+
+    fn rejected_key(&self, reason: Reason) -> Key {
+        let is_shadow = self.is_shadow && reason != Reason::Ban;
+        let more =
+            [Label::new("shadow", is_shadow.to_string()), Label::new("reason", reason.as_str())];
+        Key::from_parts(REJECTED, self.admitted.labels().cloned().chain(more).collect::<Vec<_>>())
     }
 
     /// Counts a waiter until the result is dropped.
@@ -123,9 +164,7 @@ impl Meter {
     }
 
     pub fn answered(&self, stopwatch: Stopwatch, store: &dyn Store) {
-        let elapsed = stopwatch.0.elapsed();
-        with_recorder(|recorder| recorder.register_histogram(&self.latency, &METADATA))
-            .record(elapsed);
+        self.with_handles(stopwatch, |handles| handles.time(stopwatch));
         self.show_breaker(store);
     }
 
@@ -134,12 +173,45 @@ impl Meter {
         self.show_breaker(store);
     }
 
+    #[inline]
+    fn with_handles(&self, Stopwatch(now): Stopwatch, action: impl FnOnce(&Handles)) {
+        let recorder = with_recorder(|recorder| std::ptr::from_ref(recorder).addr());
+        let kept = self.handles.load();
+        match kept.as_deref().filter(|it| it.recorder == recorder && now < it.expires) {
+            Some(handles) => action(handles),
+            None => action(&self.renew_handles(recorder, now)),
+        }
+    }
+
+    #[cold]
+    fn renew_handles(&self, recorder: usize, now: Nanos) -> Arc<Handles> {
+        let handles = Arc::new(Handles {
+            recorder,
+            expires: now + HANDLE_LIFETIME,
+            admitted: with_recorder(|it| it.register_counter(&self.admitted, &METADATA)),
+            latency: with_recorder(|it| it.register_histogram(&self.latency, &METADATA)),
+            leased_samples: AtomicU32::new(0),
+        });
+        self.handles.store(Some(Arc::clone(&handles)));
+        handles
+    }
+
     fn show_breaker(&self, store: &dyn Store) {
         if let Some(is_open) = store.breaker_is_open(self.timeout) {
             let gauge = with_recorder(|recorder| recorder.register_gauge(&self.breaker, &METADATA));
             gauge.set(u8::from(is_open));
         }
     }
+}
+
+impl Handles {
+    fn time(&self, Stopwatch(start): Stopwatch) {
+        self.latency.record(Duration::from_nanos(Stopwatch::start().0.saturating_sub(start)));
+    }
+}
+
+fn start_at_zero(key: &Key) {
+    with_recorder(|recorder| recorder.register_counter(key, &METADATA)).increment(0);
 }
 
 fn increment(key: &Key) {

@@ -24,6 +24,6 @@ pub use self::{
     manage::{Usage, WindowUsage},
     payments::Payments,
     reason::Reason,
-    reservation::Reservation,
+    reservation::{Reservation, Settling},
     waiting::decide_in_turn,
 };

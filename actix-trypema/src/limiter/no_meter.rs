@@ -2,7 +2,7 @@
 #![expect(clippy::unused_self, reason = "it mirrors the real meter")]
 
 use super::reason::Reason;
-use crate::store::{Store, Terms};
+use crate::store::{Standing, Store, Terms};
 
 pub(super) struct Meter;
 
@@ -22,7 +22,12 @@ impl Meter {
         Self
     }
 
-    pub fn admitted(&self) {}
+    pub fn admitted(&self, _: Stopwatch) {}
+
+    #[inline]
+    pub fn leased(&self, spend: impl FnOnce() -> Option<Standing>) -> Option<Standing> {
+        spend()
+    }
 
     pub fn rejected(&self, _: Reason) {}
 

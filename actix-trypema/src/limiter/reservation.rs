@@ -1,9 +1,11 @@
 //! Costs and slots that a request still holds.
 
-use std::sync::Arc;
+use std::{pin::Pin, sync::Arc};
+
+use smallvec::SmallVec;
 
 use super::{dispatch, limits::Limiter, line, payments::Payments};
-use crate::store::{Action, Charge, Operation, Pending, Settle, Store, Ticket};
+use crate::store::{Action, Charge, Decision, Operation, Settle, Store, Ticket};
 
 /// Dropping it settles its costs and frees its slots, so that a panic or a cancelled request leaves
 /// nothing behind. All that is on one store goes in one call.
@@ -22,12 +24,8 @@ struct Item {
     release: Action,
 }
 
-/// The operations that end a reservation, and whose and where each is.
-#[derive(Default)]
-struct Settling {
-    limiters: Vec<(Arc<Limiter>, Arc<dyn Store>)>,
-    operations: Vec<Operation>,
-}
+/// The stores' answers to the end of a reservation, on their way. Dropping it changes nothing.
+pub type Settling = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 impl Reservation {
     /// The spend's cost, if it was charged. `payments` are the request's, if it has any.
@@ -69,11 +67,13 @@ impl Reservation {
         Self(self.0.iter_mut().filter(is_remote).map(withdraw).collect())
     }
 
+    #[inline]
     pub fn append(&mut self, mut other: Self) {
         if self.0.is_empty() {
             std::mem::swap(&mut self.0, &mut other.0);
+        } else {
+            self.0.append(&mut other.0);
         }
-        self.0.append(&mut other.0);
     }
 
     pub fn set_cost(&mut self, cost: u64) {
@@ -81,26 +81,46 @@ impl Reservation {
         self.0.iter_mut().filter_map(|item| item.cost.as_mut()).for_each(|old| *old = cost);
     }
 
-    /// As dropping it, but waits until the stores have it all.
-    pub async fn settle(mut self) {
-        let (mut settling, calls) = self.submit();
-        dispatch::collect(calls, &mut settling.operations).await;
-        for ((limiter, _), operation) in settling.limiters.iter().zip(&settling.operations) {
-            if let Some(failure) = operation.decision.failure() {
-                limiter.report(&failure.cause);
-            }
-        }
+    /// As dropping it. What is returned waits until the stores have it all.
+    #[inline]
+    pub fn settle(mut self) -> Option<Settling> {
+        if self.0.is_empty() { None } else { self.submit() }
     }
 
-    fn submit(&mut self) -> (Settling, Vec<Pending>) {
-        let mut settling = Settling::default();
-        self.0.drain(..).for_each(|item| item.add_to(&mut settling));
-        let stores = settling.limiters.iter().map(|(_, store)| store);
-        let calls = dispatch::apply(stores, &mut settling.operations);
-        for ((limiter, _), operation) in settling.limiters.iter().zip(&settling.operations) {
+    fn submit(&mut self) -> Option<Settling> {
+        let mut items = std::mem::take(&mut self.0);
+        let mut stores = SmallVec::<[(&Arc<Limiter>, Option<Arc<dyn Store>>); 2]>::new();
+        let mut operations = SmallVec::<[Operation; 2]>::new();
+        for item in &mut items {
+            item.note_payment();
+            let Decision { ticket, fallback_ticket, .. } = item.spend.decision;
+            let fallback =
+                fallback_ticket.and_then(|it| Some((it, Some(item.limiter.fallback()?))));
+            for (ticket, store) in ticket.map(|it| (it, None)).into_iter().chain(fallback) {
+                if let Some(action) = item.action(ticket) {
+                    operations.push(item.spend.followed_by(action));
+                    stores.push((&item.limiter, store));
+                }
+            }
+        }
+        let of_each =
+            stores.iter().map(|(limiter, fallback)| fallback.as_ref().unwrap_or(&limiter.store));
+        let calls = dispatch::apply(of_each, &mut operations);
+        for ((limiter, _), operation) in stores.iter().zip(&operations) {
             line::wake(limiter, operation);
         }
-        (settling, calls)
+        if calls.is_empty() && operations.iter().all(|it| it.decision.failure().is_none()) {
+            return None;
+        }
+        let limiters: Vec<_> = stores.iter().map(|(limiter, _)| Arc::clone(limiter)).collect();
+        Some(Box::pin(async move {
+            dispatch::collect(calls, &mut operations).await;
+            for (limiter, operation) in limiters.iter().zip(&operations) {
+                if let Some(failure) = operation.decision.failure() {
+                    limiter.report(&failure.cause);
+                }
+            }
+        }))
     }
 }
 
@@ -114,12 +134,15 @@ impl Drop for Reservation {
 }
 
 impl Item {
-    fn add_to(mut self, settling: &mut Settling) {
-        let (charged, limiter) = (self.spend.cost(), &self.limiter);
-        let was_held = self.spend.spend().is_some_and(|spend| spend.charge == Charge::Held);
+    fn was_held(&self) -> bool {
+        self.spend.spend().is_some_and(|spend| spend.charge == Charge::Held)
+    }
+
+    /// Tells the spend how much of its final cost other limiters have charged.
+    fn note_payment(&mut self) {
         match (self.cost, &self.payments) {
-            (Some(cost), Some(payments)) if was_held => {
-                payments.settle(limiter, &mut self.spend, cost);
+            (Some(cost), Some(payments)) if self.was_held() => {
+                payments.settle(&self.limiter, &mut self.spend, cost);
             }
             _ => self
                 .spend
@@ -128,18 +151,15 @@ impl Item {
                 .iter_mut()
                 .for_each(|it| it.paid.counted = it.paid.covered),
         }
-        let decision = &self.spend.decision;
-        let in_backend = decision.ticket.map(|ticket| (ticket, Arc::clone(&limiter.store)));
-        let in_fallback =
-            decision.fallback_ticket.and_then(|ticket| Some((ticket, limiter.fallback()?)));
-        for (ticket, store) in in_backend.into_iter().chain(in_fallback) {
-            let action = match self.cost {
-                Some(cost) if cost == charged && !was_held && !ticket.is_awaited() => continue,
-                Some(cost) => Action::Settle(Settle { ticket, charged, was_held, cost }),
-                None => self.release,
-            };
-            settling.limiters.push((Arc::clone(limiter), store));
-            settling.operations.push(self.spend.followed_by(action));
+    }
+
+    /// What the store that gave the ticket must be told, if anything.
+    fn action(&self, ticket: Ticket) -> Option<Action> {
+        let (charged, was_held) = (self.spend.cost(), self.was_held());
+        match self.cost {
+            Some(cost) if cost == charged && !was_held && !ticket.is_awaited() => None,
+            Some(cost) => Some(Action::Settle(Settle { ticket, charged, was_held, cost })),
+            None => Some(self.release),
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// It starts as a list of rules with nothing used, and the store fills in the rest.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Decision {
     pub verdict: Verdict,
     /// One for each rule, in their order.
@@ -101,11 +101,21 @@ pub struct Paid {
     pub covered: u64,
 }
 
+// A derived `Clone` would copy the quotas one by one, which takes several times as long.
+impl Clone for Decision {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { verdict: self.verdict.clone(), quotas: SmallVec::from_slice(&self.quotas), ..*self }
+    }
+}
+
 impl Decision {
     /// The same rules, before any store has seen them.
+    #[inline]
     pub fn restart(&self) -> Self {
-        let quotas = self.quotas.iter().map(|it| Quota { paid: it.paid, ..Quota::new(it.rule) });
-        Self { quotas: quotas.collect(), ..Self::default() }
+        let mut quotas: SmallVec<[Quota; 2]> = SmallVec::from_slice(&self.quotas);
+        quotas.iter_mut().for_each(|it| *it = Quota { paid: it.paid, ..Quota::new(it.rule) });
+        Self { quotas, ..Self::default() }
     }
 
     #[inline]

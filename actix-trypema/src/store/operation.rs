@@ -244,6 +244,7 @@ impl Operation {
     }
 
     /// Another action on the same client, under the same rules.
+    #[inline]
     pub fn followed_by(&self, action: Action) -> Self {
         Self { action, decision: self.decision.restart(), position: 0, ..*self }
     }

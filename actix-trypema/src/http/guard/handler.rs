@@ -28,6 +28,7 @@ use crate::http::{
     registry::Registry,
     site::Site,
 };
+use crate::limiter::Settling;
 
 /// The request, with its body unread.
 pub struct RawRequest {
@@ -110,7 +111,8 @@ impl<'a> HandlerGuard<'a> {
         Some(Stopped(self.passage.reject(self.context, error)))
     }
 
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "a call would cost as much as its body")]
     fn registry(&mut self) -> Result<&'a Registry, &'static str> {
         let registry = self.registry.map_or_else(|| Registry::of(self.context.request), Ok)?;
         Ok(self.registry.insert(registry))
@@ -118,7 +120,27 @@ impl<'a> HandlerGuard<'a> {
 
     /// Decides the attributes as one, or returns what is left to decide in [`wait`](Self::wait). `args`
     /// is empty, or has the values for each of them.
+    #[inline]
     pub fn check(&mut self, sites: &[&'static Site], args: &[Args]) -> Option<Stopped<'a>> {
+        match (sites, args) {
+            ([site], []) => self.check_one(site),
+            _ => self.check_any(sites, args),
+        }
+    }
+
+    /// The commonest case, for which the compiler leaves out all about stacks and arguments.
+    fn check_one(&mut self, site: &'static Site) -> Option<Stopped<'a>> {
+        let registry = self.registry().ok().filter(|registry| registry.is_enabled());
+        match registry.and_then(|registry| registry.built_limiter(site)) {
+            Some(limiter) => {
+                self.passage.check(self.context, &mut [Claim::new(limiter)], &[]).map(Stopped)
+            }
+            None => self.check_any(&[site], &[]),
+        }
+    }
+
+    #[inline(never)]
+    fn check_any(&mut self, sites: &[&'static Site], args: &[Args]) -> Option<Stopped<'a>> {
         let registry = match self.registry() {
             Ok(registry) => registry,
             Err(fix) => return Some(self.misconfigured(sites.first()?, fix)),
@@ -128,15 +150,6 @@ impl<'a> HandlerGuard<'a> {
                 self.skip(site);
             }
             return None;
-        }
-        if let [site] = sites {
-            return match registry.limiter(site) {
-                Ok(limiter) => self
-                    .passage
-                    .check(self.context, &mut [Claim::new(&**limiter)], args)
-                    .map(Stopped),
-                Err(fix) => Some(self.misconfigured(site, fix)),
-            };
         }
         let mut claims = SmallVec::<[_; 4]>::new();
         for site in sites {
@@ -201,22 +214,19 @@ impl<'a> HandlerGuard<'a> {
         Guarded::new(boxed.expect("it is in one of the two"))
     }
 
-    /// Adds the attributes' headers. If a cost or a slot is held, it leaves that to [`settle`](Self::settle),
-    /// and returns `true`.
+    /// Keeps or gives back the held costs by the response, and adds the attributes' headers. The
+    /// response must wait for what is returned.
     #[inline]
-    pub fn finish<R>(&self, guarded: &mut Guarded<R>) -> bool {
-        let must_settle = self.passage.must_settle();
-        if !must_settle {
-            self.passage.advertise(&mut guarded.response, || Nesting::of(self.context.request));
-        }
-        must_settle
+    pub fn finish<R>(&mut self, guarded: &mut Guarded<R>) -> Option<Settling> {
+        if self.passage.is_empty() { None } else { self.finish_passage(&mut guarded.response) }
     }
 
-    /// Keeps or gives back the held costs, by the response, and then adds the headers.
-    pub async fn settle<R>(&mut self, guarded: &mut Guarded<R>) {
+    fn finish_passage(&mut self, response: &mut HttpResponse) -> Option<Settling> {
         let is_head = self.context.request.method() == Method::HEAD;
-        Box::pin(self.passage.settle(Ok(&mut guarded.response), is_head)).await;
-        self.finish(guarded);
+        let settling =
+            self.passage.must_settle().then(|| self.passage.settle(Ok(response), is_head));
+        self.passage.advertise(response, Nesting::of_attribute());
+        settling.flatten()
     }
 }
 

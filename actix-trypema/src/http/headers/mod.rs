@@ -1,7 +1,11 @@
 //! The headers that advertise a limit.
 
 mod ietf;
+mod nesting;
 mod openai;
 mod writer;
 
-pub(crate) use self::writer::{HeaderWriter, Nesting, PendingHeaders};
+pub(crate) use self::{
+    nesting::{Awaited, Nesting},
+    writer::{HeaderWriter, PendingHeaders},
+};

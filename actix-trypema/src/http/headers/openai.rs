@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use actix_web::http::header::{HeaderMap, HeaderName};
 
-use super::writer::value;
+use super::writer::{number, value};
 use crate::{clock::Nanos, store::Quota};
 
 pub(super) static RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
@@ -49,7 +49,7 @@ impl Set {
     }
 
     pub fn write(self, headers: &mut HeaderMap) {
-        let values = [self.limit.into(), self.remaining.into(), value(go_duration(self.reset))];
+        let values = [number(self.limit), number(self.remaining), value(go_duration(self.reset))];
         for (name, value) in NAMES[usize::from(self.is_tokens)].iter().zip(values) {
             headers.insert(name.clone(), value);
         }

@@ -1,15 +1,20 @@
 //! Writes one limiter's headers. Limiters write from the innermost outwards.
 
-use std::{borrow::Cow, num::NonZero, sync::Arc, time::Duration};
+use std::{
+    borrow::Cow,
+    num::NonZero,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use actix_web::{
-    HttpMessage, HttpResponse, HttpResponseBuilder,
-    dev::ServiceRequest,
+    HttpResponse, HttpResponseBuilder,
     http::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
 };
 
 use super::{
     ietf::{list, policies, states},
+    nesting::Nesting,
     openai::{self, RETRY_AFTER_MS},
 };
 use crate::{
@@ -91,6 +96,11 @@ impl HeaderWriter {
         }
     }
 
+    #[inline]
+    pub fn are_on(&self) -> bool {
+        self.mode != HeaderMode::Off
+    }
+
     /// Whether admitted responses say when there will be more room.
     #[inline]
     pub fn shows_reset(&self) -> bool {
@@ -162,7 +172,7 @@ impl HeaderWriter {
                 let mut is_ours = written.shown.is_some();
                 replace(headers, &LIMIT, Some(self.limit(limit)), &mut is_ours);
                 written.shown = is_ours.then_some((remaining, limit));
-                let remaining = self.shows_remaining.then(|| remaining.into());
+                let remaining = self.shows_remaining.then(|| number(remaining));
                 replace(headers, &REMAINING, remaining, &mut written.remaining);
                 replace(headers, &RESET, reset.map(|it| it.get().into()), &mut written.reset);
                 replace(headers, &SUPPRESSION, factor.map(suppression), &mut written.suppression);
@@ -195,7 +205,7 @@ impl HeaderWriter {
         let (quotas, refusal) = (&decision.quotas, decision.refusal().copied().unwrap_or_default());
         let seconds = info.retry_after_seconds();
         if let Some(seconds) = seconds {
-            set(&RETRY_AFTER, HeaderValue::from(seconds));
+            set(&RETRY_AFTER, number(seconds));
         }
         match self.mode {
             HeaderMode::OpenAi => {
@@ -255,7 +265,7 @@ impl HeaderWriter {
     #[inline]
     fn limit(&self, limit: u64) -> HeaderValue {
         let usual = self.usual_limits.iter().find(|(usual, _)| *usual == limit);
-        usual.map_or_else(|| limit.into(), |(_, value)| value.clone())
+        usual.map_or_else(|| number(limit), |(_, value)| value.clone())
     }
 
     fn policy(&self, name: &str, quotas: &[Quota]) -> HeaderValue {
@@ -292,27 +302,15 @@ impl HeaderWriter {
     }
 }
 
-/// Whether another limiter will see the response, and must be told which headers are not the
-/// handler's. Telling costs an allocation, so a limiter on its own does not.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Nesting {
-    Outermost,
-    Inner,
-}
-
-/// In the extensions of a request that a middleware is waiting to finish.
-struct Wrapped;
-
-impl Nesting {
-    #[inline]
-    pub fn of(request: &ServiceRequest) -> Self {
-        if request.extensions().contains::<Wrapped>() { Self::Inner } else { Self::Outermost }
-    }
-
-    /// As [`of`](Self::of), and makes every later limiter an inner one.
-    pub fn wrap(request: &ServiceRequest) -> Self {
-        request.extensions_mut().insert(Wrapped).map_or(Self::Outermost, |_| Self::Inner)
-    }
+/// Most numbers in headers are small, and those take no allocation.
+pub(super) fn number(value: u64) -> HeaderValue {
+    static SMALL: LazyLock<String> =
+        LazyLock::new(|| (0..10_000).map(|it| format!("{it:4}")).collect::<Vec<_>>().concat());
+    let small = usize::try_from(value).ok().filter(|value| *value < 10_000);
+    small.map_or_else(
+        || value.into(),
+        |it| HeaderValue::from_static(SMALL[4 * it..][..4].trim_ascii_start()),
+    )
 }
 
 fn suppression(factor: f64) -> HeaderValue {

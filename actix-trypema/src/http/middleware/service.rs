@@ -20,7 +20,7 @@ use crate::{
     http::{
         actual_cost::ActualCost,
         charge::Claim,
-        headers::Nesting,
+        headers::Awaited,
         limiter::HttpLimiter,
         passage::{Passage, RequestContext, Stop},
         policy::{Args, Lookup},
@@ -41,6 +41,7 @@ struct Worker {
     /// Each middleware on this worker with the same namespace holds a clone.
     namesakes: Rc<()>,
     has_attribute: bool,
+    awaited: Awaited,
 }
 
 impl WorkerLimiter {
@@ -55,7 +56,7 @@ impl WorkerLimiter {
             namesakes
         });
         let has_attribute = !Site::of_namespace(&http.policy.namespace).is_empty();
-        Self(Rc::new(Worker { http, namesakes, has_attribute }))
+        Self(Rc::new(Worker { http, namesakes, has_attribute, awaited: Awaited::default() }))
     }
 
     #[inline]
@@ -141,7 +142,8 @@ where
         Limited::stopped(request, Box::new(HttpResponse::from_error(error)))
     }
 
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::inline_always, reason = "without a lookup, all about `args` then falls away")]
     fn check(&self, request: ServiceRequest, args: &[Args]) -> Limited<S::Future, B> {
         let (mut passage, context) = (Passage::new(), self.limiter.context(&request));
         match passage.check(context, &mut [Claim::new(self.limiter.clone())], args) {
@@ -166,27 +168,42 @@ where
 
 pub struct Finish {
     passage: Passage<WorkerLimiter>,
-    nesting: Nesting,
+    limiter: WorkerLimiter,
+}
+
+impl Drop for Finish {
+    #[inline]
+    fn drop(&mut self) {
+        self.limiter.0.awaited.remove();
+    }
 }
 
 impl Finish {
     #[inline]
+    fn new(passage: Passage<WorkerLimiter>) -> Option<Self> {
+        let limiter = passage.first()?.clone();
+        limiter.0.awaited.add();
+        Some(Self { passage, limiter })
+    }
+
+    #[inline]
     fn advertise<B>(self, result: &mut Result<ServiceResponse<B>, Error>) {
-        let Self { passage, nesting } = self;
+        let nesting = self.limiter.0.awaited.nesting();
         match result {
-            Ok(response) => passage.advertise(response.response_mut(), || nesting),
+            Ok(response) => self.passage.advertise(response.response_mut(), nesting),
             // An inner middleware's error becomes a response further out.
             Err(error) => error.add_response_mapper(move |mut response| {
-                passage.advertise(&mut response, || nesting);
+                self.passage.advertise(&mut response, nesting);
                 response
             }),
         }
     }
 
-    async fn settle<B: MessageBody + 'static>(
+    #[inline(never)]
+    fn settle<F, B: MessageBody + 'static>(
         mut self,
         result: Result<ServiceResponse<B>, Error>,
-    ) -> Served<B> {
+    ) -> Result<Served<B>, Limited<F, B>> {
         let mut result = result.map(ServiceResponse::map_into_boxed_body);
         if let Ok(response) = &result
             && response.status() == StatusCode::NOT_FOUND
@@ -196,9 +213,15 @@ impl Finish {
         }
         let is_head = result.as_ref().is_ok_and(|it| it.request().method() == Method::HEAD);
         let ending = result.as_mut().map(ServiceResponse::response_mut).map_err(|it| &*it);
-        self.passage.settle(ending, is_head).await;
+        let settling = self.passage.settle(ending, is_head);
         self.advertise(&mut result);
-        result.map(ServiceResponse::map_into_right_body)
+        let served = result.map(ServiceResponse::map_into_right_body);
+        let Some(settling) = settling else { return Ok(served) };
+        let rest = Box::pin(async {
+            settling.await;
+            served
+        });
+        Err(Limited::Waiting { rest })
     }
 }
 
@@ -219,8 +242,7 @@ impl<F, B> Limited<F, B> {
         request: ServiceRequest,
         passage: Passage<WorkerLimiter>,
     ) -> Self {
-        let finish =
-            (!passage.is_empty()).then(|| Finish { passage, nesting: Nesting::wrap(&request) });
+        let finish = Finish::new(passage);
         Self::Calling { call: service.call(request), finish }
     }
 
@@ -252,7 +274,10 @@ where
         };
         match finish {
             Some(finish) if finish.passage.must_settle() => {
-                self.set(Self::Waiting { rest: Box::pin(finish.settle(result)) });
+                match finish.settle(result) {
+                    Ok(served) => return Poll::Ready(served),
+                    Err(waiting) => self.set(waiting),
+                }
                 return self.poll(cx);
             }
             Some(finish) => finish.advertise(&mut result),

@@ -18,9 +18,15 @@ impl Registry {
     /// The registry that governs a request, or the fix if that is unclear.
     #[inline]
     pub(crate) fn of(request: &ServiceRequest) -> Result<&Self, &'static str> {
-        static IMPLICIT: LazyLock<Registry> = LazyLock::new(Registry::implicit);
         // Most programs have one registry or none, and then most of the lookups can be spared.
-        let live = live::count();
+        match live::count() {
+            1 if let Some(registry) = request.app_data() => Ok(registry),
+            live => Self::in_any_form(request, live),
+        }
+    }
+
+    fn in_any_form(request: &ServiceRequest, live: usize) -> Result<&Self, &'static str> {
+        static IMPLICIT: LazyLock<Registry> = LazyLock::new(Registry::implicit);
         let mut found = FORMS.iter().filter_map(|form| form(request));
         let Some(registry) = (live > 0).then(|| found.next()).flatten() else {
             return (!live::any_on_redis()).then(|| &*IMPLICIT).ok_or(

@@ -59,7 +59,8 @@ impl Registry {
         let (config, namespace) = (&self.0.config, &*usual_spelling(namespace));
         let (rules, middlewares) = (limit.into_rules()?, lock(&self.0.middlewares));
         let mut plan = self.plan(&middlewares, namespace, Some(&rules))?;
-        if let Some(published) = lock(&config.published).get(namespace).cloned() {
+        let published = lock(&config.published).get(namespace).cloned();
+        if let Some(published) = published {
             let rules = Rule::overlay(&rules, &published);
             plan = self.plan(&middlewares, namespace, Some(&rules))?;
         }

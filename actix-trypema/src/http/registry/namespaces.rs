@@ -242,7 +242,12 @@ impl Registry {
 
     #[inline]
     pub(crate) fn has_bans(&self) -> bool {
-        self.0.config.defaults.registry.as_ref().is_some_and(|it| it.controls.bans.any())
+        self.0.config.defaults.client_ip_for_bans().is_some()
+    }
+
+    #[inline]
+    pub(crate) fn built_limiter(&self, site: &Site) -> Option<&HttpLimiter> {
+        self.0.limiters.get(site.index()).map(Arc::as_ref)
     }
 
     /// A fault is not kept, as `set_limit` may mend it.

@@ -302,7 +302,11 @@ impl Client<'_> {
     }
 
     /// The refusal, made to last as long as `block` and the client's manual block do.
+    #[inline]
     fn with_blocks(&self, refusal: Option<Refusal>, block: Option<Block>) -> Option<Refusal> {
+        if self.record.extras.is_none() {
+            return refusal;
+        }
         let now = self.place.now;
         let until = |end: Nanos| Some(Duration::from_nanos(end - now.steady));
         let blocks = [block, self.record.manual_block(now)].into_iter().flatten();

@@ -7,6 +7,8 @@
 //! The ledger takes what Trypema cannot: held costs, buckets that had to be taken out to be seen, and
 //! all buckets of a calendar window or under a test clock.
 
+use std::cell::Cell;
+
 use smallvec::SmallVec;
 
 use super::{
@@ -44,9 +46,14 @@ pub(super) struct Counter {
     /// The newest bucket. Its amount is what Trypema does not have of it.
     newest: Entry,
     ledgers: Option<Box<Ledgers>>,
-    /// For a token bucket, the time in which it gains a token. `newest` then expires when it is full,
-    /// and has the tokens that it lacked when it was last read.
-    interval: Nanos,
+    /// The two share a field because each byte here is megabytes under a flood of keys.
+    ///
+    /// For a window, it is the amount in Trypema's oldest bucket, or 0 if that is not known. It spares a
+    /// refused client all calls of Trypema.
+    ///
+    /// For a token bucket, it is the time in which it gains a token. `newest` then expires when it is
+    /// full, and has the tokens that it lacked when it was last read.
+    oldest_or_interval: u64,
 }
 
 #[derive(Default)]
@@ -57,6 +64,11 @@ struct Ledgers {
     held: Ledger,
     /// What the suppressed strategy has given back. Trypema cannot take it out of the load.
     returned: Ledger,
+}
+
+thread_local! {
+    /// The ledgers that were last emptied. Each held cost would otherwise allocate and free its own.
+    static SPARE: Cell<Option<Box<Ledgers>>> = const { Cell::new(None) };
 }
 
 /// When a cost that does not fit will.
@@ -103,7 +115,7 @@ impl Counter {
             recount_at,
             newest,
             ledgers,
-            interval: 0,
+            oldest_or_interval: 0,
         }
     }
 
@@ -232,6 +244,7 @@ impl Counter {
             if self.in_trypema == 0 {
                 self.recount_at = expires;
             }
+            self.oldest_or_interval = 0;
             self.in_trypema += std::mem::take(&mut self.newest.amount);
         }
     }
@@ -240,6 +253,7 @@ impl Counter {
     pub fn flush(&mut self, place: &Place<'_>) {
         if self.in_trypema > 0 && self.newest.amount > 0 {
             let amount = std::mem::take(&mut self.newest.amount);
+            self.oldest_or_interval = 0;
             self.in_trypema = place.series(self.seconds).add_to_newest(self.in_trypema, amount);
         }
     }
@@ -254,7 +268,7 @@ impl Counter {
             self.in_trypema = 0;
             return None;
         };
-        self.recount_at = place.now.steady + wait;
+        (self.recount_at, self.oldest_or_interval) = (place.now.steady + wait, amount);
         Some(Entry { expires: self.recount_at, amount })
     }
 
@@ -279,7 +293,13 @@ impl Counter {
     /// For a cost that did not fit. Returns `None` if it does once Trypema has been read again.
     pub fn wait(&mut self, place: &Place<'_>, quota: &mut Quota, cost: u64) -> Option<Wait> {
         let before = self.used();
-        let oldest = self.recount(place);
+        let is_known =
+            self.in_trypema > 0 && self.oldest_or_interval > 0 && self.newest.amount == 0;
+        let oldest = if is_known && place.now.steady < self.recount_at && !place.is_watched() {
+            Some(Entry { expires: self.recount_at, amount: self.oldest_or_interval })
+        } else {
+            self.recount(place)
+        };
         quota.used = (quota.used + self.used()).saturating_sub(before);
         if quota.has_room_for(cost) {
             return None;
@@ -295,7 +315,8 @@ impl Counter {
             return Some(Wait::For(self.tokens().time_to_gain(place.now.steady, excess), cost));
         }
         let oldest = self.uncover(place, oldest, excess);
-        let mut entries: SmallVec<[Entry; 8]> = oldest.into_iter().chain([self.newest]).collect();
+        let mut entries = SmallVec::<[Entry; 8]>::new();
+        entries.extend_from_slice(&[oldest.unwrap_or_default(), self.newest]);
         if let Some(ledgers) = &self.ledgers {
             entries.extend(ledgers.older.entries().chain(ledgers.held.entries()));
             entries.sort_by_key(|entry| entry.expires);
@@ -311,7 +332,10 @@ impl Counter {
     }
 
     pub fn hold(&mut self, hold: Entry) {
-        self.ledgers.get_or_insert_default().held.push(hold);
+        self.ledgers
+            .get_or_insert_with(|| SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default())
+            .held
+            .push(hold);
     }
 
     pub fn release(&mut self, hold: Entry, now: Nanos) {
@@ -356,7 +380,9 @@ impl Counter {
         let firsts = older.entries().take(1).chain(held.entries().take(1));
         let first = firsts.map(|entry| entry.expires).min();
         if first.is_none() && returned.total() == 0 {
-            self.ledgers = None;
+            // A cost may be settled while its thread is ending.
+            let emptied = self.ledgers.take();
+            let _ = SPARE.try_with(|spare| spare.set(emptied));
         }
         first.unwrap_or(Nanos::MAX)
     }
@@ -378,7 +404,7 @@ impl Counter {
 impl Counter {
     #[inline]
     fn tokens(&self) -> Bucket {
-        Bucket { full_at: self.newest.expires, interval: self.interval }
+        Bucket { full_at: self.newest.expires, interval: self.oldest_or_interval }
     }
 
     #[inline]
@@ -386,7 +412,7 @@ impl Counter {
         let mut bucket = self.tokens();
         change(&mut bucket);
         self.newest = Entry { expires: bucket.full_at, amount: bucket.missing(now) };
-        self.interval = bucket.interval;
+        self.oldest_or_interval = bucket.interval;
     }
 
     /// Whether nothing but its own tokens decides what it admits.

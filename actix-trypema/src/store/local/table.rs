@@ -27,10 +27,10 @@ use crate::{
 
 /// With up to three windows, this many clients take about 400 MB.
 const DEFAULT_MAX_CLIENTS: usize = 1_000_000;
-/// A window takes about 400 bytes in Trypema and 48 in a record. So past this many in a namespace,
+/// A window takes about 600 bytes in Trypema and 48 in a record. So past this many in a namespace,
 /// new ones are counted in their records' ledgers, and a flood's memory does not grow by that much
 /// with each window.
-const MAX_SERIES: usize = 250_000;
+const MAX_SERIES: usize = 200_000;
 /// How many clients that are cheap to forget are compared, to find the cheapest.
 const CANDIDATES: usize = 8;
 /// How many are looked at to find those. The cheapest of the others goes only if there is none.
