@@ -17,6 +17,8 @@ pub fn page(name: &Ident) -> Result<TokenStream> {
         }
         _ => part.to_owned(),
     };
+    // rustdoc would not copy a picture.
+    let text = text.lines().filter(|line| !line.starts_with("![")).collect::<Vec<_>>().join("\n");
     let text = text.split("](").map(link).collect::<Vec<_>>().join("](");
     Ok(quote!(#text))
 }

@@ -1,4 +1,4 @@
-//! The manual. Start with [the attribute](attribute).
+//! The manual. Begin with [getting started](getting_started).
 
 /// A page whose examples need a feature is tested only with it.
 macro_rules! pages {
@@ -10,13 +10,16 @@ macro_rules! pages {
 }
 
 pages! {
+    admin if "admin",
     architecture,
     attribute,
     backends if "redis",
     concurrency,
     configuration,
+    fleet,
     from_actix_governor,
     gateway,
+    getting_started if "redis",
     keys,
     limits,
     login,
@@ -29,5 +32,6 @@ pages! {
     redis if "__tls",
     responses,
     spending,
+    stored_format,
     testing,
 }
