@@ -40,7 +40,7 @@ pub const ROWS: &[(&str, Load)] = &[
     ("`concurrent`", Load { options: Options::Concurrent, ..ONE }),
     ("Refused", Load { options: Options::Refused, ..ONE }),
     ("Redis, 1 in flight", REDIS),
-    ("Redis, 64 in flight", BUSY),
+    ("Redis, 64 in flight, a window", BUSY),
     ("Redis, 64 in flight, one client", Load { clients: 1, ..BUSY }),
     ("Redis, 64 in flight, a bucket", Load { options: Options::Bucket, ..BUSY }),
     ("Redis, 1 in flight, three windows and a block", Load { options: Options::Windows, ..REDIS }),

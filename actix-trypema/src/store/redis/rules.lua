@@ -7,6 +7,12 @@ local SLOT_LIFETIME = 20 * SECOND
 -- A bucket's rate must fit in an amount, and its debt is at most 3650 days, in nanoseconds.
 local MAX_RATE, MAX_DEBT = 9e12, 3650 * 86400 * 1e9
 
+-- A bucket's rate as it is stored, and the nanoseconds in which it gains a token.
+local function pace(rule, rate)
+  rate = max(min(rate, MAX_RATE), 1)
+  return rate, max(floor(rule.length * 1000 / rate), 1)
+end
+
 -- A policy is a list of rules, and the terms that they are applied under. `script.rs` packs it.
 local function parse_policy(packed)
   local is_suppressed, is_shadow, block_for, hard_factor, factor_lifetime, at = unpack('<BBddd', packed)
@@ -43,7 +49,7 @@ local function parse_policy(packed)
       rule.id, rule.ends = rule.base + CALENDAR, rule.starts + length
     elseif kind == BUCKET_RULE then
       rule.rate, at = unpack('<d', packed, at)
-      rule.id = rule.base + BUCKET
+      rule.id, rule.rate, rule.interval = rule.base + BUCKET, pace(rule, rule.rate)
     end
     policy[#policy + 1] = rule
   end
@@ -55,14 +61,17 @@ end
 -- plus the nanoseconds by which that expiry was rounded up.
 local function take_tokens(rule, tokens)
   local override, series, debt = record[rule.base + OVERRIDE], record[rule.id], 0
-  local rate = max(min(override and override[AMOUNT] or rule.rate, MAX_RATE), 1)
-  local interval, old_rate = max(floor(rule.length * 1000 / rate), 1), rate
+  local rate, interval = rule.rate, rule.interval
+  if override then rate, interval = pace(rule, override[AMOUNT]) end
+  local old_rate = rate
   if series then
-    debt, old_rate = (series[EXPIRES] - now) * 1000 - series[AMOUNT] % 1000, floor(series[AMOUNT] / 1000)
-    if old_rate ~= rate then debt = floor(debt / max(floor(rule.length * 1000 / old_rate), 1) * interval) end
+    local rounding = series[AMOUNT] % 1000
+    debt, old_rate = (series[EXPIRES] - now) * 1000 - rounding, (series[AMOUNT] - rounding) / 1000
+    if old_rate ~= rate then debt = floor(debt / select(2, pace(rule, old_rate)) * interval) end
   end
   if tokens ~= 0 or old_rate ~= rate then
-    debt = max(min(debt + tokens * interval, MAX_DEBT), 0)
+    debt = debt + tokens * interval
+    if debt > MAX_DEBT then debt = MAX_DEBT elseif debt < 0 then debt = 0 end
     put(rule.id, now + ceil(debt / 1000), rate * 1000 + -debt % 1000)
   end
   return debt, interval
