@@ -61,8 +61,7 @@ mod saas {
         assert_eq!(server.send("POST", "/admin/tokens/acme", &forwarded, "50").status(), 404);
         assert_eq!(server.send("POST", "/admin/tokens/acme", &[], "50").status(), 204);
         assert_eq!(complete("free-key", "a").headers()["x-ratelimit-limit"], "50");
-        let rejected =
-            r#"ratelimit_rejected_total{namespace="tokens",strategy="absolute",shadow="false"} 1"#;
+        let rejected = r#"ratelimit_rejected_total{namespace="tokens",strategy="absolute",shadow="false",reason="rate"} 1"#;
         assert!(server.get("/admin/metrics", &[]).body().contains(rejected));
         assert!(
             server

@@ -146,6 +146,9 @@ async fn a_ban_follows_client_ip_and_allow_wins() {
     for range in ["198.51.100.0/24", "203.0.113.7"] {
         registry.ban(range, HOUR).await.unwrap();
     }
+    // Its namespace counts by any text, which here spells an address.
+    let spend = async |key| registry.client("ban-late", key).unwrap().spend(1).await.is_ok();
+    assert_eq!([spend("198.51.100.7").await, spend("198.51.100.9").await], [false, true]);
     for (chain, status) in [
         ("198.51.100.7", 403),
         ("192.0.2.1, 198.51.100.7", 403),

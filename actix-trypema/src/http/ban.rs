@@ -10,7 +10,7 @@ use super::{
     limiter::HttpLimiter,
     policy::Policy,
 };
-use crate::{error::FleetError, key::Key, limiter::Reason, store::Controls};
+use crate::{error::FleetError, key::Key, limit::is_padding, limiter::Reason, store::Controls};
 
 /// What a limiter has from its registry, to enforce bans and to count whom it refuses.
 #[derive(Clone)]
@@ -26,7 +26,8 @@ impl Policy {
         self.registry.as_ref().filter(|it| it.controls.bans.any()).map(|it| &*it.client_ip)
     }
 
-    /// What is left of a ban on the address, unless `allow_keys` has it.
+    /// What is left of a ban on the address, unless `allow_keys` has it. The registry's `allow` is left to
+    /// the caller, as it depends on the request.
     #[inline(never)]
     pub(crate) fn ban_on(&self, address: &Key<'_>) -> Option<Duration> {
         let left = self.registry.as_ref()?.controls.bans.on(address.network()?)?;
@@ -57,7 +58,6 @@ pub(super) fn forbidden() -> Error {
 
 /// The range in the form that clients are counted in, so that each of its spellings is one ban.
 pub(super) fn parse_range(text: &str) -> Result<IpNet, FleetError> {
-    let is_padding = |c: char| c.is_whitespace() || "\u{feff}\u{200b}\"'“”‘’".contains(c);
     let compact =
         text.trim_matches(is_padding).split('/').map(str::trim).collect::<Vec<_>>().join("/");
     // Some programs read a number that starts with 0 as octal, so it is unclear which is meant.

@@ -64,7 +64,9 @@ impl Client {
         let mut client = Self::with_keys(limiters, |policy| {
             policy.parse_client(key).map(|(key, stored)| (Some(key), stored))
         })?;
-        client.shown_key = client.limiters[0].0.policy.shows_keys.then(|| key.into());
+        let (http, stored) = &client.limiters[0];
+        let is_shown = http.policy.shows_keys && stored.address().is_none();
+        client.shown_key = is_shown.then(|| key.into());
         Ok(client)
     }
 
@@ -169,7 +171,9 @@ impl Client {
         let (http, key) = &self.limiters[0];
         if http.policy.client_ip_for_bans().is_some()
             && !self.is_exempt
-            && let Some(left) = key.address().and_then(|it| http.policy.ban_on(&it))
+            && let Some(address) = key.address()
+            && let Some(left) = http.policy.ban_on(&address)
+            && !http.policy.allowed.has_client(&address)
         {
             return Err(Refused::banned(http, left));
         }

@@ -12,4 +12,5 @@ pub use self::{
     rates::{Limit, limit_of},
     rule::{MAX_AT_ONCE, MAX_COUNT, Rule, RuleKind, interval},
     strategy::Strategy,
+    text::is_padding,
 };

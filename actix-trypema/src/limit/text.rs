@@ -24,8 +24,6 @@ impl FromStr for Limit {
     type Err = ParseLimitError;
 
     fn from_str(text: &str) -> Result<Self, ParseLimitError> {
-        // An editor may start a file with a byte order mark, and an env file may keep its quotes.
-        let is_padding = |c: char| c.is_whitespace() || "\u{feff}\u{200b}\"'“”‘’".contains(c);
         let parts = text.split([',', ';', '\n', '\r']).map(|part| part.trim_matches(is_padding));
         let parts: Vec<_> = parts.filter(|part| !part.is_empty()).take(MAX_WINDOWS + 1).collect();
         if parts.is_empty() {
@@ -51,6 +49,11 @@ impl FromStr for Limit {
         Rule::sort(&mut limit.rules);
         Ok(limit)
     }
+}
+
+/// An editor may start a file with a byte order mark, and an env file may keep its quotes.
+pub fn is_padding(character: char) -> bool {
+    character.is_whitespace() || "\u{feff}\u{200b}\"'“”‘’".contains(character)
 }
 
 fn rule(part: &str) -> Result<Rule, &'static str> {

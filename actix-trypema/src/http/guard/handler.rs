@@ -17,18 +17,20 @@ use actix_web::{
 };
 use smallvec::SmallVec;
 
-use crate::http::{
-    actual_cost::ActualCost,
-    charge::Claim,
-    headers::Nesting,
-    limiter::{HttpLimiter, NOT_SET_UP},
-    outcome::{LimitOutcome, RateLimitInfo},
-    passage::{Passage, RequestContext, Stop},
-    policy::Args,
-    registry::Registry,
-    site::Site,
+use crate::{
+    http::{
+        actual_cost::ActualCost,
+        charge::Claim,
+        headers::Nesting,
+        limiter::{HttpLimiter, NOT_SET_UP},
+        outcome::{LimitOutcome, RateLimitInfo},
+        passage::{Passage, RequestContext, Stop},
+        policy::Args,
+        registry::Registry,
+        site::Site,
+    },
+    limiter::Settling,
 };
-use crate::limiter::Settling;
 
 /// The request, with its body unread.
 pub struct RawRequest {
