@@ -112,6 +112,40 @@ async fn a_killed_primary() {
 }
 
 #[actix_web::test]
+async fn a_cost_that_waits_for_a_killed_primary_is_settled_on_its_replica() {
+    use actix_trypema::{ActualCost, Limit};
+    use actix_web::{App, HttpResponse, web};
+    let cluster = Cluster::start().await;
+    let limiter = TrypemaLimiter::builder(Redis::connect(cluster.url()).await.unwrap());
+    let limiter = limiter.namespace("held").extractor(PeerIp::default()).limit(Limit::per_hour(90));
+    let limiter =
+        limiter.reserve_fn(|_| 50).backend_timeout(Duration::from_secs(5)).build().unwrap();
+    let handler = async |cost: ActualCost| {
+        cost.set(7);
+        // The cost is settled when the response is dropped.
+        let mut response = HttpResponse::Ok().finish();
+        response.extensions_mut().insert(cost);
+        response
+    };
+    let app =
+        TestApp::new(App::new().wrap(limiter.clone()).default_service(web::to(handler))).await;
+    let (all, mut responses) = (clients(30), Vec::new());
+    for client in &all {
+        responses.push(app.open(from(client, "/")).await);
+    }
+    let primary = &cluster.primaries[0];
+    primary.replicate_to(&cluster.replicas[0]).await;
+    primary.kill();
+    sleep_ms(600).await;
+    drop(responses);
+    for client in &all {
+        let client = limiter.client(client).unwrap();
+        let is_settled = async || client.usage().await.is_ok_and(|it| it.windows[0].used == 7);
+        within(30, "the cost is settled", is_settled).await;
+    }
+}
+
+#[actix_web::test]
 async fn a_stopped_primary() {
     a_shard_fails_alone_and_then_fails_over(RedisServer::pause).await;
 }

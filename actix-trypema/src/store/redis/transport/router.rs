@@ -281,7 +281,10 @@ impl Map {
     fn node(&self, key: &str) -> &Node {
         let hash_slot = hash_slot(key);
         let range = self.ranges.get(self.ranges.partition_point(|(last, _)| *last < hash_slot));
-        range.or(self.ranges.last()).map_or(&self.nodes[0], |(_, node)| node)
+        match range.or(self.ranges.last()) {
+            Some((_, node)) => node,
+            None => &self.nodes[0],
+        }
     }
 }
 
