@@ -1,6 +1,9 @@
 //! What `key = ip` means in a registry that was not told.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    net::IpAddr,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use actix_web::{
     dev::ServiceRequest,
@@ -23,19 +26,27 @@ pub(super) struct WatchedPeer {
     has_warned: AtomicBool,
 }
 
-impl KeyExtractor for WatchedPeer {
-    fn extract<'r>(&self, request: &'r ServiceRequest) -> Result<Key<'r>, KeyError> {
-        if !self.has_warned.load(Relaxed)
-            && let Some(peer) = request.head().peer_addr.map(|peer| peer.ip().to_canonical())
-            && is_private(peer)
-            && is_forwarded(request)
-            && !self.has_warned.swap(true, Relaxed)
-        {
+impl WatchedPeer {
+    #[inline(never)]
+    fn warn_if_forwarded(&self, peer: IpAddr, request: &ServiceRequest) {
+        if is_forwarded(request) && !self.has_warned.swap(true, Relaxed) {
             tracing::warn!(
                 "{peer} forwards requests for others, but no proxy is trusted, so all of its \
                  clients share one rate limit; if it is your proxy, build the `Registry` with \
                  `.client_ip(RealIp::xff(TrustedProxies::new([\"{peer}\"])?))`"
             );
+        }
+    }
+}
+
+impl KeyExtractor for WatchedPeer {
+    fn extract<'r>(&self, request: &'r ServiceRequest) -> Result<Key<'r>, KeyError> {
+        if let Some(peer) = &request.head().peer_addr
+            && let peer = peer.ip().to_canonical()
+            && is_private(peer)
+            && !self.has_warned.load(Relaxed)
+        {
+            self.warn_if_forwarded(peer, request);
         }
         self.peer.extract(request)
     }
