@@ -72,6 +72,7 @@ impl Reservation {
         if self.0.is_empty() {
             std::mem::swap(&mut self.0, &mut other.0);
         } else {
+            self.0.reserve_exact(other.0.len());
             self.0.append(&mut other.0);
         }
     }
@@ -113,6 +114,7 @@ impl Reservation {
             return None;
         }
         let limiters: Vec<_> = stores.iter().map(|(limiter, _)| Arc::clone(limiter)).collect();
+        let mut operations = operations.to_vec();
         Some(Box::pin(async move {
             dispatch::collect(calls, &mut operations).await;
             for (limiter, operation) in limiters.iter().zip(&operations) {

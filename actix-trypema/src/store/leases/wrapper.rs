@@ -6,6 +6,7 @@ use std::{
 };
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::lease::{Granted, cost_from_lease};
 use crate::{
@@ -69,7 +70,7 @@ impl Leases {
     /// As [`Store::apply`].
     #[inline]
     pub fn apply(self: &Arc<Self>, operations: &mut [Operation]) -> Vec<Pending> {
-        let mut rest = Vec::new();
+        let mut rest = SmallVec::<[Operation; 1]>::new();
         for operation in &mut *operations {
             let Some(lease) = self.serve(operation) else { continue };
             rest.push(operation.clone());

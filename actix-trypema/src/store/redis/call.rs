@@ -55,8 +55,9 @@ type LateAnswer = Shared<BoxFuture<'static, Option<Arc<[Operation]>>>>;
 impl Call {
     /// Sends the undecided operations as one step. If it is turned away at once, they fail in place.
     pub fn spend(store: Arc<RedisStore>, chunk: &mut [Operation]) -> Option<Pending> {
-        let mut operations: Vec<_> =
-            chunk.iter().filter(|it| it.decision.is_undecided()).cloned().collect();
+        // Collecting would make room for four, which is too large for the allocator's quick lists.
+        let mut operations = chunk.to_vec();
+        operations.retain(|operation| operation.decision.is_undecided());
         operations.first()?;
         // The script judges the last first. Those that shed must know if another has refused.
         operations.sort_by_key(|operation| operation.terms.strategy == Strategy::Absolute);
