@@ -41,6 +41,8 @@ mod http;
 mod key;
 mod limit;
 mod limiter;
+mod policy;
+mod registry;
 mod store;
 mod sync;
 mod throttle;
@@ -54,7 +56,7 @@ pub use trypema;
 #[cfg(feature = "utoipa")]
 pub use crate::http::openapi;
 #[cfg(feature = "json")]
-pub use crate::http::responder::{JsonResponder, ProblemResponder};
+pub use crate::policy::responder::{JsonResponder, ProblemResponder};
 #[cfg(feature = "redis")]
 pub use crate::store::{Hybrid, Redis};
 pub use crate::{
@@ -65,22 +67,22 @@ pub use crate::{
     },
     http::{
         actual_cost::ActualCost,
-        client::Client,
-        extract::{self, KeyError, KeyExtractor},
-        failure::{BackendErrorPolicy, ErrorAction},
         middleware::{TrypemaLimiter, TrypemaLimiterBuilder},
-        options::{Count, HeaderMode, KeyErrorPolicy},
         outcome::{LimitOutcome, RateLimitInfo},
-        registry::{
-            Ban, LimitSource, LimitedClient, Policies, PolicyInfo, PublishedLimit, Registry,
-            RegistryBuilder, WindowLimit,
-        },
-        responder::{RejectionInfo, RejectionResponder, TextResponder},
-        spending::{Admitted, Refused},
     },
     key::derived_key,
     limit::{Limit, Strategy},
     limiter::{Usage, WindowUsage},
+    policy::{
+        extract::{self, KeyError, KeyExtractor},
+        failure::{BackendErrorPolicy, ErrorAction},
+        options::{Count, HeaderMode, KeyErrorPolicy},
+        responder::{RejectionInfo, RejectionResponder, TextResponder},
+    },
+    registry::{
+        Admitted, Ban, Client, LimitSource, LimitedClient, Policies, PolicyInfo, PublishedLimit,
+        Refused, Registry, RegistryBuilder, WindowLimit,
+    },
     store::{Backend, BackendBuilder, Local},
 };
 
@@ -92,20 +94,20 @@ pub mod __private {
     pub use inventory;
 
     #[cfg(feature = "utoipa")]
-    pub use crate::http::operation::{Probe, Undocumented};
+    pub use crate::policy::operation_name::{Probe, Undocumented};
     pub use crate::{
-        http::{
-            guard::{
-                args::{
-                    Amount, AnyAmount, KeyValue, MaybeUnsigned, Plan, Unsigned, key_of,
-                    optional_key_of, plan_of,
-                },
-                handler::{Guarded, HandlerGuard, RawRequest},
-                values::{check_cost, check_limit, custom_on_error, exclude, extractor, responder},
+        http::guard::{
+            args::{
+                Amount, AnyAmount, KeyValue, MaybeUnsigned, Plan, Unsigned, key_of,
+                optional_key_of, plan_of,
             },
+            handler::{Guarded, HandlerGuard, RawRequest},
+            values::{check_cost, check_limit, custom_on_error, exclude, extractor, responder},
+        },
+        limit::{Anchor, Rule, RuleKind},
+        policy::{
             policy::{Args, OnError, Policy},
             site::{KeySpec, Linked, Site, SiteState},
         },
-        limit::{Anchor, Rule, RuleKind},
     };
 }

@@ -4,11 +4,10 @@ use std::ops::Deref;
 
 use actix_web::{Error, HttpResponse, dev::ServiceRequest};
 
-use super::{
-    actual_cost::ActualCost, charge::Claim, headers::PendingHeaders, limiter::HttpLimiter,
-};
+use super::{actual_cost::ActualCost, charge::Claim};
 use crate::{
     limiter::{Payments, Reservation},
+    policy::{headers::PendingHeaders, http_limiter::HttpLimiter},
     store::{Charge, Decision, Operation},
 };
 

@@ -4,16 +4,16 @@ use std::ops::Deref;
 
 use actix_web::{Error, dev::ServiceRequest};
 
-use super::{
-    extract::{KeyError, route},
-    limiter::HttpLimiter,
-    options::{HeaderMode, KeyErrorPolicy},
-    policy::Args,
-};
 use crate::{
     key::{Key, Plain, StoredKey},
     limit::Strategy,
     limiter::Given,
+    policy::{
+        extract::{KeyError, route},
+        http_limiter::HttpLimiter,
+        options::{HeaderMode, KeyErrorPolicy},
+        policy::Args,
+    },
     store::{Charge, Patience, Spend},
 };
 

@@ -28,8 +28,10 @@ use utoipa::{
     },
 };
 
-use super::{
-    middleware::TrypemaLimiter, options::HeaderMode, policy::Policy, registry::Registry, site::Site,
+use super::middleware::TrypemaLimiter;
+use crate::{
+    policy::{options::HeaderMode, policy::Policy, site::Site},
+    registry::Registry,
 };
 
 /// Adds the 429, its headers and the limit to each operation whose handler has `#[rate_limit]`. The

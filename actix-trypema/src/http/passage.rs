@@ -10,10 +10,7 @@ use super::{
     actual_cost::ActualCost,
     admission::Admission,
     charge::{Claim, Unclaimed},
-    headers::Nesting,
-    limiter::HttpLimiter,
     outcome::{LimitOutcome, RateLimitInfo},
-    policy::Args,
     slot_body::hold_until_sent,
 };
 use crate::{
@@ -22,6 +19,7 @@ use crate::{
         Deciding, Limiter, Payments, Reason, Reservation, Settling, Usage, decide, decide_in_turn,
         nobody_waits,
     },
+    policy::{headers::Nesting, http_limiter::HttpLimiter, policy::Args},
     store::{Action, Operation, Verdict},
 };
 

@@ -1,7 +1,8 @@
 //! Limits as users write them, and the rules that stores enforce.
 
 mod calendar;
-mod rates;
+#[expect(clippy::module_inception, reason = "a file is named for its type")]
+mod limit;
 mod rule;
 mod strategy;
 mod text;
@@ -9,7 +10,7 @@ mod zone;
 
 pub use self::{
     calendar::Anchor,
-    rates::{Limit, limit_of},
+    limit::{Limit, limit_of},
     rule::{MAX_AT_ONCE, MAX_COUNT, Rule, RuleKind, interval},
     strategy::Strategy,
     text::is_padding,

@@ -10,7 +10,7 @@ use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
 use super::{
     calendar::Anchor,
-    rates::{Limit, MAX_WINDOWS},
+    limit::{Limit, MAX_WINDOWS},
     rule::{Rule, RuleKind},
     zone::Zone,
 };

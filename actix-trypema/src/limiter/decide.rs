@@ -2,7 +2,7 @@
 
 use std::{pin::Pin, sync::Arc, time::Duration};
 
-use super::{dispatch, limits::Limiter, meter::Stopwatch, reservation::Reservation};
+use super::{dispatch, limiter::Limiter, meter::Stopwatch, reservation::Reservation};
 use crate::store::{Charge, Operation, Patience, Pending, Ticket};
 
 /// A decision on its way. Dropping it gives back whatever has been charged.

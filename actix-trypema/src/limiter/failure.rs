@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::limits::Limiter;
+use super::limiter::Limiter;
 use crate::{
     error::BackendFailure,
     limit::Rule,

@@ -12,7 +12,7 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::limits::Limiter;
+use super::limiter::Limiter;
 use crate::{
     clock::{Nanos, nanos},
     key::{Namespace, StoredKey},

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     dispatch,
-    limits::{Given, Limiter},
+    limiter::{Given, Limiter},
     line,
 };
 use crate::{

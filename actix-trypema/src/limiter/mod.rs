@@ -3,7 +3,8 @@
 mod decide;
 mod dispatch;
 mod failure;
-mod limits;
+#[expect(clippy::module_inception, reason = "a file is named for its type")]
+mod limiter;
 mod line;
 mod manage;
 #[cfg(feature = "metrics")]
@@ -19,7 +20,7 @@ mod waiting;
 pub use self::{
     decide::{Deciding, decide},
     failure::FailurePolicy,
-    limits::{Given, Limiter},
+    limiter::{Given, Limiter},
     line::nobody_waits,
     manage::{Usage, WindowUsage},
     payments::Payments,

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::limits::Limiter;
+use super::limiter::Limiter;
 use crate::{
     key::{Namespace, StoredKey},
     limit::{RuleKind, Strategy},

@@ -4,7 +4,7 @@ use std::{pin::Pin, sync::Arc};
 
 use smallvec::SmallVec;
 
-use super::{dispatch, limits::Limiter, line, payments::Payments};
+use super::{dispatch, limiter::Limiter, line, payments::Payments};
 use crate::store::{Action, Charge, Decision, Operation, Settle, Store, Ticket};
 
 /// Dropping it settles its costs and frees its slots, so that a panic or a cancelled request leaves

@@ -2,7 +2,7 @@
 
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
-use super::{decide::decide, limits::Limiter, line::Place};
+use super::{decide::decide, limiter::Limiter, line::Place};
 use crate::{
     clock::{Nanos, SECOND, nanos},
     store::{Decision, Operation, Refusal, Standing},

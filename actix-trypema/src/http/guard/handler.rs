@@ -21,15 +21,17 @@ use crate::{
     http::{
         actual_cost::ActualCost,
         charge::Claim,
-        headers::Nesting,
-        limiter::{HttpLimiter, NOT_SET_UP},
         outcome::{LimitOutcome, RateLimitInfo},
         passage::{Passage, RequestContext, Stop},
-        policy::Args,
-        registry::Registry,
-        site::Site,
     },
     limiter::Settling,
+    policy::{
+        headers::Nesting,
+        http_limiter::{HttpLimiter, NOT_SET_UP},
+        policy::Args,
+        site::Site,
+    },
+    registry::Registry,
 };
 
 /// The request, with its body unread.

@@ -7,7 +7,7 @@ use actix_web::dev::ServiceRequest;
 
 use crate::{
     error::BackendFailure,
-    http::{
+    policy::{
         extract::KeyExtractor,
         failure::{BackendErrorPolicy, ErrorAction},
         policy::{OnError, RequestFn},

@@ -6,16 +6,16 @@ use trypema::{RateLimit, WindowSize};
 use super::transform::TrypemaLimiter;
 use crate::{
     error::ConfigError,
-    http::{
+    limit::{Limit, Rule, RuleKind, Strategy, limit_of},
+    policy::{
         extract::{KeyError, KeyExtractor},
         failure::BackendErrorPolicy,
-        limiter::HttpLimiter,
+        http_limiter::HttpLimiter,
         options::{Count, HeaderMode, KeyErrorPolicy},
         policy::{Args, OnError, Policy},
-        registry::Registry,
         responder::RejectionResponder,
     },
-    limit::{Limit, Rule, RuleKind, Strategy, limit_of},
+    registry::Registry,
     store::{AnyBackend, Backend},
 };
 

@@ -1,6 +1,7 @@
 //! The entry point for apps, scopes and resources.
 
 mod builder;
+mod of_registry;
 mod service;
 mod transform;
 

@@ -20,14 +20,16 @@ use crate::{
     http::{
         actual_cost::ActualCost,
         charge::Claim,
-        headers::Awaited,
-        limiter::HttpLimiter,
         passage::{Passage, RequestContext, Stop},
-        policy::{Args, Lookup},
-        site::Site,
     },
     key::Namespace,
     limiter::Reason,
+    policy::{
+        headers::Awaited,
+        http_limiter::HttpLimiter,
+        policy::{Args, Lookup},
+        site::Site,
+    },
 };
 
 type Served<B> = Result<ServiceResponse<EitherBody<B>>, Error>;

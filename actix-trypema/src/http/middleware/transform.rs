@@ -11,10 +11,7 @@ use actix_web::{
 };
 
 use super::service::LimiterService;
-use crate::{
-    error::ClientError,
-    http::{client::Client, limiter::HttpLimiter},
-};
+use crate::{error::ClientError, policy::http_limiter::HttpLimiter, registry::Client};
 
 /// A rate limit for an app, a scope or a resource.
 ///

@@ -30,7 +30,7 @@ use crate::{
     throttle::Throttle,
 };
 
-pub(super) const NOT_SET_UP: &str = "The rate limiter is not set up correctly";
+pub(crate) const NOT_SET_UP: &str = "The rate limiter is not set up correctly";
 
 pub(crate) struct HttpLimiter {
     /// Its rules are those that the limiter started with.
@@ -168,7 +168,7 @@ impl HttpLimiter {
     }
 }
 
-pub(super) fn failure_status(action: FailureAction) -> StatusCode {
+pub(crate) fn failure_status(action: FailureAction) -> StatusCode {
     let custom = match action {
         FailureAction::Refuse(Some(code)) => StatusCode::from_u16(code).ok(),
         _ => None,

@@ -2,8 +2,8 @@
 
 use std::{cmp::Reverse, collections::HashMap};
 
-use super::namespaces::Registry;
-use crate::{error::FleetError, http::client::Client, store::RefusedClient};
+use super::{client::Client, registry::Registry};
+use crate::{error::FleetError, store::RefusedClient};
 
 const LISTED: usize = 100;
 

@@ -11,8 +11,8 @@ use actix_web::{
 };
 
 use crate::{
-    http::extract::{KeyError, KeyExtractor, PeerIp, is_private},
     key::Key,
+    policy::extract::{KeyError, KeyExtractor, PeerIp, is_private},
 };
 
 static FORWARDING: [HeaderName; 3] =

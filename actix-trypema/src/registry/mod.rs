@@ -4,20 +4,25 @@ mod app_data;
 mod bans;
 mod builder;
 mod changes;
+mod client;
 mod client_ip;
 mod config;
 mod health;
 mod limited;
 mod live;
-mod namespaces;
 mod policies;
+#[expect(clippy::module_inception, reason = "a file is named for its type")]
+mod registry;
+mod spending;
 mod verify;
 
 pub use self::{
     bans::Ban,
     builder::RegistryBuilder,
     changes::PublishedLimit,
+    client::Client,
     limited::LimitedClient,
-    namespaces::Registry,
     policies::{LimitSource, Policies, PolicyInfo, WindowLimit},
+    registry::Registry,
+    spending::{Admitted, Refused},
 };

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use actix_web::{ResponseError, http::StatusCode};
 
-use super::{config::DEFAULT_BACKEND, namespaces::Registry};
-use crate::{error::HealthError, http::site::Site, sync::lock};
+use super::{config::DEFAULT_BACKEND, registry::Registry};
+use crate::{error::HealthError, policy::site::Site, sync::lock};
 
 impl Registry {
     /// Whether every backend can decide now, for a readiness probe. On Redis it runs the limiter's script

@@ -19,8 +19,8 @@ use super::{
 };
 use crate::{
     clock::{Clock, nanos, whole_seconds},
-    http::{intern::intern, options::HeaderMode, policy::Policy, responder::RejectionInfo},
     limit::Strategy,
+    policy::{intern::intern, options::HeaderMode, policy::Policy, responder::RejectionInfo},
     store::{Decision, Operation, Quota, Standing, tightest},
 };
 

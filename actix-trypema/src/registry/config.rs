@@ -11,15 +11,15 @@ use actix_web::dev::ServiceRequest;
 use super::client_ip::WatchedPeer;
 use crate::{
     error::{ConfigError, Location},
-    http::{
+    key::Key,
+    limit::Rule,
+    policy::{
         extract::{KeyError, KeyExtractor, Or},
+        http_limiter::HttpLimiter,
         intern::intern,
-        limiter::HttpLimiter,
         policy::Policy,
         site::{KeySpec, Site},
     },
-    key::Key,
-    limit::Rule,
     store::{AnyBackend, Local, Store},
     sync::lock,
 };

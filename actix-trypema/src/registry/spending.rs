@@ -4,12 +4,12 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use actix_web::{HttpResponse, ResponseError, error::ErrorInternalServerError, http::StatusCode};
 
-use super::{
-    ban::forbidden,
-    limiter::{HttpLimiter, NOT_SET_UP, failure_status},
-};
 use crate::{
     error::BackendFailure,
+    policy::{
+        ban::forbidden,
+        http_limiter::{HttpLimiter, NOT_SET_UP, failure_status},
+    },
     store::{Operation, Standing},
 };
 

@@ -39,7 +39,7 @@ impl<T> Undocumented for Probe<T> {}
 
 impl OperationName {
     /// `handler` is the function's name, after its module's path.
-    pub(super) fn is(
+    pub(crate) fn is(
         &self,
         handler: &str,
         path: &str,

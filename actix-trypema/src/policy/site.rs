@@ -32,7 +32,7 @@ pub struct Site {
     pub configure: fn(&mut Policy),
     /// What `#[utoipa::path]` says of its handler.
     #[cfg(feature = "utoipa")]
-    pub operation: fn() -> super::operation::OperationName,
+    pub operation: fn() -> super::operation_name::OperationName,
     /// What the process knows of it.
     pub state: SiteState,
 }

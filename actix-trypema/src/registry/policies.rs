@@ -5,8 +5,8 @@ use std::{fmt, ops::Deref, time::Duration};
 use super::config::{Config, Configured};
 use crate::{
     error::Location,
-    http::site::Site,
     limit::{Rule, RuleKind},
+    policy::site::Site,
     sync::lock,
 };
 

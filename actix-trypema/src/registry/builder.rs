@@ -5,11 +5,12 @@ use ipnet::IpNet;
 use super::{
     client_ip::DirectPeer,
     config::{Config, Configured, usual_spelling},
-    namespaces::Registry,
+    registry::Registry,
 };
 use crate::{
     error::ConfigError,
-    http::{
+    limit::Limit,
+    policy::{
         extract::{KeyExtractor, network},
         failure::BackendErrorPolicy,
         intern::intern,
@@ -18,7 +19,6 @@ use crate::{
         responder::RejectionResponder,
         site::Site,
     },
-    limit::Limit,
     store::Backend,
     sync::lock,
 };

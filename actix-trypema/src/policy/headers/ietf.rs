@@ -4,7 +4,7 @@ use std::{fmt::Write as _, time::Duration};
 
 use crate::{
     clock::whole_seconds,
-    http::responder::{policy_name, rule_to_name},
+    policy::responder::{policy_name, rule_to_name},
     store::Quota,
 };
 

@@ -12,7 +12,7 @@ use actix_web::{
     web::{Data, ThinData},
 };
 
-use super::{live, namespaces::Registry};
+use super::{live, registry::Registry};
 
 impl Registry {
     /// The registry that governs a request, or the fix if that is unclear.

@@ -4,12 +4,12 @@ use std::sync::{Arc, Weak};
 
 use super::{
     config::{Configured, overlay, usual_spelling},
-    namespaces::{Inner, Registry},
+    registry::{Inner, Registry},
 };
 use crate::{
     error::{ConfigError, FleetError},
-    http::{intern::intern, limiter::HttpLimiter, policy::Policy, site::Site},
     limit::{Limit, Rule},
+    policy::{http_limiter::HttpLimiter, intern::intern, policy::Policy, site::Site},
     store::{Change, Watcher},
     sync::lock,
 };
@@ -107,7 +107,7 @@ impl Registry {
     }
 
     /// If it `follows`, it gets its namespace's limit, now and whenever that changes.
-    pub(in crate::http) fn add_middleware(
+    pub(crate) fn add_middleware(
         &self,
         http: &Arc<HttpLimiter>,
         follows: bool,

@@ -7,7 +7,7 @@ use ipnet::{IpNet, Ipv4Net};
 
 use super::{
     extract::{KeyExtractor, embedded_ipv4, network},
-    limiter::HttpLimiter,
+    http_limiter::HttpLimiter,
     policy::Policy,
 };
 use crate::{error::FleetError, key::Key, limit::is_padding, limiter::Reason, store::Controls};
@@ -52,12 +52,12 @@ impl HttpLimiter {
     }
 }
 
-pub(super) fn forbidden() -> Error {
+pub(crate) fn forbidden() -> Error {
     ErrorForbidden("This address is banned")
 }
 
 /// The range in the form that clients are counted in, so that each of its spellings is one ban.
-pub(super) fn parse_range(text: &str) -> Result<IpNet, FleetError> {
+pub(crate) fn parse_range(text: &str) -> Result<IpNet, FleetError> {
     let compact =
         text.trim_matches(is_padding).split('/').map(str::trim).collect::<Vec<_>>().join("/");
     // Some programs read a number that starts with 0 as octal, so it is unclear which is meant.

@@ -6,6 +6,7 @@ use std::{
 
 use super::{
     changes::{Middlewares, PublishedLimit},
+    client::Client,
     config::{Config, SharedExtractor, usual_spelling},
     live::Counted,
     policies::Policies,
@@ -13,16 +14,12 @@ use super::{
 };
 use crate::{
     error::{ClientError, ConfigError},
-    http::{
-        ban::RegistryControls,
-        client::Client,
-        extract::KeyExtractor,
-        limiter::HttpLimiter,
-        middleware::{TrypemaLimiter, TrypemaLimiterBuilder},
+    key::{StoredKey, parse_derived_key},
+    policy::{
+        ban::RegistryControls, extract::KeyExtractor, http_limiter::HttpLimiter, policy::Policy,
         site::Site,
     },
-    key::{StoredKey, parse_derived_key},
-    store::{AnyBackend, Backend},
+    store::AnyBackend,
     sync::{OnceArray, lock},
 };
 
@@ -121,48 +118,17 @@ impl Registry {
         })
     }
 
-    /// A middleware for the namespace that counts by address, with this registry's `client_ip`,
-    /// defaults, allow list and `enabled`. It follows [`set_limit`](Self::set_limit).
-    ///
-    /// ```
-    /// use actix_trypema::{Limit, Registry};
-    ///
-    /// let registry = Registry::builder().limit("site", Limit::per_minute(600)).build()?;
-    /// let app = actix_web::App::new().wrap(registry.middleware("site")?);
-    /// # Ok::<_, actix_trypema::ConfigError>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// If the namespace has no limit, or its backend is not registered.
-    pub fn middleware(&self, namespace: &str) -> Result<TrypemaLimiter, ConfigError> {
-        self.namespace_limiter(&usual_spelling(namespace)).map(TrypemaLimiter)
-    }
-
-    /// As [`middleware`](Self::middleware), as a builder that can be told more. It follows
-    /// [`set_limit`](Self::set_limit) unless it is given a limit or a namespace of its own.
-    ///
-    /// ```
-    /// use actix_trypema::{Limit, Registry};
-    ///
-    /// let registry = Registry::builder().limit("site", Limit::per_minute(600)).build()?;
-    /// let limiter = registry.middleware_builder("site")?.exclude(|it| it.path() == "/health").build()?;
-    /// # Ok::<_, actix_trypema::ConfigError>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// If the namespace has no limit, or its backend is not registered.
-    pub fn middleware_builder(
+    /// The policy and the backend that a middleware of the namespace starts from.
+    pub(crate) fn middleware_policy(
         &self,
         namespace: &str,
-    ) -> Result<TrypemaLimiterBuilder<impl Backend + use<>>, ConfigError> {
+    ) -> Result<(Policy, AnyBackend), ConfigError> {
         let namespace = &*usual_spelling(namespace);
         self.check_is_known(namespace)?;
         // A published limit is put over it once it is built, if it can enforce that.
         let configured = self.0.config.configured(namespace).map(|it| it.rules);
         let (policy, store) = self.0.config.of_namespace(namespace, configured)?;
-        Ok(TrypemaLimiterBuilder::following(self.clone(), policy, AnyBackend(store)))
+        Ok((policy, AnyBackend(store)))
     }
 
     /// What `key = ip` means here, as an extractor for a middleware of your own.
@@ -209,7 +175,11 @@ impl Registry {
         is_known.then_some(()).ok_or_else(|| ConfigError::UnknownNamespace(namespace.into()))
     }
 
-    fn namespace_limiter(&self, namespace: &str) -> Result<Arc<HttpLimiter>, ConfigError> {
+    pub(crate) fn namespace_limiter(
+        &self,
+        namespace: &str,
+    ) -> Result<Arc<HttpLimiter>, ConfigError> {
+        let namespace = &*usual_spelling(namespace);
         let mut limiters = lock(&self.0.by_namespace);
         if let Some(limiter) = limiters.get(namespace) {
             return Ok(Arc::clone(limiter));
@@ -228,7 +198,7 @@ impl Registry {
     }
 
     #[cfg(feature = "utoipa")]
-    pub(crate) fn policy(&self, site: &Site) -> crate::http::policy::Policy {
+    pub(crate) fn policy(&self, site: &Site) -> Policy {
         let mut policy = self.0.config.policy_to_show(site);
         // Under `unlimited`, there is nothing to describe.
         policy.is_disabled |=

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::namespaces::Registry;
+use super::registry::Registry;
 use crate::{
     error::{ConfigError, FleetError},
-    http::ban::parse_range,
     key::{Key, Plain},
+    policy::ban::parse_range,
     store::Change,
 };
 

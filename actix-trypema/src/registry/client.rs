@@ -4,16 +4,13 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use trypema::WindowSize;
 
-use super::{
-    limiter::HttpLimiter,
-    policy::Policy,
-    spending::{Admitted, Refused},
-};
+use super::spending::{Admitted, Refused};
 use crate::{
     error::{ClientError, ConfigError, MAX_DURATION},
     key::{Key, StoredKey},
     limit::{Limit, MAX_COUNT, RuleKind},
     limiter::{Given, Usage, decide, decide_in_turn},
+    policy::{http_limiter::HttpLimiter, policy::Policy},
     store::{Action, Operation, Patience, Spend, Standing},
 };
 

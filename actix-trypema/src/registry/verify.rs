@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::config::Config;
 use crate::{
     error::{ConfigError, Fault},
-    http::site::Site,
+    policy::site::Site,
 };
 
 pub(super) fn faults(config: &Config) -> Vec<Fault> {
