@@ -1,0 +1,95 @@
+//! Every action but a spend.
+
+use super::{
+    blocks::{self, Blocked},
+    counter::{Counter, in_force},
+    open::{OpenRecord, TICK},
+    operation::{Action, Operation, Settle},
+    outcome::{Refusal, Ticket, Verdict},
+    overrides,
+    series::Kind,
+    shedding::Load,
+    slots::Slots,
+    spend::{describe, update_buckets},
+};
+use crate::{clock::SECOND, limit::Strategy};
+
+/// With details, the outcome is a refusal if the client is blocked.
+pub fn manage(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>) {
+    match operation.action {
+        Action::Settle(ref settlement) => settle(open, operation, settlement),
+        Action::Renew(ref hold) => renew(open, operation, hold),
+        Action::FreeSlot => Slots::change(open, |count| count.saturating_sub(1)),
+        Action::CountSlots { freed, least, most } => {
+            Slots::change(open, |count| count.saturating_sub(freed).max(least).min(most));
+        }
+        Action::AddShedLoad { rule, cost } => {
+            Load(operation.rules[rule].kind.seconds()).add(open, cost)
+        }
+        Action::Reset => reset(open),
+        Action::Block(length) => blocks::start_manual(open, length),
+        Action::Override { seconds, limit } => overrides::set(open, seconds, limit),
+        Action::ClearOverrides => {
+            overrides::clear(open);
+            update_buckets(open, operation);
+        }
+        Action::Spend(_)
+        | Action::Read
+        | Action::Touch
+        | Action::WithdrawSlot
+        | Action::EndSlot => {}
+    }
+    operation.outcome.verdict = Verdict::Admitted;
+    if operation.wants_details {
+        describe(open, operation);
+        operation.outcome.ticket = Some(Ticket::Charged(open.ticket()));
+        if let Some(blocked) = Blocked::of(open, true) {
+            operation.outcome.refuse(blocked.extend(Refusal::default()));
+        }
+    }
+}
+
+fn settle(open: &mut OpenRecord<'_>, operation: &Operation<'_>, settle: &Settle) {
+    let strategy = operation.terms.strategy;
+    for quota in operation.quotas() {
+        let quota = in_force(open, quota);
+        let (charged, due) = (quota.takes(settle.charged), quota.needs(settle.cost));
+        let was_there = Counter::of(&quota, strategy).settle(open, settle, charged, due);
+        if strategy == Strategy::Suppressed && was_there {
+            Load(quota.rule.kind.seconds()).refund(open, settle.ticket.time(), charged);
+        }
+    }
+}
+
+fn renew(open: &mut OpenRecord<'_>, operation: &Operation<'_>, hold: &Settle) {
+    let ticket = open.ticket();
+    for quota in operation.quotas() {
+        let quota = in_force(open, quota);
+        let amount = quota.takes(hold.charged);
+        if amount > 0 {
+            Counter::of(&quota, Strategy::Absolute).renew(open, hold, ticket, amount);
+        }
+    }
+}
+
+/// The time of the reset is kept for as long as a charge from before it could be given back.
+fn reset(open: &mut OpenRecord<'_>) {
+    let (now, archive, id) = (open.now, open.archive, Kind::LAST_RESET.of(0));
+    let time = open.live(id).map_or(0, |last| last.amount + TICK).max(now.steady);
+    let mut keep_for = 0;
+    open.record.retain(|series| {
+        let left = series.newest.expires.saturating_sub(now.of(series.kind));
+        keep_for = keep_for.max(match series.kind {
+            Kind::OVERRIDE | Kind::REQUEST_SLOTS | Kind::INSTANCE_SLOTS => return true,
+            Kind::BLOCK | Kind::MANUAL_BLOCK => 0,
+            // A later hold is told from these by its time, once that has moved on.
+            Kind::HELD | Kind::HELD_TOKENS => left.min(SECOND),
+            _ => left,
+        });
+        archive.inspect(|archive| archive.forget(series));
+        false
+    });
+    if keep_for > 0 {
+        open.put(id, now.steady + keep_for, time);
+    }
+}

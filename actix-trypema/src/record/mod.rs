@@ -1,0 +1,41 @@
+//! The rules, as a pure function over plain records. Nothing here locks, waits or reads a clock.
+//!
+//! The model is that of docs/stored-format.md. `store/redis/*.lua` are the same rules for Redis, and
+//! a test holds the two together byte for byte.
+
+mod archive;
+mod blocks;
+mod bucket;
+#[cfg(test)]
+pub mod bytes;
+mod calendar;
+mod counter;
+mod decide;
+mod ledger;
+mod manage;
+mod open;
+mod operation;
+mod outcome;
+mod overrides;
+mod quota;
+#[expect(clippy::module_inception, reason = "a file is named for its type")]
+mod record;
+mod series;
+mod shedding;
+mod slots;
+mod spend;
+mod window;
+
+#[cfg(feature = "redis")]
+pub use self::open::HOLD_LIFETIME;
+pub use self::{
+    archive::Archive,
+    decide::{Records, decide},
+    ledger::{Entry, Ledger},
+    open::{Config, Moment, OpenRecord},
+    operation::{Action, Operation, Settle, Spend, Terms},
+    outcome::{FailureAction, Outcome, Refusal, Ticket, Verdict},
+    quota::{Prior, Quota, Standing, tightest},
+    record::Record,
+    series::{Kind, Older, Series, Summary},
+};

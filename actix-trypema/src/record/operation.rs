@@ -1,0 +1,126 @@
+//! What a store is asked to do.
+
+use std::time::Duration;
+
+use super::{
+    outcome::{Outcome, Ticket},
+    quota::{Prior, Quota},
+};
+use crate::{
+    clock::Nanos,
+    key::{Namespace, StoredKey},
+    limit::{Rule, Strategy},
+};
+
+/// One action on one client. It brings its rules, so a store has no limits of its own.
+pub struct Operation<'a> {
+    pub terms: &'a Terms,
+    pub key: &'a StoredKey,
+    /// There is at least one.
+    pub rules: &'a [Rule],
+    /// One for each rule, or none at all.
+    pub priors: &'a [Prior],
+    pub action: Action,
+    /// Whether its outcome is to have a quota for each rule. A refusal always has, and so has the outcome
+    /// of a client with an override.
+    pub wants_details: bool,
+    /// The caller's name for it, with which an outcome that comes later is returned.
+    pub position: usize,
+    pub outcome: &'a mut Outcome,
+}
+
+/// What is the same for all of a limiter's operations.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Terms {
+    pub namespace: Namespace,
+    pub strategy: Strategy,
+    pub block_for: Option<Duration>,
+    pub timeout: Duration,
+    /// In shadow mode, a refusal stops neither the request nor its other operations.
+    pub is_shadow: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(not(feature = "redis"), allow(dead_code, reason = "some are for shared stores alone"))]
+pub enum Action {
+    Spend(Spend),
+    Settle(Settle),
+    /// Keeps a hold from lapsing. Its outcome's ticket is the hold's next `held_at`.
+    Renew(Settle),
+    /// Frees the slot that a spend took.
+    FreeSlot,
+    /// Frees the slot for other instances. This one counts it until [`EndSlot`](Self::EndSlot).
+    WithdrawSlot,
+    EndSlot,
+    /// Takes `freed` from this instance's count of the client's slots, keeps that count within
+    /// `least..=most`, and renews it.
+    CountSlots {
+        freed: u64,
+        least: u64,
+        most: u64,
+    },
+    /// Adds what was shed without asking the store to the load of the rule at that index.
+    AddShedLoad {
+        rule: usize,
+        cost: u64,
+    },
+    Read,
+    /// Stores the record as it is, which needs every right that a decision does.
+    Touch,
+    /// Forgets the client's usage under any rules, and its blocks. Overrides and slots stay.
+    Reset,
+    /// Refuses the client for this long, under any rules and terms.
+    Block(Nanos),
+    /// Gives the client its own limit for windows of this length.
+    Override {
+        seconds: u32,
+        limit: u64,
+    },
+    ClearOverrides,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Spend {
+    /// At most `MAX_COUNT`.
+    pub cost: u64,
+    /// Whether it is settled later. Until then, a refusal that is due to it alone is provisional.
+    pub is_held: bool,
+    /// Whether it is an HTTP request's.
+    pub is_request: bool,
+    /// Whether its quotas will be shown even if another operation is refused.
+    pub wants_quotas: bool,
+    /// A random number below 1. Without an archive, it is shed if this is below the share being shed.
+    pub draw: f32,
+}
+
+/// Replaces what a spend charged with its final cost.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Settle {
+    pub ticket: Ticket,
+    pub charged: u64,
+    /// When the hold was made or last renewed, if the cost is held.
+    pub held_at: Option<Nanos>,
+    /// It is charged even past the limit. A cost that was not held can only stay, or become 0.
+    pub cost: u64,
+}
+
+impl Action {
+    pub fn spend(&self) -> Option<&Spend> {
+        match self {
+            Self::Spend(spend) => Some(spend),
+            _ => None,
+        }
+    }
+}
+
+impl<'a> Operation<'a> {
+    /// A quota for each rule, with nothing read yet.
+    pub fn quotas(&self) -> impl Iterator<Item = Quota> + use<'a> {
+        Quota::each(self.rules, self.priors)
+    }
+
+    /// Whether a limit has refused it, and so its whole request.
+    pub fn vetoes(&self) -> bool {
+        self.outcome.is_refused() && !self.terms.is_shadow
+    }
+}

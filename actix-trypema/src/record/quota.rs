@@ -1,0 +1,134 @@
+//! A client's standing under its rules.
+
+use std::{num::NonZero, time::Duration};
+
+use crate::{
+    clock::Nanos,
+    limit::{MAX_AT_ONCE, MAX_COUNT, Rule, RuleKind, interval},
+};
+
+/// A client's standing under one rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quota {
+    /// With the client's override, if it has one.
+    pub rule: Rule,
+    pub is_overridden: bool,
+    pub prior: Prior,
+    pub used: u64,
+    /// Until `used` next falls, or a calendar window starts anew. 0 if neither will happen.
+    pub frees_in: Nanos,
+}
+
+/// What an operation knows of its client under one rule, beyond the record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Prior {
+    /// What other limiters have had the store count for this request, so there need be no room for it.
+    pub counted: u64,
+    /// What this operation leaves to them. It includes operations in the same call.
+    pub covered: u64,
+    /// What the client has used that this store does not have.
+    pub used: u64,
+}
+
+/// All that most answers show: the limit with the least left, and what is left of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Standing {
+    pub limit: NonZero<u64>,
+    pub remaining: u64,
+}
+
+impl Quota {
+    pub fn new(rule: Rule, prior: Prior) -> Self {
+        Self { rule, is_overridden: false, prior, used: prior.used, frees_in: 0 }
+    }
+
+    /// One for each rule. `priors` has one for each too, or none at all.
+    pub fn each(rules: &[Rule], priors: &[Prior]) -> impl DoubleEndedIterator<Item = Self> {
+        let prior = |index| priors.get(index).copied().unwrap_or_default();
+        rules.iter().enumerate().map(move |(index, &rule)| Self::new(rule, prior(index)))
+    }
+
+    /// Whether a spend under these takes a slot of its own if it is admitted.
+    pub fn takes_slot(rules: &[Rule], priors: &[Prior]) -> bool {
+        let last = Self::each(rules, priors).next_back();
+        last.is_some_and(|quota| !quota.rule.kind.is_window() && quota.takes(1) > 0)
+    }
+
+    /// Puts the client's own limit in place of the rule's. For a bucket it is the size and the refill.
+    pub fn set_override(&mut self, limit: u64) {
+        self.is_overridden = true;
+        self.rule.limit = Some(limit);
+        if let RuleKind::Bucket(_, size) = &mut self.rule.kind {
+            *size = limit;
+        }
+    }
+
+    /// `None` for a rule that is counted, but not limited.
+    pub fn limit(&self) -> Option<u64> {
+        self.rule.size()
+    }
+
+    /// For a bucket, what refills in its window.
+    pub fn refill(&self) -> Option<u64> {
+        self.rule.limit.filter(|_| self.rule.kind.is_bucket())
+    }
+
+    /// For a bucket, the time in which it gains one token.
+    pub fn interval(&self) -> Option<Nanos> {
+        Some(interval(self.rule.kind.seconds(), self.refill()?))
+    }
+
+    /// The limit, as stores and Structured Field integers hold it.
+    pub fn capacity(&self) -> u64 {
+        let most = if self.rule.kind.is_window() { MAX_COUNT } else { MAX_AT_ONCE };
+        self.limit().map_or(MAX_COUNT, |limit| limit.min(most))
+    }
+
+    pub fn remaining(&self) -> u64 {
+        self.capacity().saturating_sub(self.used)
+    }
+
+    pub fn frees_in(&self) -> Option<Duration> {
+        (self.frees_in > 0).then(|| Duration::from_nanos(self.frees_in))
+    }
+
+    /// Whether it is a limit over time, which is what headers advertise.
+    pub fn is_rate(&self) -> bool {
+        self.limit().is_some() && self.rule.kind.is_window()
+    }
+
+    /// What a request of this cost comes to under the rule. Without a limit, no slot is taken.
+    pub fn demand(&self, cost: u64) -> u64 {
+        if self.rule.kind.is_window() { cost } else { self.rule.limit.is_some().into() }
+    }
+
+    /// The part of the demand that there must be room for.
+    pub fn needs(&self, cost: u64) -> u64 {
+        self.demand(cost).saturating_sub(self.prior.counted)
+    }
+
+    /// The part of the demand that this operation charges.
+    pub fn takes(&self, cost: u64) -> u64 {
+        self.demand(cost).saturating_sub(self.prior.covered)
+    }
+
+    pub fn has_room_for(&self, cost: u64) -> bool {
+        !self.is_too_low_for(cost) && self.used + self.needs(cost) <= self.capacity()
+    }
+
+    /// Whether no wait would make room for the cost.
+    pub fn is_too_low_for(&self, cost: u64) -> bool {
+        self.demand(cost).max(1) > self.capacity()
+    }
+
+    /// `None` unless it is a rate above 0.
+    pub fn standing(&self) -> Option<Standing> {
+        let limit = NonZero::new(self.limit().filter(|_| self.rule.kind.is_window())?)?;
+        Some(Standing { limit, remaining: self.remaining() })
+    }
+}
+
+/// The limited window with the least left. Of equals it is the longest, which frees last.
+pub fn tightest(quotas: &[Quota]) -> Option<&Quota> {
+    quotas.iter().rev().filter(|quota| quota.is_rate()).min_by_key(|quota| quota.remaining())
+}
