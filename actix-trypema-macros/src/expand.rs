@@ -102,6 +102,7 @@ fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
     let namespaces: HashSet<_> =
         sites.iter().map(|it| it.options.namespace.as_ref().map(LitStr::value)).collect();
     let (may_overlap, has_later_point) = (namespaces.len() < sites.len(), !late.is_empty());
+    let (count, must_commit) = (sites.len(), has_later_point && !early.is_empty());
     let record = late.iter().any(|site| site.options.records());
     let record = record.then(|| quote_spanned!(local=> __guard.record();));
     let reserves = sites.iter().any(|site| site.options.reserve.is_some());
@@ -121,7 +122,7 @@ fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
 
     let body = quote_spanned! {local=>
         #(#declarations)*
-        let mut __guard = __request.guard(#may_overlap, #has_later_point);
+        let mut __guard = __request.guard::<#count>(#may_overlap, #has_later_point);
         #(#recordings)*
         #record
         #reserves
@@ -134,7 +135,7 @@ fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
             };
             #(#bindings)*
             #late
-            __guard.start();
+            __guard.start(#must_commit);
             let #output = async {
                 // Never taken: it gives the block the return type before the body is checked.
                 if let ::core::option::Option::Some(__never) = ::core::option::Option::None::<#inferred> {
@@ -169,7 +170,7 @@ fn decision(sites: &[&Site<'_>], private: &TokenStream) -> Option<TokenStream> {
         quote!([])
     };
     let names = sites.iter().map(|site| &site.name);
-    Some(stop_on(&quote_spanned!(local=> __guard.check(&[#(&#names),*], &#args)), private))
+    Some(stop_on(&quote_spanned!(local=> __guard.check([#(&#names),*], &#args)), private))
 }
 
 /// Answers in the handler's place, if `check` stops the request.

@@ -80,10 +80,10 @@ impl Site<'_> {
         if let Some(Amount::Constant(expr, _)) = &options.cost {
             let checked = self.call("check_cost", expr, quote!(#expr, &[#(#limits),*]));
             constants.push(quote!(const __RATE_LIMIT_COST: ::core::primitive::u64 = #checked;));
-            settings.push(quote!(cost = __RATE_LIMIT_COST));
+            settings.push(quote!(budget.cost = __RATE_LIMIT_COST));
         } else if let Some(Amount::Computed(expr)) = &options.cost {
             let value = self.once(expr);
-            settings.push(quote!(cost = #value));
+            settings.push(quote!(budget.cost = #value));
         }
 
         let (key, key_source) = match &options.key {
@@ -109,7 +109,7 @@ impl Site<'_> {
                     key: ::#runtime::__private::KeySpec::#key,
                     key_source: #key_source,
                     configure: |#policy| {
-                        #policy.rules = ::std::vec![#(#rates),*];
+                        #policy.budget.rules = ::std::vec![#(#rates),*];
                         #(#policy.#settings;)*
                     },
                     #operation
@@ -190,22 +190,22 @@ impl Site<'_> {
     fn settings(&self) -> Vec<TokenStream> {
         let Self { runtime, options, .. } = self;
         let mut settings = Vec::new();
-        settings.extend(options.reserve.iter().map(|_| quote!(reserves = true)));
-        settings.extend(options.cost.iter().map(|_| quote!(has_cost = true)));
-        settings.extend(options.plan.iter().map(|_| quote!(has_plan = true)));
+        settings.extend(options.reserve.iter().map(|_| quote!(budget.reserves = true)));
+        settings.extend(options.cost.iter().map(|_| quote!(budget.has_cost = true)));
+        settings.extend(options.plan.iter().map(|_| quote!(budget.has_plan = true)));
         settings.extend(options.exclude.iter().map(|path| {
             let exclude = self.call("exclude", path, quote!(#path));
-            quote!(excludes = ::std::vec![#exclude])
+            quote!(request.excludes = ::std::vec![#exclude])
         }));
         settings.extend(options.responder.iter().map(|expr| {
             let responder = self.call("responder", expr, quote!(#expr));
-            quote!(responder = #responder)
+            quote!(response.responder = #responder)
         }));
         let choices = [
-            (&options.strategy, quote!(strategy), quote!(Strategy)),
-            (&options.headers, quote!(headers), quote!(HeaderMode)),
-            (&options.on_key_error, quote!(on_key_error), quote!(KeyErrorPolicy)),
-            (&options.count, quote!(count), quote!(Count)),
+            (&options.strategy, quote!(budget.strategy), quote!(Strategy)),
+            (&options.headers, quote!(response.headers), quote!(HeaderMode)),
+            (&options.on_key_error, quote!(request.on_key_error), quote!(KeyErrorPolicy)),
+            (&options.count, quote!(response.count), quote!(Count)),
         ];
         for (choice, field, kind) in choices {
             settings.extend(
@@ -221,14 +221,17 @@ impl Site<'_> {
             };
             quote!(on_error = #value)
         }));
-        settings.extend(options.flags.iter().map(|(name, value)| quote!(#name = #value)));
+        settings.extend(options.flags.iter().map(|(name, value)| {
+            let group = if name == "permissive" { quote!(budget) } else { quote!(response) };
+            quote!(#group.#name = #value)
+        }));
         settings.extend(options.durations.iter().map(|(name, length)| {
             let (seconds, nanos) = (length.as_secs(), length.subsec_nanos());
             let length = quote!(::core::time::Duration::new(#seconds, #nanos));
             if name == "backend_timeout" {
-                quote!(#name = #length)
+                quote!(budget.#name = #length)
             } else {
-                quote!(#name = ::core::option::Option::Some(#length))
+                quote!(budget.#name = ::core::option::Option::Some(#length))
             }
         }));
         settings

@@ -10,7 +10,7 @@ use std::{
 
 use futures_timer::Delay;
 
-use crate::sync::lock;
+use crate::{error::MAX_DURATION, sync::lock};
 
 /// A time or a length of time, in nanoseconds.
 pub type Nanos = u64;
@@ -22,6 +22,9 @@ pub const SECOND: Nanos = 1_000_000_000;
 pub fn nanos(length: Duration) -> Nanos {
     Nanos::try_from(length.as_nanos()).unwrap_or(Nanos::MAX).min(Nanos::MAX / 2)
 }
+
+/// The longest window, block or debt.
+pub const MAX_NANOS: Nanos = MAX_DURATION.as_secs() * SECOND;
 
 /// Rounded up.
 pub fn whole_seconds(length: Duration) -> u64 {

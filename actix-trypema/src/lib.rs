@@ -42,6 +42,7 @@ mod key;
 mod limit;
 mod limiter;
 mod policy;
+mod record;
 mod registry;
 mod store;
 mod sync;
@@ -106,7 +107,8 @@ pub mod __private {
         },
         limit::{Anchor, Rule, RuleKind},
         policy::{
-            policy::{Args, OnError, Policy},
+            policy::{OnError, Policy},
+            request::Args,
             site::{KeySpec, Linked, Site, SiteState},
         },
     };

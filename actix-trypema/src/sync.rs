@@ -35,10 +35,21 @@ impl<T: Default> Stripes<T> {
         Self { stripes, hasher: RandomState::default() }
     }
 
-    #[inline]
+    pub fn hasher(&self) -> &RandomState {
+        &self.hasher
+    }
+
+    pub fn hash(&self, key: &impl Hash) -> u64 {
+        self.hasher.hash_one(key)
+    }
+
+    /// The stripe of a key with this hash. It leaves a table the bits that it uses.
+    pub fn at(&self, hash: u64) -> &Mutex<T> {
+        &self.stripes[(hash >> 32) as usize & (self.stripes.len() - 1)].0
+    }
+
     pub fn of(&self, key: &impl Hash) -> &Mutex<T> {
-        let hash = (self.hasher.hash_one(key) >> 32) as usize;
-        &self.stripes[hash & (self.stripes.len() - 1)].0
+        self.at(self.hash(key))
     }
 
     pub fn each(&self) -> impl Iterator<Item = MutexGuard<'_, T>> {

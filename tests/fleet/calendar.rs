@@ -28,7 +28,7 @@ impl Clock {
         clock
     }
 
-    fn set(&self, time: u64) {
+    pub fn set(&self, time: u64) {
         let (offset, next) = (
             time as f64 - UNIX_EPOCH.elapsed().unwrap().as_secs_f64(),
             self.folder.path().join("next"),

@@ -9,7 +9,11 @@ use std::{
 
 use actix_web::{Error, FromRequest, HttpMessage, HttpRequest, HttpResponse, dev::Payload, error};
 
-use crate::{limiter::Reservation, sync::lock, throttle::Throttle};
+use crate::{
+    limiter::{Claim, Handle, Holds},
+    sync::lock,
+    throttle::Throttle,
+};
 
 /// The extractor with which a handler under `cost = reserve(..)` says what its request really cost.
 ///
@@ -34,7 +38,7 @@ pub struct ActualCost(Arc<Mutex<Shared>>);
 struct Shared {
     cost: Option<u64>,
     handler: Handler,
-    reservation: Reservation,
+    holds: Holds,
 }
 
 /// What is known of the request's handler. `#[rate_limit]` says whether its handler has started. Of any
@@ -61,7 +65,7 @@ impl ActualCost {
         lock(&self.0).cost = Some(cost);
     }
 
-    pub(super) fn get(&self) -> Option<u64> {
+    fn get(&self) -> Option<u64> {
         lock(&self.0).cost
     }
 
@@ -74,9 +78,44 @@ impl ActualCost {
         Self(shared)
     }
 
-    /// Has the reservation settled when the last clone is dropped.
-    pub(super) fn adopt(&self, reservation: Reservation) {
-        lock(&self.0).reservation.append(reservation);
+    /// As [`of`](Self::of), for a guard, which says when its handler starts.
+    pub(super) fn of_guarded(request: &impl HttpMessage) -> Self {
+        let actual_cost = Self::of(request);
+        lock(&actual_cost.0).handler = Handler::NotStarted;
+        actual_cost
+    }
+
+    /// Has the claim's cost settled when the last clone is dropped.
+    pub(super) fn adopt(&self, claim: &mut Claim<impl Handle>) {
+        lock(&self.0).holds.take_cost(claim);
+    }
+
+    /// Gives the claim what the request has cost so far, and adopts it if the work may go on. `ending` is
+    /// the request's response, or an inner middleware's error.
+    pub(super) fn conclude(
+        &self,
+        claim: &mut Claim<impl Handle>,
+        ending: Result<&HttpResponse, &Error>,
+    ) {
+        let mut shared = lock(&self.0);
+        if shared.handler_never_ran(ending) {
+            claim.set_cost(0);
+            return;
+        }
+        shared.cost.inspect(|&cost| claim.set_cost(cost));
+        // No response waits for a shared store to learn of a reserved cost.
+        if Arc::strong_count(&self.0) > 1 || claim.limiter().is_shared {
+            shared.holds.take_cost(claim);
+        }
+    }
+
+    /// Returns whether the handler is now at `to`.
+    fn advance(&self, from: Handler, to: Handler) -> bool {
+        let handler = &mut lock(&self.0).handler;
+        if *handler == from {
+            *handler = to;
+        }
+        *handler == to
     }
 
     pub(super) fn note_started(&self) {
@@ -89,13 +128,13 @@ impl ActualCost {
             lock(&shared).handler = Handler::NotStarted;
         }
     }
+}
 
-    /// `ending` is the request's response, or an inner middleware's error.
-    pub(super) fn handler_never_ran(&self, ending: Result<&HttpResponse, &Error>) -> bool {
-        let shared = lock(&self.0);
-        match shared.handler {
+impl Shared {
+    fn handler_never_ran(&self, ending: Result<&HttpResponse, &Error>) -> bool {
+        match self.handler {
             Handler::NotStarted | Handler::Extracting => true,
-            _ if shared.cost.is_some() => false,
+            _ if self.cost.is_some() => false,
             Handler::Unknown => ending.map_or(true, |it| it.error().is_some_and(is_an_extractors)),
             Handler::Extracted => ending.is_ok_and(|it| it.error().is_some_and(is_an_extractors)),
             Handler::Started => false,
@@ -115,7 +154,7 @@ impl Drop for Shared {
     fn drop(&mut self) {
         let never_ran = matches!(self.handler, Handler::NotStarted | Handler::Extracting);
         if let Some(cost) = if never_ran { Some(0) } else { self.cost } {
-            self.reservation.set_cost(cost);
+            self.holds.set_cost(cost);
         }
     }
 }
@@ -126,15 +165,11 @@ impl FromRequest for ActualCost {
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Extraction {
         static LOG: Throttle = Throttle::new();
-        if request.extensions().contains::<Expected>() {
-            let actual_cost = Self::of(request);
-            let is_first = {
-                let handler = &mut lock(&actual_cost.0).handler;
-                *handler =
-                    if *handler == Handler::Unknown { Handler::Extracting } else { *handler };
-                *handler == Handler::Extracting
-            };
-            return Extraction { actual_cost: Some(actual_cost), must_yield: is_first };
+        let expected = request.extensions().get().map(|Expected(shared)| shared.upgrade());
+        if let Some(shared) = expected {
+            let actual_cost = Self(shared.unwrap_or_default());
+            let is_watched = actual_cost.advance(Handler::Unknown, Handler::Extracting);
+            return Extraction { actual_cost: Some(actual_cost), is_watched, has_yielded: false };
         }
         if LOG.allows() {
             tracing::error!(
@@ -143,29 +178,32 @@ impl FromRequest for ActualCost {
                  `cost = reserve(..)` in its `#[rate_limit]`, or call `reserve_fn` on its limiter"
             );
         }
-        Extraction { actual_cost: None, must_yield: false }
+        Extraction { actual_cost: None, is_watched: false, has_yielded: false }
     }
 }
 
 /// The future of the extractor [`ActualCost`].
 pub struct Extraction {
     actual_cost: Option<ActualCost>,
-    /// Yielding once lets the handler's other extractors fail first, which shows that it never ran.
-    must_yield: bool,
+    /// Whether only the extraction shows that the handler runs. It then yields once, which lets the
+    /// handler's other extractors fail first.
+    is_watched: bool,
+    has_yielded: bool,
 }
 
 impl Future for Extraction {
     type Output = Result<ActualCost, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if std::mem::take(&mut self.must_yield) {
+        if self.is_watched && !self.has_yielded {
+            self.has_yielded = true;
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let extracted = self.actual_cost.take().inspect(|actual_cost| {
-            let handler = &mut lock(&actual_cost.0).handler;
-            *handler = if *handler == Handler::Extracting { Handler::Extracted } else { *handler };
-        });
+        let extracted = self.actual_cost.take();
+        if let Some(actual_cost) = extracted.as_ref().filter(|_| self.is_watched) {
+            actual_cost.advance(Handler::Extracting, Handler::Extracted);
+        }
         Poll::Ready(
             extracted.ok_or_else(|| error::ErrorInternalServerError("No cost was reserved")),
         )

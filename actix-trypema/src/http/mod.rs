@@ -1,12 +1,12 @@
 //! A request's way through its limiters: the attribute's guard, and the middleware.
 
 pub mod actual_cost;
-mod admission;
-mod charge;
+mod demand;
 pub mod guard;
 pub mod middleware;
 #[cfg(feature = "utoipa")]
 pub mod openapi;
 pub mod outcome;
 mod passage;
+mod refusal;
 mod slot_body;

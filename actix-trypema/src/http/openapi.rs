@@ -119,7 +119,7 @@ impl Modify for RegistryRateLimits {
                 let policies = wrapped.map(|(_, limiter)| limiter.0.policy_in_force());
                 let policies = policies.chain(guarded.map(|(site, _)| self.registry.policy(site)));
                 let enforced: Vec<_> =
-                    policies.filter(|it| !it.permissive && !it.is_disabled).collect();
+                    policies.filter(|it| !it.budget.permissive && !it.is_disabled).collect();
                 if !enforced.is_empty() {
                     describe(operation, &enforced);
                 }
@@ -130,13 +130,13 @@ impl Modify for RegistryRateLimits {
 
 fn describe(operation: &mut Operation, policies: &[Policy]) {
     let limit = |policy: &Policy| {
-        let rates = policy.rules.iter().map(|rule| match rule.to_string() {
+        let rates = policy.budget.rules.iter().map(|rule| match rule.to_string() {
             text if rule.is_given => text.replacen("arg", "varies", 1),
             text => text,
         });
-        let rates = policy.has_plan.then(|| "varies".into()).into_iter().chain(rates);
+        let rates = policy.budget.has_plan.then(|| "varies".into()).into_iter().chain(rates);
         let rates = Some(rates.collect::<Vec<_>>().join(", ")).filter(|rates| !rates.is_empty());
-        format!("{}: {}", policy.namespace, rates.as_deref().unwrap_or("as configured"))
+        format!("{}: {}", policy.budget.namespace, rates.as_deref().unwrap_or("as configured"))
     };
     let limits: Vec<_> = policies.iter().map(limit).collect();
 
@@ -178,13 +178,13 @@ fn headers(policy: &Policy) -> Vec<(&'static str, Type, &'static str)> {
             reset,
         ]
     };
-    let has_only_slots =
-        !policy.has_plan && policy.rules.first().is_some_and(|rule| !rule.kind.is_window());
-    match policy.headers {
+    let has_only_slots = !policy.budget.has_plan
+        && policy.budget.rules.first().is_some_and(|rule| !rule.kind.is_window());
+    match policy.response.headers {
         HeaderMode::Ietf => vec![wait, policies, state],
         HeaderMode::Off => vec![wait],
         _ if has_only_slots => vec![wait],
-        HeaderMode::OpenAi if policy.has_cost => set([
+        HeaderMode::OpenAi if policy.budget.has_cost => set([
             "x-ratelimit-limit-tokens",
             "x-ratelimit-remaining-tokens",
             "x-ratelimit-reset-tokens",
@@ -194,7 +194,7 @@ fn headers(policy: &Policy) -> Vec<(&'static str, Type, &'static str)> {
             "x-ratelimit-remaining-requests",
             "x-ratelimit-reset-requests",
         ]),
-        HeaderMode::Legacy if policy.remaining_header => vec![wait, limit, remaining],
+        HeaderMode::Legacy if policy.response.remaining_header => vec![wait, limit, remaining],
         HeaderMode::Legacy => vec![wait, limit],
         HeaderMode::GitHub => vec![wait, limit, remaining, reset],
     }

@@ -13,7 +13,7 @@ use actix_web::{FromRequest, HttpMessage, HttpRequest, dev::Payload, error};
 use crate::{
     limit::MAX_COUNT,
     limiter::Usage,
-    store::{Decision, Quota, Verdict, tightest},
+    record::{Outcome, Verdict},
     throttle::Throttle,
 };
 
@@ -55,20 +55,20 @@ pub enum LimitOutcome {
 }
 
 impl LimitOutcome {
-    pub(super) fn of(decision: &Decision) -> Self {
-        match (&decision.verdict, decision.factor) {
+    fn of(outcome: &Outcome) -> Self {
+        let wait = outcome.refusal().and_then(|refusal| refusal.wait);
+        match (outcome.verdict, outcome.factor()) {
             (Verdict::Undecided, _) => Self::Bypassed,
-            (Verdict::Failed(_), _) => Self::BackendError,
+            (Verdict::Failed, _) => Self::BackendError,
             (Verdict::Admitted, Some(factor)) => Self::Suppressed { factor, admitted: true },
-            (Verdict::Admitted, None) => {
-                let quota = tightest(&decision.quotas);
-                let limit = quota.and_then(Quota::limit).unwrap_or(u64::MAX);
-                Self::Admitted { limit, remaining: quota.map_or(MAX_COUNT, Quota::remaining) }
-            }
-            (Verdict::Refused(refusal), Some(factor)) if refusal.wait.is_none() => {
+            (Verdict::Admitted, None) => Self::Admitted {
+                limit: outcome.standing.map_or(u64::MAX, |standing| standing.limit.get()),
+                remaining: outcome.standing.map_or(MAX_COUNT, |standing| standing.remaining),
+            },
+            (Verdict::Refused, Some(factor)) if wait.is_none() => {
                 Self::Suppressed { factor, admitted: false }
             }
-            (Verdict::Refused(refusal), _) => Self::Limited { retry_after: refusal.wait },
+            (Verdict::Refused, _) => Self::Limited { retry_after: wait },
         }
     }
 }
@@ -96,30 +96,42 @@ type Link = OnceCell<Box<Entry>>;
 #[derive(Debug)]
 struct Entry {
     namespace: Arc<str>,
-    outcome: LimitOutcome,
-    usage: Option<Usage>,
+    /// It stays empty for a limiter that does not count the request.
+    decided: OnceCell<(LimitOutcome, Option<Usage>)>,
     next: Link,
+}
+
+impl Entry {
+    fn outcome(&self) -> &LimitOutcome {
+        self.decided.get().map_or(&LimitOutcome::Bypassed, |(outcome, _)| outcome)
+    }
 }
 
 impl RateLimitInfo {
     /// The outcome of the innermost limiter, the last to decide.
     #[must_use]
     pub fn outcome(&self) -> &LimitOutcome {
-        self.entries().last().map_or(&LimitOutcome::Bypassed, |entry| &entry.outcome)
+        self.entries().last().map_or(&LimitOutcome::Bypassed, Entry::outcome)
     }
 
     /// The outcome of the limiter with this namespace, if it recorded one.
     #[must_use]
     pub fn for_namespace(&self, name: &str) -> Option<&LimitOutcome> {
         let matches = self.entries().filter(|entry| *entry.namespace == *name);
-        matches.last().map(|entry| &entry.outcome)
+        matches.last().map(Entry::outcome)
     }
 
     /// The client's standing in every window of that namespace, with this request counted. It comes
     /// with the decision, at no further call. `None` if the request was not counted there.
     #[must_use]
     pub fn usage(&self, namespace: &str) -> Option<&Usage> {
-        self.entries().filter(|entry| *entry.namespace == *namespace).last()?.usage.as_ref()
+        self.entries()
+            .filter(|entry| *entry.namespace == *namespace)
+            .last()?
+            .decided
+            .get()?
+            .1
+            .as_ref()
     }
 
     fn entries(&self) -> impl Iterator<Item = &Entry> {
@@ -131,9 +143,25 @@ impl RateLimitInfo {
         request.extensions_mut().get_or_insert_with(Self::default).clone()
     }
 
-    pub(crate) fn record(&self, namespace: Arc<str>, outcome: LimitOutcome, usage: Option<Usage>) {
+    /// Lists a limiter that the request has reached.
+    pub(crate) fn expect(&self, namespace: &Arc<str>) {
         let end = self.entries().last().map_or(&*self.0, |entry| &entry.next);
-        end.get_or_init(|| Box::new(Entry { namespace, outcome, usage, next: Link::new() }));
+        let namespace = Arc::clone(namespace);
+        end.get_or_init(|| {
+            Box::new(Entry { namespace, decided: OnceCell::new(), next: Link::new() })
+        });
+    }
+
+    /// `namespace` is the very text that the limiter was listed with.
+    pub(crate) fn record(&self, namespace: &Arc<str>, outcome: &Outcome) {
+        let is_read = outcome.details.as_ref().is_some_and(|details| details.is_read);
+        if let Some(entry) =
+            self.entries().filter(|it| Arc::ptr_eq(&it.namespace, namespace)).last()
+        {
+            entry
+                .decided
+                .get_or_init(|| (LimitOutcome::of(outcome), is_read.then(|| Usage::of(outcome))));
+        }
     }
 }
 

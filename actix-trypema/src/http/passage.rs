@@ -1,298 +1,253 @@
 //! One request's way through the limiters of one entry point, from its first decision to its response.
 //! The attribute and the middleware both use it.
 
-use std::{ops::Deref, sync::Arc};
-
 use actix_web::{Error, HttpMessage, HttpResponse, dev::ServiceRequest};
-use smallvec::SmallVec;
+use arrayvec::ArrayVec;
 
 use super::{
     actual_cost::ActualCost,
-    admission::Admission,
-    charge::{Claim, Unclaimed},
-    outcome::{LimitOutcome, RateLimitInfo},
+    demand::{self, Demand, HttpHandle},
+    outcome::RateLimitInfo,
+    refusal,
     slot_body::hold_until_sent,
 };
 use crate::{
-    clock::whole_seconds,
-    limiter::{
-        Deciding, Limiter, Payments, Reason, Reservation, Settling, Usage, decide, decide_in_turn,
-        nobody_waits,
-    },
-    policy::{headers::Nesting, http_limiter::HttpLimiter, policy::Args},
-    store::{Action, Operation, Verdict},
+    limiter::{Claim, Deciding, Ends, Holds, Payments, Reason, Settling, decide, settle},
+    policy::{headers::Nesting, request::Args},
 };
 
-/// `L` is how the entry point holds a limiter.
-pub(crate) struct Passage<L> {
-    /// The limiters that have something left to do once there is a response, outermost first.
-    admissions: SmallVec<[(L, Admission); 1]>,
+/// The entry point has at most `N` limiters, and holds each as an `L`.
+pub(crate) struct Passage<L: HttpHandle, const N: usize> {
+    /// Outermost first.
+    claims: ArrayVec<Claim<L>, N>,
+    /// Under `reserve`, the costs are left to this.
+    pub actual_cost: Option<ActualCost>,
     /// Whether one of its own limiters has refused the request.
     is_refused: bool,
+    /// Whether an earlier limiter has left its payments in the request.
+    has_payments: bool,
 }
 
 #[derive(Clone, Copy)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub(crate) struct RequestContext<'a> {
     pub request: &'a ServiceRequest,
     /// Whether the handler asks for the outcome, whatever the policy says.
     pub wants_outcome: bool,
-    /// Whether a limiter that is yet to decide may spend from the same budget.
+    /// Whether a limiter that is yet to decide, or decides with another, may spend from the same budget.
     pub may_overlap: bool,
     /// Whether more of the entry point's limiters decide later, after extraction.
     pub has_later_point: bool,
 }
 
 /// Why a request cannot go on to its handler yet.
-pub(crate) enum Stop<L> {
+pub(crate) enum Stop {
     Respond(Box<HttpResponse>),
-    Wait(Box<(Vec<Claim<L>>, Deciding)>),
+    /// For the claims from this index on.
+    Wait(usize, Box<Deciding>),
 }
 
-impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
-    #[inline]
+impl<L: HttpHandle, const N: usize> Passage<L, N> {
     pub fn new() -> Self {
-        Self { admissions: SmallVec::new(), is_refused: false }
+        Self { claims: ArrayVec::new(), actual_cost: None, is_refused: false, has_payments: false }
     }
 
     /// Decides the limiters as one, as far as it can without waiting. `args` is empty, or has the
     /// values for each of them.
-    #[inline(always)]
-    #[expect(clippy::inline_always, reason = "most callers have one claim and no arguments")]
-    pub fn check(
+    pub fn check<const COUNT: usize>(
         &mut self,
         context: RequestContext<'_>,
-        claims: &mut [Claim<L>],
+        limiters: [L; COUNT],
         args: &[Args],
-    ) -> Option<Stop<L>> {
-        let payments = payments(context);
-        for (index, claim) in claims.iter_mut().enumerate() {
-            claim.is_repeated =
-                payments.as_ref().is_some_and(|it| it.has_met(&claim.limiter.limiter));
-            if claim.is_repeated {
+    ) -> Option<Stop> {
+        let (first, request) = (self.claims.len(), context.request);
+        self.has_payments = request.extensions().contains::<Payments>();
+        // For each claim, its limiter's values.
+        let mut own_args = ArrayVec::<_, COUNT>::new();
+        for (index, limiter) in limiters.into_iter().enumerate() {
+            if self.has_payments && has_met(request, &limiter) {
                 continue;
             }
-            match claim.read(context.request, args.get(index)) {
-                Ok(()) if claim.demand.is_none() => claim.limiter.limiter.note_bypass(),
-                Ok(()) => {}
-                Err(Unclaimed::Banned) => {
-                    return Some(self.reject(context, claim.limiter.banned()));
-                }
-                Err(Unclaimed::Faulty(error)) => {
-                    claim.limiter.limiter.note_rejection(Reason::Key, None);
-                    if !claim.limiter.policy.permissive {
-                        return Some(self.reject(context, error));
-                    }
+            match self.claim(context, limiter, args.get(index)) {
+                Ok(true) => own_args.push(args.get(index)),
+                Ok(false) => {}
+                Err(error) => {
+                    self.claims.truncate(first);
+                    return Some(self.reject(request, error));
                 }
             }
         }
-        match claims {
-            [claim] if payments.is_none() && self.spend_leased(context, claim, args.first()) => {
-                None
-            }
-            _ => self.decide(context, claims, args, payments.as_ref()),
+        let claims = &mut self.claims[first..];
+        if self.has_payments || (context.may_overlap && claims.len() > 1) {
+            request.extensions_mut().get_or_insert_with(Payments::default).deduct(claims);
         }
-    }
-
-    /// Admits the request without building a decision, if its client's lease covers it.
-    #[inline(always)]
-    #[expect(clippy::inline_always, reason = "it is a part of `check`")]
-    fn spend_leased(
-        &mut self,
-        context: RequestContext<'_>,
-        claim: &Claim<L>,
-        args: Option<&Args>,
-    ) -> bool {
-        let (http, Some(demand)) = (&*claim.limiter, &claim.demand) else { return false };
-        let is_returnable = context.has_later_point && !demand.is_by_address;
-        let must_queue = http.policy.max_delay.is_some() && !nobody_waits();
-        if !http.may_use_lease || context.wants_outcome || is_returnable || must_queue {
-            return false;
-        }
-        let standing = http.limiter.spend_leased(&demand.key, demand.cost, demand.given(args));
-        if let Some(headers) = standing.and_then(|standing| http.headers.prepare_brief(standing)) {
-            self.admissions.push((claim.limiter.clone(), Admission::Closed(Some(headers))));
-        }
-        standing.is_some()
-    }
-
-    #[inline(never)]
-    fn decide(
-        &mut self,
-        context: RequestContext<'_>,
-        claims: &mut [Claim<L>],
-        args: &[Args],
-        payments: Option<&Payments>,
-    ) -> Option<Stop<L>> {
-        let mut operations = SmallVec::<[Operation; 4]>::new();
-        for (index, Claim { limiter: http, demand, .. }) in claims.iter().enumerate() {
-            if let Some(demand) = demand {
-                let action = Action::Spend(demand.spend(
-                    http,
-                    context.has_later_point,
-                    context.wants_outcome,
-                ));
-                operations.push(http.limiter.operation(
-                    demand.key,
-                    action,
-                    demand.given(args.get(index)),
-                ));
-            }
-        }
-        if let Some(payments) = payments {
-            payments.deduct(counted(claims), &mut operations);
-        }
-        let counting = claims.iter().filter(|claim| claim.demand.is_some());
-        let delayed =
-            counting.enumerate().find_map(|(index, it)| Some((index, it.limiter.policy.delay()?)));
-        let deciding = if let Some((index, delay)) = delayed {
-            let (limiters, operations) = (counted(claims).cloned().collect(), operations.to_vec());
-            Some(Box::pin(decide_in_turn(limiters, index, Some(delay), move || operations.clone()))
-                as _)
-        } else {
-            decide(counted(claims), &mut operations)
-        };
-        if deciding.is_some() || operations.iter().any(Operation::vetoes) {
-            for (index, claim) in claims.iter_mut().enumerate() {
-                claim.find_shown_key(context.request, args.get(index));
+        let deciding = decide(claims);
+        if deciding.is_some() || claims.iter().any(Claim::vetoes) {
+            for (claim, args) in claims.iter_mut().zip(own_args) {
+                demand::find_shown_key(claim, request, args);
             }
         }
         match deciding {
-            None => self.conclude(context, claims, &mut operations, payments).map(Stop::Respond),
-            Some(deciding) => Some(Stop::Wait(Box::new((claims.to_vec(), deciding)))),
+            None => self.conclude(context, first).map(Stop::Respond),
+            Some(deciding) => Some(Stop::Wait(first, deciding)),
         }
+    }
+
+    /// Adds the limiter's claim, if it counts the request. The error turns the request away.
+    fn claim(
+        &mut self,
+        context: RequestContext<'_>,
+        limiter: L,
+        args: Option<&Args>,
+    ) -> Result<bool, Error> {
+        if context.wants_outcome || limiter.policy.records() {
+            RateLimitInfo::of(context.request).expect(&limiter.policy.budget.namespace);
+        }
+        match demand::read(&limiter, context.request, args) {
+            Demand::Counted { key, cost, is_by_address, computed_limit } => {
+                let computed_limit = [computed_limit];
+                self.claims.push(Claim::new(
+                    limiter,
+                    key,
+                    cost,
+                    demand::given(args, &computed_limit),
+                ));
+                let index = self.claims.len() - 1;
+                let claim = &mut self.claims[index];
+                claim.wants_details = context.wants_outcome;
+                // A limit by address is what guards the extraction, so a refusal after that does not undo it.
+                claim.outlasts_refusal = is_by_address;
+                demand::apply_policy(claim, context.has_later_point && !is_by_address);
+                return Ok(true);
+            }
+            Demand::Uncounted => limiter.limiter.note_bypass(),
+            Demand::Banned => return Err(limiter.banned()),
+            Demand::Faulty(error) => {
+                limiter.limiter.note_rejection(Reason::Key, None);
+                if !limiter.policy.budget.permissive {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// Returns the response that takes the place of the handler's, if the request is not served.
     pub async fn wait(
         &mut self,
         context: RequestContext<'_>,
-        stop: Stop<L>,
+        stop: Stop,
     ) -> Option<Box<HttpResponse>> {
         match stop {
             Stop::Respond(response) => Some(response),
-            Stop::Wait(mut waiting) => {
-                let (claims, deciding) = &mut *waiting;
-                let mut operations = deciding.await;
-                self.conclude(context, claims, &mut operations, payments(context).as_ref())
+            Stop::Wait(first, deciding) => {
+                Box::pin(deciding.finish(&mut self.claims[first..])).await;
+                self.conclude(context, first)
             }
         }
     }
 
-    #[inline]
-    fn conclude(
-        &mut self,
-        context: RequestContext<'_>,
-        claims: &[Claim<L>],
-        operations: &mut [Operation],
-        payments: Option<&Payments>,
-    ) -> Option<Box<HttpResponse>> {
-        let is_stopped = operations.iter().any(Operation::stops_request);
-        let mut rest = operations.iter();
-        for claim in claims.iter().filter(|claim| !claim.is_repeated) {
-            let (http, operation) = (&claim.limiter, claim.demand.and_then(|_| rest.next()));
-            if context.wants_outcome || http.policy.records() {
-                record(context.request, http, operation);
+    fn conclude(&mut self, context: RequestContext<'_>, first: usize) -> Option<Box<HttpResponse>> {
+        let (request, claims) = (context.request, &mut self.claims[first..]);
+        let mut is_stopped = false;
+        for claim in &mut *claims {
+            let http = &*claim.subject.limiter;
+            if claim.wants_details && (context.wants_outcome || http.policy.records()) {
+                RateLimitInfo::of(request).record(&http.policy.budget.namespace, &claim.outcome);
             }
-            let Some(operation) = operation.filter(|_| !is_stopped) else { continue };
-            if let Some(payments) = payments {
-                payments.note(&http.limiter, operation);
-            }
-            if let Some(admission) = Admission::new(claim, context.request, operation, payments) {
-                self.admissions.push((http.clone(), admission));
-            }
+            http.headers.stamp(&mut claim.outcome);
+            is_stopped |= claim.stops_request();
         }
-        is_stopped.then(|| self.refuse(context, claims, operations)).flatten()
-    }
-
-    /// The answer is that of the limiter with the longest wait, so that after it all have room.
-    #[cold]
-    fn refuse(
-        &mut self,
-        context: RequestContext<'_>,
-        claims: &[Claim<L>],
-        operations: &mut [Operation],
-    ) -> Option<Box<HttpResponse>> {
-        self.stop(context.request);
-        let waits =
-            operations.iter().filter(|it| it.vetoes()).map(|it| it.decision.refusal()?.wait);
-        let longest_wait = waits.max().flatten();
-        let counting = claims.iter().filter(|claim| claim.demand.is_some());
-        for (claim, operation) in counting.clone().zip(&*operations).filter(|(_, it)| it.vetoes()) {
-            claim.limiter.list_refused(operation.key, claim.shown_key.as_deref());
+        if is_stopped {
+            let response = refusal::respond(claims);
+            self.claims.truncate(first);
+            self.stop(request);
+            return response;
         }
-        let limiters = counting.map(|claim| &claim.limiter);
-        let stopping = limiters.clone().zip(&mut *operations).filter(|(_, it)| it.stops_request());
-        let (http, operation) =
-            stopping.min_by_key(|(_, operation)| std::cmp::Reverse(severity(operation)))?;
-        if let Verdict::Refused(refusal) = &mut operation.decision.verdict {
-            refusal.wait = refusal.wait.and(longest_wait);
+        if context.may_overlap || self.has_payments {
+            note_payments(request, claims);
         }
-        let mut response = Box::new(http.refusal(operation));
-        for (http, operation) in limiters.zip(&*operations) {
-            http.headers.beside_refusal(operation, response.headers_mut());
-        }
-        Some(response)
+        None
     }
 
     #[cold]
-    pub fn reject(&mut self, context: RequestContext<'_>, error: Error) -> Stop<L> {
-        self.stop(context.request);
+    pub fn reject(&mut self, request: &ServiceRequest, error: Error) -> Stop {
+        self.stop(request);
         Stop::Respond(Box::new(HttpResponse::from_error(error)))
     }
 
     /// Notes that one of the entry point's limiters has turned the request away.
-    pub fn stop(&mut self, request: &ServiceRequest) {
+    fn stop(&mut self, request: &ServiceRequest) {
         self.is_refused = true;
         ActualCost::note_not_started(request);
     }
 
+    /// Makes the costs final that only a later decision could have given back. That has now passed.
+    pub fn commit(&mut self) {
+        let is_final = |claim: &Claim<L>| {
+            !claim.subject.limiter.policy.holds_cost() && !claim.is_covered_by_a_hold()
+        };
+        settle(&mut self.claims, |claim| if is_final(claim) { Ends::Cost } else { Ends::Nothing });
+    }
+
     /// Whether [`settle`](Self::settle) must come before [`advertise`](Self::advertise).
-    #[inline]
     pub fn must_settle(&self) -> bool {
-        self.admissions.iter().any(|(_, admission)| admission.is_open())
+        self.claims.iter().any(|claim| claim.has_open_cost() || claim.has_slot())
     }
 
-    /// The outermost limiter that has something left to do.
-    #[inline]
+    pub fn has_headers(&self) -> bool {
+        self.claims.iter().any(|claim| claim.subject.limiter.headers.are_on())
+    }
+
+    /// The outermost limiter that has counted the request.
     pub fn first(&self) -> Option<&L> {
-        self.admissions.first().map(|(limiter, _)| limiter)
+        self.claims.first().map(|claim| &claim.subject.limiter)
     }
 
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.admissions.is_empty()
-    }
-
-    /// Keeps or gives back the held costs by how the request ended, and has the response's body hold
-    /// its slots. An error is an inner middleware's. The response must wait for what is returned.
+    /// Keeps or gives back the open costs by how the request ended, and has the response's body hold
+    /// the slots. An error is an inner middleware's. The response must wait for what is returned.
     pub fn settle(
         &mut self,
         ending: Result<&mut HttpResponse, &Error>,
         is_head: bool,
     ) -> Option<Settling> {
-        let (mut now, mut slots) = (Reservation::default(), Reservation::default());
-        for (http, admission) in &mut self.admissions {
-            let ending = ending.as_deref().map_err(|error| *error);
-            let (cost, slot) = admission.close(http, ending, self.is_refused);
-            now.append(cost);
-            slots.append(slot);
-        }
-        match ending {
-            Ok(response) if !self.is_refused => {
-                now.append(hold_until_sent(response, is_head, slots));
+        let actual_cost = self.actual_cost.take();
+        for claim in self.claims.iter_mut().filter(|claim| claim.has_open_cost()) {
+            let (ending, policy) =
+                (ending.as_deref().map_err(|error| *error), &claim.subject.limiter.policy);
+            let actual_cost = actual_cost.as_ref().filter(|_| policy.budget.reserves);
+            if (self.is_refused && !claim.outlasts_refusal) || !policy.response.count.keeps(ending)
+            {
+                claim.set_cost(0);
+            } else if let Some(actual_cost) = actual_cost {
+                actual_cost.conclude(claim, ending);
             }
-            _ => now.append(slots),
         }
-        now.settle()
+        let claims = &mut self.claims;
+        let mut settling = None;
+        match ending {
+            Ok(response) if !self.is_refused && claims.iter().any(Claim::has_slot) => {
+                hold_until_sent(response, is_head, |is_as_good_as_sent| {
+                    let ends =
+                        if is_as_good_as_sent { Ends::CostAndSharedSlot } else { Ends::Cost };
+                    settling = settle(claims, |_| ends);
+                    let mut slots = Holds::default();
+                    claims.iter_mut().for_each(|claim| slots.take_slot(claim));
+                    slots
+                });
+            }
+            _ => settling = settle(claims, |_| Ends::All),
+        }
+        settling
     }
 
     /// Adds the limiters' headers, from the innermost outwards.
-    #[inline]
     pub fn advertise<B>(&self, response: &mut HttpResponse<B>, nesting: Nesting) {
-        for (index, (http, admission)) in self.admissions.iter().enumerate().rev() {
-            if let Admission::Closed(Some(headers)) = admission {
-                http.headers.admitted(
-                    headers,
+        for (index, claim) in self.claims.iter().enumerate().rev() {
+            let headers = &claim.subject.limiter.headers;
+            if headers.are_on() && claim.outcome.is_admitted() {
+                headers.admitted(
+                    &claim.outcome,
                     response,
                     if index > 0 { Nesting::Inner } else { nesting },
                 );
@@ -301,38 +256,29 @@ impl<L: Deref<Target = HttpLimiter> + Clone> Passage<L> {
     }
 }
 
-/// The limiters that have an operation, in the order of those.
-#[inline]
-fn counted<L: Deref<Target = HttpLimiter>>(
-    claims: &[Claim<L>],
-) -> impl Iterator<Item = &Arc<Limiter>> + Clone {
-    claims.iter().filter(|claim| claim.demand.is_some()).map(|claim| &claim.limiter.limiter)
-}
-
-/// Keeping them allocates, so it is done only where another limiter might look.
-#[inline]
-fn payments(context: RequestContext<'_>) -> Option<Payments> {
-    if context.may_overlap {
-        return Some(
-            context.request.extensions_mut().get_or_insert_with(Payments::default).clone(),
-        );
+/// After a panic, or for a request that was dropped, a reserved cost comes to what was last set.
+impl<L: HttpHandle, const N: usize> Drop for Passage<L, N> {
+    fn drop(&mut self) {
+        if let Some(actual_cost) = &self.actual_cost {
+            let reserved =
+                self.claims.iter_mut().filter(|it| it.subject.limiter.policy.budget.reserves);
+            reserved.for_each(|claim| actual_cost.adopt(claim));
+        }
     }
-    context.request.extensions().get().cloned()
 }
 
 #[inline(never)]
-fn record(request: &ServiceRequest, http: &HttpLimiter, operation: Option<&Operation>) {
-    let outcome = operation.map_or(LimitOutcome::Bypassed, |it| LimitOutcome::of(&it.decision));
-    let usage = operation.filter(|it| it.decision.is_read).map(|it| Usage::of(&it.decision));
-    RateLimitInfo::of(request).record(Arc::clone(&http.policy.namespace), outcome, usage);
+fn has_met(request: &ServiceRequest, limiter: &impl HttpHandle) -> bool {
+    request
+        .extensions()
+        .get::<Payments>()
+        .is_some_and(|payments| payments.has_met(&limiter.limiter))
 }
 
-/// Ranks the reasons to stop a request. A backend's failure is the least, and then shedding.
-fn severity(operation: &Operation) -> Option<u64> {
-    let decision = &operation.decision;
-    decision.refusal().map(|refusal| match (refusal.wait, decision.factor) {
-        (Some(wait), _) => whole_seconds(wait),
-        (None, Some(_)) => 0,
-        (None, None) => u64::MAX,
-    })
+/// Keeping them allocates, so it is done only where another limiter might look.
+#[inline(never)]
+fn note_payments<L: HttpHandle>(request: &ServiceRequest, claims: &mut [Claim<L>]) {
+    let mut extensions = request.extensions_mut();
+    let payments = extensions.get_or_insert_with(Payments::default);
+    claims.iter_mut().for_each(|claim| payments.note(claim));
 }

@@ -14,21 +14,19 @@ use actix_web::{
     web::Bytes,
 };
 
-use crate::limiter::{Reservation, Settling};
+use crate::limiter::{Holds, Settling};
 
 /// This much is written to a socket at once, so it is as good as sent when it is ready.
 const SMALL: usize = 32 * 1024;
 
-/// Returns what must be settled before the response is sent. Holding a small body back for a call to
-/// Redis would part it from the head, and TCP would then delay it by tens of milliseconds.
+/// `slots` is told whether the body is as good as sent. If so, other instances must learn that the slots
+/// are free before the response goes out: holding a small body back for a call to Redis would part it
+/// from the head, and TCP would then delay it by tens of milliseconds.
 pub(super) fn hold_until_sent(
     response: &mut HttpResponse,
     is_head: bool,
-    mut slots: Reservation,
-) -> Reservation {
-    if slots.is_empty() {
-        return slots;
-    }
+    slots: impl FnOnce(bool) -> Holds,
+) {
     let (head, body) = std::mem::replace(response, HttpResponse::new(StatusCode::OK)).into_parts();
     let is_unsent = is_head
         || matches!(head.status(), StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
@@ -40,18 +38,16 @@ pub(super) fn hold_until_sent(
         },
         _ => (body, false),
     };
-    let withdrawn =
-        if is_unsent || is_small { slots.withdraw_slots() } else { Reservation::default() };
-    let (size, sent, tail, freeing) = (body.size(), 0, None, None);
-    *response = head.set_body(BoxBody::new(SlotBody { body, size, sent, slots, tail, freeing }));
-    withdrawn
+    let (size, slots) = (body.size(), slots(is_unsent || is_small));
+    let body = SlotBody { body, size, sent: 0, slots, tail: None, freeing: None };
+    *response = head.set_body(BoxBody::new(body));
 }
 
 struct SlotBody {
     body: BoxBody,
     size: BodySize,
     sent: u64,
-    slots: Reservation,
+    slots: Holds,
     /// The last bytes of a body whose length the client knows, and that follow the freeing.
     tail: Option<Bytes>,
     freeing: Option<Settling>,
@@ -81,14 +77,14 @@ impl MessageBody for SlotBody {
                     }
                 }
                 Some(Err(error)) => {
-                    self.slots = Reservation::default();
+                    self.slots.end();
                     return Poll::Ready(Some(Err(error)));
                 }
                 None => {}
             }
         }
         if !self.slots.is_empty() {
-            self.freeing = std::mem::take(&mut self.slots).settle();
+            self.freeing = self.slots.end();
         }
         if let Some(freeing) = &mut self.freeing {
             ready!(freeing.as_mut().poll(cx));

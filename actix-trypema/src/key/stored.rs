@@ -10,19 +10,22 @@ use super::plain::{Key, Plain};
 
 /// A client within its namespace, in a fixed size and without any token.
 #[derive(Clone, Copy, PartialEq, Eq)]
+// Padding would take a ninth of each row of a table.
+#[repr(C, packed)]
 pub struct StoredKey {
-    // Not a `u128`, whose alignment would pad every table entry.
     high: u64,
     low: u64,
     pub(super) kind: Kind,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Ipv4,
-    Ipv6 { prefix_len: u8 },
-    Digest,
-    Global,
+pub(super) struct Kind(pub u8);
+
+/// Any other is an IPv6 network with a prefix of that length.
+impl Kind {
+    pub const IPV4: Self = Self(255);
+    pub const DIGEST: Self = Self(254);
+    pub const GLOBAL: Self = Self(253);
 }
 
 impl StoredKey {
@@ -30,9 +33,9 @@ impl StoredKey {
     pub fn of(key: &Key<'_>) -> Self {
         match &key.0 {
             Plain::Address(network) => Self::of_network(network),
-            Plain::Embedded(host) => Self::new(Kind::Ipv4, host.to_bits().into()),
+            Plain::Embedded(host) => Self::new(Kind::IPV4, host.to_bits().into()),
             Plain::Text(text) => Self::of_text(text),
-            Plain::Name(name) if name.is_empty() => Self::new(Kind::Global, 0),
+            Plain::Name(name) if name.is_empty() => Self::new(Kind::GLOBAL, 0),
             Plain::Name(name) => Self::digest(name),
         }
     }
@@ -40,23 +43,21 @@ impl StoredKey {
     #[inline]
     pub(super) fn of_network(network: &IpNet) -> Self {
         match network {
-            IpNet::V4(host) => Self::new(Kind::Ipv4, host.addr().to_bits().into()),
-            IpNet::V6(network) => {
-                Self::new(Kind::Ipv6 { prefix_len: network.prefix_len() }, network.addr().to_bits())
-            }
+            IpNet::V4(host) => Self::new(Kind::IPV4, host.addr().to_bits().into()),
+            IpNet::V6(network) => Self::new(Kind(network.prefix_len()), network.addr().to_bits()),
         }
     }
 
     fn of_text(text: &str) -> Self {
         if text.is_empty() {
-            return Self::new(Kind::Global, 0);
+            return Self::new(Kind::GLOBAL, 0);
         }
         as_network(text).map_or_else(|| Self::digest(text), |network| Self::of_network(&network))
     }
 
     fn digest(text: &str) -> Self {
         let digest = Sha256::digest(text);
-        Self::new(Kind::Digest, digest.first_chunk().copied().map_or(0, u128::from_be_bytes))
+        Self::new(Kind::DIGEST, digest.first_chunk().copied().map_or(0, u128::from_be_bytes))
     }
 
     #[inline]
@@ -68,11 +69,9 @@ impl StoredKey {
     /// The client, if it is an address.
     pub fn address(&self) -> Option<Key<'static>> {
         let network = match self.kind {
-            Kind::Ipv4 => IpAddr::V4(u32::try_from(self.low).ok()?.into()).into(),
-            Kind::Ipv6 { prefix_len } => {
-                IpNet::new(IpAddr::V6(self.bits().into()), prefix_len).ok()?
-            }
-            Kind::Digest | Kind::Global => return None,
+            Kind::IPV4 => IpAddr::V4(u32::try_from(self.low).ok()?.into()).into(),
+            Kind::DIGEST | Kind::GLOBAL => return None,
+            Kind(prefix_len) => IpNet::new(IpAddr::V6(self.bits().into()), prefix_len).ok()?,
         };
         Some(Key(Plain::Address(network)))
     }

@@ -31,11 +31,11 @@ pub fn parse_derived_key(namespace: &str, text: &str) -> Option<StoredKey> {
     let is_digest = |hex: &&str| hex.len() == 32 && hex.bytes().all(|digit| HEX.contains(&digit));
     let client = text.strip_prefix(namespace)?.strip_prefix('_')?;
     if let Some(hex) = client.strip_prefix('h').filter(is_digest) {
-        return Some(StoredKey::new(Kind::Digest, u128::from_str_radix(hex, 16).ok()?));
+        return Some(StoredKey::new(Kind::DIGEST, u128::from_str_radix(hex, 16).ok()?));
     }
     let address = client.replace('-', ":");
     let network = address.parse::<IpAddr>().map(IpNet::from).or_else(|_| address.parse());
-    let global = || (client == "global").then(|| StoredKey::new(Kind::Global, 0));
+    let global = || (client == "global").then(|| StoredKey::new(Kind::GLOBAL, 0));
     network.ok().map(|network| StoredKey::of_network(&network)).or_else(global)
 }
 
@@ -99,14 +99,14 @@ impl KeyText {
     pub fn with(mut self, key: &StoredKey) -> Self {
         let bytes = key.bits().to_be_bytes();
         match key.kind {
-            Kind::Ipv4 => self.push_octets(&bytes[12..]),
-            Kind::Ipv6 { prefix_len } => self.push_ipv6(key.bits().into(), prefix_len),
-            Kind::Global => self.push(b"global"),
-            Kind::Digest => {
+            Kind::IPV4 => self.push_octets(&bytes[12..]),
+            Kind::GLOBAL => self.push(b"global"),
+            Kind::DIGEST => {
                 // No address starts with `h`.
                 self.push(b"h");
                 self.push_hex(&bytes);
             }
+            Kind(prefix_len) => self.push_ipv6(key.bits().into(), prefix_len),
         }
         self
     }

@@ -1,136 +1,142 @@
-//! One decision over all the limiters that a request meets at one point.
+//! One attempt to spend all of a request's claims, or none of them.
 
-use std::{pin::Pin, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use super::{dispatch, limiter::Limiter, meter::Stopwatch, reservation::Reservation};
-use crate::store::{Charge, Operation, Patience, Pending, Ticket};
+use smallvec::SmallVec;
 
-/// A decision on its way. Dropping it gives back whatever has been charged.
-pub type Deciding = Pin<Box<dyn Future<Output = Vec<Operation>> + Send>>;
+use super::{
+    claim::{Charge, Claim, Patience},
+    failure::apply_failure_policy,
+    limiter::Handle,
+    meter::Stopwatch,
+    settle::{Ends, settle},
+};
+use crate::{
+    record::{Outcome, Ticket},
+    store::Pending,
+};
 
-/// Spends each operation's cost from its limiter's budget, or none of them.
-///
-/// The decisions are filled in, in place or by the future that is returned. If the request is served,
-/// the caller makes a [`Reservation`] of each slot, and of each cost that is not final.
-#[inline]
-pub fn decide<'a>(
-    limiters: impl Iterator<Item = &'a Arc<Limiter>> + Clone,
-    operations: &mut [Operation],
-) -> Option<Deciding> {
-    let stopwatch = Stopwatch::start();
-    let calls = dispatch::apply(limiters.clone().map(|limiter| &limiter.store), operations);
+/// An attempt that waits for its stores. If it and its claims are dropped, all that was charged goes back.
+pub struct Attempt {
+    calls: Vec<Pending>,
+    stopwatch: Stopwatch,
+}
+
+/// The claims have their outcomes when this returns `None`, or once what it returns has finished. If the
+/// request is served they then hold their slots, and the costs that are not final.
+pub(super) fn attempt<L: Handle>(claims: &mut [Claim<L>]) -> Option<Attempt> {
+    let (stopwatch, mut calls) = (Stopwatch::start(), Vec::new());
+    ask(claims, &mut calls);
     if calls.is_empty() {
-        conclude(limiters, operations, stopwatch, false);
+        conclude(claims, stopwatch, false);
         return None;
     }
-    let waiting =
-        Waiting { limiters: limiters.cloned().collect(), operations: operations.to_vec() };
-    Some(Box::pin(waiting.finish(calls, stopwatch)))
+    claims.iter_mut().for_each(|claim| claim.hold(Some(0)));
+    Some(Attempt { calls, stopwatch })
 }
 
-/// Operations of which some may be charged while others are not yet decided.
-struct Waiting {
-    limiters: Vec<Arc<Limiter>>,
-    operations: Vec<Operation>,
-}
-
-impl Waiting {
-    async fn finish(mut self, mut calls: Vec<Pending>, stopwatch: Stopwatch) -> Vec<Operation> {
-        let Self { limiters, operations } = &mut self;
-        while !calls.is_empty() {
-            dispatch::collect(calls, operations).await;
-            let is_open = operations.iter().any(|operation| operation.decision.is_undecided());
-            if !is_open || operations.iter().any(Operation::vetoes) {
-                break;
+impl Attempt {
+    pub(super) async fn finish<L: Handle>(mut self, claims: &mut [Claim<L>]) {
+        while !self.calls.is_empty() {
+            for call in self.calls.drain(..) {
+                for (index, outcome) in call.await {
+                    claims[index].outcome = outcome;
+                    claims[index].hold(Some(0));
+                }
             }
-            for operation in operations.iter_mut().filter(|it| it.decision.is_undecided()) {
-                operation.decision = operation.decision.restart();
+            if !claims.iter().any(Claim::vetoes) {
+                let undecided = claims.iter_mut().filter(|claim| claim.outcome.is_undecided());
+                undecided.for_each(|claim| claim.outcome = Outcome::default());
+                ask_each_store(claims, &mut self.calls);
+                claims.iter_mut().for_each(|claim| claim.hold(Some(0)));
             }
-            calls = dispatch::apply(limiters.iter().map(|limiter| &limiter.store), operations);
         }
-        conclude(limiters.iter(), operations, stopwatch, true);
-        std::mem::take(operations)
+        conclude(claims, self.stopwatch, true);
     }
 }
 
-impl Drop for Waiting {
-    fn drop(&mut self) {
-        give_back(self.limiters.iter(), &mut self.operations);
+fn ask<L: Handle>(claims: &mut [Claim<L>], calls: &mut Vec<Pending>) {
+    match claims {
+        [claim] => {
+            let (store, operation) = claim.spend(0);
+            store.apply(&mut [operation], calls);
+        }
+        _ => ask_each_store(claims, calls),
     }
 }
 
-#[inline]
-fn conclude<'a>(
-    limiters: impl Iterator<Item = &'a Arc<Limiter>> + Clone,
-    operations: &mut [Operation],
-    stopwatch: Stopwatch,
-    has_waited: bool,
-) {
-    let mut are_all_admitted = true;
-    for (limiter, operation) in limiters.clone().zip(&mut *operations) {
-        if operation.decision.is_undecided() {
+/// Hands each store its undecided claims in one call. It stops at a store that refuses at once, so that
+/// a flood which one backend stops does not reach the next.
+#[inline(never)]
+fn ask_each_store<L: Handle>(claims: &mut [Claim<L>], calls: &mut Vec<Pending>) {
+    let address = |claim: &Claim<L>| Arc::as_ptr(claim.subject.store()).addr();
+    for first in 0..claims.len() {
+        let own = address(&claims[first]);
+        if claims[..first].iter().any(|it| address(it) == own) || claims.iter().any(Claim::vetoes) {
             continue;
         }
-        if has_waited || operation.decision.failure().is_none() {
-            limiter.meter.answered(stopwatch, &*limiter.store);
+        let (mut store, mut operations) = (None, SmallVec::<[_; 4]>::new());
+        for (position, claim) in claims.iter_mut().enumerate() {
+            if address(claim) == own && claim.outcome.is_undecided() {
+                let (its_store, operation) = claim.spend(position);
+                store = Some(its_store);
+                operations.push(operation);
+            }
         }
-        if !operation.decision.is_admitted() {
-            limiter.apply_failure_policy(operation);
-            are_all_admitted = false;
-        }
-        if operation.decision.has_evicted {
-            limiter.report_eviction();
-        }
-        let may_wait = || operation.spend().is_some_and(|it| it.patience != Patience::None);
-        if operation.decision.admits() {
-            limiter.meter.admitted(stopwatch);
-        } else if !(operation.vetoes() && may_wait()) {
-            // One that may wait is counted only when it gives up.
-            limiter.note_refusal(operation);
-        }
+        store.inspect(|store| store.apply(&mut operations, calls));
     }
-    let has_ticket = |it: &Operation| it.decision.ticket.or(it.decision.fallback_ticket).is_some();
-    if !are_all_admitted && operations.iter().any(has_ticket) {
-        tell_stores(limiters, operations);
+}
+
+fn conclude<L: Handle>(claims: &mut [Claim<L>], stopwatch: Stopwatch, has_waited: bool) {
+    let mut are_all_admitted = true;
+    for claim in &mut *claims {
+        let limiter = claim.limiter();
+        if claim.outcome.is_admitted() {
+            limiter.meter.admitted(stopwatch, has_waited, &*limiter.store);
+        } else {
+            are_all_admitted = false;
+            conclude_other(claim, stopwatch, has_waited);
+        }
+        claim.hold((claim.charge != Charge::Final).then_some(claim.cost));
+    }
+    if !are_all_admitted {
+        tell_stores(claims);
+    }
+}
+
+#[cold]
+fn conclude_other<L: Handle>(claim: &mut Claim<L>, stopwatch: Stopwatch, has_waited: bool) {
+    if claim.outcome.is_undecided() {
+        return;
+    }
+    if has_waited || claim.outcome.is_refused() {
+        claim.limiter().meter.answered(stopwatch, has_waited, &*claim.limiter().store);
+    }
+    apply_failure_policy(claim);
+    if claim.outcome.admits() {
+        claim.limiter().meter.admitted_by_policy();
+    } else if !claim.vetoes() || claim.patience == Patience::None {
+        // One that may wait is counted only when it gives up.
+        claim.note_refusal();
     }
 }
 
 /// Tells the stores what became of a request that they did not all admit.
-#[inline(never)]
-fn tell_stores<'a>(limiters: impl Iterator<Item = &'a Arc<Limiter>>, operations: &mut [Operation]) {
-    if operations.iter().any(Operation::stops_request) {
-        return give_back(limiters, operations);
+#[cold]
+fn tell_stores<L: Handle>(claims: &mut [Claim<L>]) {
+    if claims.iter().any(Claim::stops_request) {
+        claims.iter_mut().for_each(|claim| claim.hold(Some(0)));
+        settle(claims, |_| Ends::All);
+        claims.iter_mut().for_each(Claim::forget_charge);
+        return;
     }
     // A store that timed out must learn that the request was served.
-    let mut served = Reservation::default();
-    for (limiter, operation) in limiters.zip(operations) {
-        let is_final = operation.spend().is_some_and(|spend| spend.charge == Charge::Final);
-        if is_final && operation.decision.ticket.is_some_and(Ticket::is_awaited) {
-            served.append(Reservation::of_cost(limiter, operation, None));
-        }
-    }
-}
-
-fn give_back<'a>(limiters: impl Iterator<Item = &'a Arc<Limiter>>, operations: &mut [Operation]) {
-    let mut charged = Reservation::default();
-    for (limiter, operation) in limiters.zip(operations) {
-        charged.append(Reservation::of_cost(limiter, operation, None));
-        charged.append(Reservation::of_slot(limiter, operation));
-        (operation.decision.ticket, operation.decision.fallback_ticket) = (None, None);
-    }
-    charged.set_cost(0);
-}
-
-impl Limiter {
-    #[cold]
-    fn report_eviction(&self) {
-        self.meter.evicted();
-        if self.eviction_log.allows_every(Duration::from_mins(1)) {
-            tracing::warn!(
-                namespace = &**self.terms.namespace.name(),
-                "the namespace has `max_clients` clients, so those with least to lose are forgotten \
-                 to make room; if this is not a flood of keys, raise `max_clients`"
-            );
-        }
-    }
+    let is_awaited = |claim: &Claim<L>| {
+        claim.charge == Charge::Final && matches!(claim.outcome.ticket, Some(Ticket::Followed(_)))
+    };
+    claims
+        .iter_mut()
+        .filter(|claim| is_awaited(claim))
+        .for_each(|claim| claim.hold(Some(claim.cost)));
+    settle(claims, |claim| if is_awaited(claim) { Ends::Cost } else { Ends::Nothing });
 }

@@ -3,55 +3,68 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{
+            AtomicBool,
+            Ordering::{Acquire, Release},
+        },
     },
     time::Duration,
 };
 
 use arc_swap::ArcSwap;
 
-use super::{failure::FailurePolicy, meter::Meter, reason::Reason};
+use super::{budget::Budget, meter::Meter, reason::Reason};
 use crate::{
     clock::Clock,
-    error::ConfigError,
+    error::{BackendFailure, ConfigError},
     key::{KeyText, StoredKey},
     limit::{Rule, Strategy},
-    store::{Action, Charge, Decision, Operation, Quota, RulesId, Standing, Store, Terms},
-    throttle::Throttle,
+    record::{FailureAction, Terms},
+    store::Store,
 };
 
 pub struct Limiter {
     pub terms: Terms,
+    /// How long a request may wait. In shadow mode none does.
+    pub max_delay: Option<Duration>,
     pub(super) store: Arc<dyn Store>,
+    pub is_shared: bool,
     pub(super) on_failure: FailurePolicy,
     pub(super) meter: Meter,
-    pub(super) eviction_log: Throttle,
-    rules: ArcSwap<(RulesId, Vec<Rule>)>,
-    /// The id in `rules`, where a request that has a lease reads it for less.
-    rules_id: AtomicU64,
+    /// The rules that it was built with, or `Rule::NONE`. Requests borrow them for as long as they last.
+    pub(super) first_rules: Box<[Rule]>,
+    /// Whether those are in force, and need nothing from a request.
+    first_rules_hold: AtomicBool,
+    pub(super) rules: ArcSwap<Vec<Rule>>,
     has_no_rules: AtomicBool,
 }
 
-/// What a request brings to its limiter's rules.
-#[derive(Clone, Copy, Hash)]
-pub enum Given<'a> {
-    /// A limit for each rule that has none of its own, in their order.
-    Limits(&'a [Option<u64>]),
-    /// Rules that take the place of the limiter's windows, and of its slots if they have any.
-    Plan(&'a [Rule]),
+pub enum FailurePolicy {
+    /// Admits it. But a Redis that is too full to write would admit every new client without end, so
+    /// those are counted in process.
+    Open,
+    Choose(Arc<dyn Fn(&BackendFailure) -> FailureAction + Send + Sync>),
+    Fallback(Arc<dyn Store>),
 }
 
-impl Given<'_> {
-    pub const NOTHING: Self = Self::Limits(&[]);
+/// How an entry point holds its limiter.
+pub trait Handle {
+    fn limiter(&self) -> &Arc<Limiter>;
+}
+
+impl Handle for Arc<Limiter> {
+    fn limiter(&self) -> &Arc<Limiter> {
+        self
+    }
 }
 
 impl Limiter {
     pub fn new(
-        terms: Terms,
-        rules: Vec<Rule>,
+        budget: &Budget,
         store: Arc<dyn Store>,
         on_failure: FailurePolicy,
     ) -> Result<Self, ConfigError> {
+        let terms = budget.check(&budget.rules)?;
         let has_test_clock =
             |store: &Arc<dyn Store>| matches!(store.settings().clock, Clock::Test(_));
         let falls_back_on_one =
@@ -59,89 +72,66 @@ impl Limiter {
         if terms.strategy == Strategy::Suppressed && (has_test_clock(&store) || falls_back_on_one) {
             return Err(ConfigError::SuppressedTestClock);
         }
-        let (meter, eviction_log, id) =
-            (Meter::new(&terms, &*store), Throttle::new(), rules_id(&terms, &rules));
-        let has_no_rules = rules.is_empty().into();
-        let (rules, rules_id) = (ArcSwap::from_pointee((id, rules)), id.0.into());
-        Ok(Self { terms, store, on_failure, meter, eviction_log, rules, rules_id, has_no_rules })
+        let first_rules = if budget.rules.is_empty() { &[Rule::NONE][..] } else { &budget.rules };
+        let limiter = Self {
+            terms,
+            max_delay: budget.max_delay.filter(|_| !terms.is_shadow),
+            is_shared: store.is_shared(),
+            meter: Meter::new(&terms, &*store),
+            store,
+            on_failure,
+            first_rules: first_rules.into(),
+            first_rules_hold: AtomicBool::new(false),
+            rules: ArcSwap::default(),
+            has_no_rules: AtomicBool::new(false),
+        };
+        limiter.set_rules(budget.rules.clone());
+        Ok(limiter)
     }
 
     pub fn rules(&self) -> Vec<Rule> {
-        self.rules.load().1.clone()
+        self.rules.load().to_vec()
     }
 
     /// They apply from the next operation on. Nothing that is stored changes.
     pub fn set_rules(&self, rules: Vec<Rule>) {
-        let id = rules_id(&self.terms, &rules);
-        self.has_no_rules.store(rules.is_empty(), Relaxed);
-        self.rules.store(Arc::new((id, rules)));
-        self.rules_id.store(id.0, Relaxed);
+        let are_first = *rules == *self.first_rules && rules.iter().all(|rule| !rule.is_given);
+        self.has_no_rules.store(rules.is_empty(), Release);
+        self.rules.store(Arc::new(rules));
+        self.first_rules_hold.store(are_first, Release);
     }
 
-    /// Whether a request that brings this has nothing to be counted under.
-    #[inline]
-    pub fn is_unlimited(&self, given: Given<'_>) -> bool {
-        self.has_no_rules.load(Relaxed) && !matches!(given, Given::Plan([_, ..]))
+    pub(super) fn first_rules_hold(&self) -> bool {
+        self.first_rules_hold.load(Acquire)
+    }
+
+    /// Whether a request with this plan, if it has one, has nothing to be counted under.
+    pub fn is_unlimited(&self, plan: &[Rule]) -> bool {
+        self.has_no_rules.load(Acquire) && plan.is_empty()
     }
 
     /// Whether it need not even ask if its client is blocked.
-    #[inline]
-    pub fn is_bypassed(&self, given: Given<'_>) -> bool {
-        self.is_unlimited(given) && !self.has_blocks()
-    }
-
-    #[inline(never)]
-    fn has_blocks(&self) -> bool {
-        self.store.controls().has_blocks(self.terms.namespace.name(), Duration::ZERO)
+    pub fn is_bypassed(&self, plan: &[Rule]) -> bool {
+        self.is_unlimited(plan)
+            && !self.store.controls().has_blocks(self.terms.namespace.name(), Duration::ZERO)
     }
 
     pub fn clock(&self) -> &Clock {
         &self.store.settings().clock
     }
 
-    /// An action on the client, under the rules in force. It has at least one quota.
-    #[inline]
-    pub fn operation(&self, key: StoredKey, action: Action, given: Given<'_>) -> Operation {
-        let current = self.rules.load();
-        let (id, rules) = &**current;
-        let mut operation = Operation::new(self.terms, key, action, Decision::default());
-        operation.rules_id = with_limits(*id, given);
-        let quotas = &mut operation.decision.quotas;
-        match given {
-            Given::Limits(limits) => {
-                let mut limits = limits.iter().copied();
-                for &rule in rules {
-                    let rule =
-                        if rule.is_given { rule.given(limits.next().flatten()) } else { rule };
-                    quotas.push(Quota::new(rule));
-                }
-            }
-            Given::Plan(plan) => {
-                let has_slots =
-                    |rules: &[Rule]| rules.last().filter(|it| !it.kind.is_window()).copied();
-                let slots = has_slots(rules).filter(|_| has_slots(plan).is_none());
-                quotas.extend(plan.iter().copied().chain(slots).map(Quota::new));
-            }
+    /// Where this limiter counts, if it does, while its store fails.
+    pub(super) fn fallback(&self) -> Option<Arc<dyn Store>> {
+        match &self.on_failure {
+            FailurePolicy::Open => self.store.fallback(),
+            FailurePolicy::Choose(_) => None,
+            FailurePolicy::Fallback(store) => Some(Arc::clone(store)),
         }
-        if quotas.is_empty() {
-            quotas.push(Quota::new(Rule::NONE));
-        }
-        // Tokens that were given back late would come on top of those that have refilled meanwhile.
-        if let Action::Spend(spend) = &mut operation.action
-            && spend.charge == Charge::Returnable
-            && quotas.iter().any(|quota| quota.rule.kind.is_bucket())
-        {
-            spend.charge = Charge::Held;
-        }
-        operation
     }
 
-    /// As [`Store::spend_leased`], under the rules in force. Callers that need no more than a
-    /// [`Standing`] try this before they build an operation.
-    #[inline]
-    pub fn spend_leased(&self, key: &StoredKey, cost: u64, given: Given<'_>) -> Option<Standing> {
-        let id = with_limits(RulesId(self.rules_id.load(Relaxed)), given);
-        self.meter.leased(|| self.store.spend_leased(self.terms.namespace, key, id, cost))
+    pub(super) fn report(&self, failure: &BackendFailure) {
+        self.meter.failed(&*self.store);
+        failure.log(self.terms.namespace.name());
     }
 
     /// Notes a request that is let through uncounted.
@@ -157,22 +147,8 @@ impl Limiter {
             namespace = &**namespace.name(),
             reason = reason.as_str(),
             key = key.map(|key| namespace.key_text(key)).as_ref().map(KeyText::as_str),
-            shadow = self.terms.is_shadow && reason != Reason::Ban,
+            shadow = reason.is_waived(self.terms.is_shadow),
             "a rate limit refused the request"
         );
     }
-
-    /// For an operation whose decision does not admit.
-    pub(super) fn note_refusal(&self, operation: &Operation) {
-        self.note_rejection(Reason::of(&operation.decision), Some(&operation.key));
-    }
-}
-
-fn rules_id(terms: &Terms, rules: &[Rule]) -> RulesId {
-    RulesId::of((rules, terms.strategy, terms.block_for))
-}
-
-#[inline]
-fn with_limits(id: RulesId, given: Given<'_>) -> RulesId {
-    if matches!(given, Given::Limits([])) { id } else { RulesId::of((id, given)) }
 }

@@ -16,7 +16,7 @@ use super::limiter::Limiter;
 use crate::{
     clock::{Nanos, nanos},
     key::{Namespace, StoredKey},
-    store::{Decision, Operation, Quota, Refusal},
+    record::{Outcome, Quota, Refusal},
     sync::{Stripes, lock},
 };
 
@@ -57,8 +57,8 @@ struct Forecast {
 struct Waiter {
     cost: u64,
     deadline: Nanos,
-    /// Its rules.
-    decision: Decision,
+    /// It has its rules, and its refusal once it is turned away.
+    outcome: Outcome,
     state: State,
     waker: Option<Waker>,
 }
@@ -73,6 +73,13 @@ enum State {
     TurnedAway,
 }
 
+pub(super) enum Turn {
+    Go,
+    /// It cannot be admitted in time.
+    Refused(Outcome),
+    TimeIsUp,
+}
+
 /// A place in a client's line. Dropping it leaves the line.
 pub(super) struct Place {
     client: Client,
@@ -83,14 +90,20 @@ pub(super) struct Place {
 
 impl Place {
     /// `None` if the line is full.
-    pub fn join(limiter: &Limiter, spend: &Operation, now: Nanos, deadline: Nanos) -> Option<Self> {
-        let client = client(limiter, spend);
+    pub fn join(
+        limiter: &Limiter,
+        key: &StoredKey,
+        cost: u64,
+        blank: Outcome,
+        now: Nanos,
+        deadline: Nanos,
+    ) -> Option<Self> {
+        let client = client(limiter, key);
         let mut lines = lock(LINES.of(&client));
         let line =
             Some(lines.entry(client).or_default()).filter(|it| it.waiters.len() < MAX_WAITING)?;
-        let (number, decision) = (line.next_number, spend.decision.restart());
-        let waiter =
-            Waiter { cost: spend.cost(), deadline, decision, state: State::Waiting, waker: None };
+        let number = line.next_number;
+        let waiter = Waiter { cost, deadline, outcome: blank, state: State::Waiting, waker: None };
         line.waiters.insert(number, waiter);
         line.next_number += 1;
         WAITING.fetch_add(1, Relaxed);
@@ -101,24 +114,25 @@ impl Place {
         Some(Self { client, number, room: 0 })
     }
 
-    /// Ready when it may ask the store, or with its refusal if it cannot be admitted in time.
-    pub fn poll_turn(&self, cx: &Context<'_>) -> Poll<Option<Decision>> {
+    pub fn poll_turn(&self, cx: &Context<'_>) -> Poll<Turn> {
         self.with_line(|line| {
-            let Some(waiter) = line.waiters.get_mut(&self.number) else { return Poll::Ready(None) };
+            let Some(waiter) = line.waiters.get_mut(&self.number) else {
+                return Poll::Ready(Turn::Go);
+            };
             match waiter.state {
                 State::Waiting => {
                     waiter.waker = Some(cx.waker().clone());
                     Poll::Pending
                 }
-                State::TurnedAway => Poll::Ready(Some(waiter.decision.clone())),
-                State::Asking | State::AskingAgain => Poll::Ready(None),
+                State::TurnedAway => Poll::Ready(Turn::Refused(waiter.outcome.clone())),
+                State::Asking | State::AskingAgain => Poll::Ready(Turn::Go),
             }
         })
     }
 
     /// Notes a refusal that lasts at least until `ready_at`. Returns whether it is first in line, and so must ask
     /// again by itself.
-    pub fn note_refusal(&self, spend: &Operation, now: Nanos, ready_at: Nanos) -> bool {
+    pub fn note_refusal(&self, outcome: &Outcome, cost: u64, now: Nanos, ready_at: Nanos) -> bool {
         self.with_line(|line| {
             let first = line.waiters.iter().find(|(_, it)| it.state != State::TurnedAway);
             let is_first = first.is_some_and(|(&number, _)| number == self.number);
@@ -127,13 +141,14 @@ impl Place {
                     waiter.state = State::Asking;
                 }
                 Some(waiter) if waiter.is_asking() => {
-                    (waiter.state, line.asking) = (State::Waiting, line.asking - 1);
+                    waiter.state = State::Waiting;
+                    line.asking -= 1;
                 }
                 _ => {}
             }
             if is_first {
-                let (cost, quotas) = (spend.cost(), spend.decision.quotas.to_vec());
-                let quota = spend.decision.refusal().map_or(0, |refusal| refusal.quota);
+                let quotas = outcome.quotas().to_vec();
+                let quota = outcome.refusal().map_or(0, |refusal| refusal.quota);
                 line.forecast = Some(Forecast { cost, ready_at, quotas, quota });
                 line.turn_away_the_late(now);
             }
@@ -173,16 +188,14 @@ impl Drop for Place {
 }
 
 /// While this holds, a request passes nobody by not joining a line.
-#[inline]
-pub fn nobody_waits() -> bool {
+pub(super) fn nobody_waits() -> bool {
     WAITING.load(Relaxed) == 0
 }
 
 /// Has the first in the client's line ask again, as it may now have room.
-#[inline]
-pub(super) fn wake(limiter: &Limiter, operation: &Operation) {
+pub(super) fn wake(limiter: &Limiter, key: &StoredKey) {
     if !nobody_waits() {
-        let client = client(limiter, operation);
+        let client = client(limiter, key);
         if let Some(line) = lock(LINES.of(&client)).get_mut(&client) {
             if let Some(first) = line.waiters.values_mut().next().filter(|it| it.is_asking()) {
                 first.state = State::AskingAgain;
@@ -192,8 +205,8 @@ pub(super) fn wake(limiter: &Limiter, operation: &Operation) {
     }
 }
 
-fn client(limiter: &Limiter, operation: &Operation) -> Client {
-    (Arc::as_ptr(&limiter.store).addr(), operation.terms.namespace, operation.key)
+fn client(limiter: &Limiter, key: &StoredKey) -> Client {
+    (Arc::as_ptr(&limiter.store).addr(), limiter.terms.namespace, *key)
 }
 
 impl Line {
@@ -231,14 +244,15 @@ impl Line {
 impl Forecast {
     /// Gives the waiter its refusal, if it is sure to miss its deadline behind that much cost.
     fn refuses(&self, waiter: &mut Waiter, ahead: u64, now: Nanos) -> bool {
-        let decision = &mut waiter.decision;
-        for quota in &mut decision.quotas {
+        let outcome = &mut waiter.outcome;
+        for quota in &mut outcome.details_mut().quotas {
             let seconds = quota.rule.kind.seconds();
             if let Some(known) = self.quotas.iter().find(|it| it.rule.kind.seconds() == seconds) {
-                *quota = Quota { rule: quota.rule, paid: quota.paid, ..*known };
+                let rule = if known.is_overridden { known.rule } else { quota.rule };
+                *quota = Quota { rule, prior: quota.prior, ..*known };
             }
         }
-        if decision.refuse_if_hopeless(waiter.cost) {
+        if outcome.refuse_if_hopeless(waiter.cost) {
             return true;
         }
         let (total, first_wait) =
@@ -261,12 +275,12 @@ impl Forecast {
             }
         };
         let (wait, quota) =
-            decision.quotas.iter().map(least_wait).zip(0..).max().unwrap_or_default();
+            outcome.quotas().iter().map(least_wait).zip(0..).max().unwrap_or_default();
         let (wait, quota) =
             (first_wait.saturating_add(wait), if wait > 0 { quota } else { self.quota.min(quota) });
         let is_late = now.saturating_add(wait) > waiter.deadline;
         if is_late {
-            decision.refuse(Refusal {
+            outcome.refuse(Refusal {
                 quota,
                 wait: Some(Duration::from_nanos(wait)),
                 ..Refusal::default()

@@ -1,109 +1,48 @@
 //! Reading and changing one client, outside any request.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{
-    dispatch,
-    limiter::{Given, Limiter},
+    limiter::Limiter,
     line,
+    subject::{Given, Subject},
 };
 use crate::{
     error::BackendFailure,
     key::StoredKey,
-    store::{Action, Change, Decision, Quota},
+    record::{Action, Operation, Outcome},
+    store::Change,
 };
-
-/// A client's standing. With the feature `serde` it is `Serialize`, with times in whole seconds:
-///
-/// ```json
-/// {"windows":[{"window_seconds":60,"calendar":false,"used":2,"limit":5,"overridden":false,
-///   "frees_in_seconds":17}],"running":null,"blocked_for_seconds":null}
-/// ```
-///
-/// ```
-/// async fn is_blocked(client: &actix_trypema::Client) -> bool {
-///     client.usage().await.is_ok_and(|usage| usage.blocked_for.is_some())
-/// }
-/// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
-#[non_exhaustive]
-pub struct Usage {
-    /// One entry a window, shortest first.
-    pub windows: Vec<WindowUsage>,
-    /// How many of its requests are running, where the namespace limits that.
-    pub running: Option<u64>,
-    /// What is left of a block, be it from `block_for` or [`Client::block`](crate::Client::block).
-    #[cfg_attr(
-        feature = "serde",
-        serde(rename = "blocked_for_seconds", serialize_with = "seconds")
-    )]
-    pub blocked_for: Option<Duration>,
-}
-
-/// A client's standing in one window.
-///
-/// ```
-/// fn left(window: &actix_trypema::WindowUsage) -> Option<u64> {
-///     window.limit.map(|limit| limit.saturating_sub(window.used))
-/// }
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
-#[non_exhaustive]
-pub struct WindowUsage {
-    /// The window. A calendar month is given as 30 days.
-    #[cfg_attr(feature = "serde", serde(rename = "window_seconds", serialize_with = "seconds"))]
-    pub window: Duration,
-    /// Whether the window follows the calendar.
-    pub calendar: bool,
-    /// The cost admitted in it.
-    pub used: u64,
-    /// The limit in force, or `None` where there is none or each request brings its own. For a token
-    /// bucket it is the size, and `used` is how many tokens are missing.
-    pub limit: Option<u64>,
-    /// For a token bucket, how many tokens it gains in the window.
-    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
-    pub refill: Option<u64>,
-    /// Whether that limit is the client's own.
-    pub overridden: bool,
-    /// Until some of what is used is free again, or `None` if nothing is used.
-    #[cfg_attr(feature = "serde", serde(rename = "frees_in_seconds", serialize_with = "seconds"))]
-    pub frees_in: Option<Duration>,
-}
-
-#[cfg(feature = "serde")]
-fn seconds<S: serde::Serializer>(
-    length: &(impl Copy + Into<Option<Duration>>),
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    serde::Serialize::serialize(&(*length).into().map(crate::clock::whole_seconds), serializer)
-}
 
 impl Limiter {
     /// Carries out any action but a spend, and tells the client's standing after it. That is a refusal
     /// if the client is blocked.
     pub async fn manage(
-        &self,
+        self: &Arc<Self>,
         key: StoredKey,
         action: Action,
         given: Given<'_>,
-    ) -> Result<Decision, BackendFailure> {
-        let mut operations = [self.operation(key, action, given)];
+    ) -> Result<Outcome, BackendFailure> {
+        let subject = Subject::new(Arc::clone(self), key, given);
+        let (mut outcome, mut calls) = (Outcome::default(), Vec::new());
         if let (Action::Reset, Some(fallback)) = (action, self.fallback()) {
-            fallback.apply(&mut operations.clone());
+            fallback.apply(&mut [subject.operation(action, &mut Outcome::default())], &mut calls);
         }
-        dispatch::collect(self.store.apply(&mut operations), &mut operations).await;
-        let [mut operation] = operations;
-        if !matches!(action, Action::Read) {
-            line::wake(self, &operation);
+        let operation =
+            Operation { wants_details: true, ..subject.operation(action, &mut outcome) };
+        self.store.apply(&mut [operation], &mut calls);
+        if let Some(call) = calls.pop() {
+            outcome = call.await.pop().unwrap_or_default().1;
         }
-        if self.is_unlimited(given) {
-            operation.decision.quotas.clear();
+        if action != Action::Read {
+            line::wake(self, &key);
         }
-        match operation.decision.failure() {
+        if self.is_unlimited(given.plan()) {
+            outcome.details_mut().quotas.clear();
+        }
+        match outcome.failure() {
             Some(failure) => Err(failure.cause.clone()),
-            None => Ok(operation.decision),
+            None => Ok(outcome),
         }
     }
 
@@ -117,41 +56,5 @@ impl Limiter {
             self.store.change(change).await?;
         }
         Ok(())
-    }
-}
-
-impl Usage {
-    pub(crate) fn of(decision: &Decision) -> Self {
-        let mut usage = Self::default();
-        usage.add(decision);
-        usage
-    }
-
-    /// Adds what one of the client's limiters says. Those that share the budget each report it.
-    pub(crate) fn add(&mut self, decision: &Decision) {
-        for quota in &decision.quotas {
-            if quota.rule.kind.is_window() {
-                self.windows.push(WindowUsage::of(quota));
-            } else {
-                self.running = self.running.max(Some(quota.used));
-            }
-        }
-        self.windows.sort_by_key(|usage| usage.window);
-        self.windows.dedup_by_key(|usage| usage.window);
-        self.blocked_for = self.blocked_for.max(decision.refusal().and_then(|it| it.blocked_for));
-    }
-}
-
-impl WindowUsage {
-    fn of(quota: &Quota) -> Self {
-        Self {
-            window: quota.rule.kind.length(),
-            calendar: quota.rule.kind.is_calendar(),
-            frees_in: quota.frees_in().filter(|_| quota.used > 0),
-            used: quota.used,
-            limit: quota.limit(),
-            refill: quota.refill(),
-            overridden: quota.own_limit.is_some(),
-        }
     }
 }

@@ -17,7 +17,8 @@ use metrics::{
 use super::reason::Reason;
 use crate::{
     clock::{Clock, Nanos, SECOND},
-    store::{Standing, Store, Terms},
+    record::Terms,
+    store::Store,
 };
 
 const LATENCY: &str = "ratelimit_backend_latency_seconds";
@@ -28,9 +29,9 @@ static METADATA: Metadata<'static> = Metadata::new("actix_trypema", Level::INFO,
 
 /// A handle is dead once the recorder has dropped its metric as idle, so none is kept for longer.
 const HANDLE_LIFETIME: Nanos = SECOND / 10;
-/// Timing a request that a lease admits takes longer than admitting it. So only this many are timed in
+/// Timing a request that is answered in process takes longer than answering it. So only this many are timed in
 /// each lifetime of the handles.
-const LEASED_SAMPLES: u32 = 100;
+const SAMPLES: u32 = 100;
 
 pub(super) struct Meter {
     admitted: Key,
@@ -39,7 +40,6 @@ pub(super) struct Meter {
     is_shadow: bool,
     waiters: Key,
     bypassed: Key,
-    evicted: Key,
     errors: Key,
     latency: Key,
     breaker: Key,
@@ -55,7 +55,7 @@ struct Handles {
     expires: Nanos,
     admitted: Counter,
     latency: Histogram,
-    leased_samples: AtomicU32,
+    samples: AtomicU32,
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +70,6 @@ impl Drop for Waiter {
 }
 
 impl Stopwatch {
-    #[inline]
     pub fn start() -> Self {
         Self(Clock::system().now())
     }
@@ -96,16 +95,13 @@ impl Meter {
             is_shadow: terms.is_shadow,
             waiters: key(WAITERS),
             bypassed: count("ratelimit_bypassed_total", "Let through uncounted."),
-            evicted: count(
-                "ratelimit_overflow_total",
-                "Made room past max_clients by forgetting another client.",
-            ),
             errors: count("ratelimit_backend_errors_total", "Failures of the backend."),
             latency: key(LATENCY),
             breaker: key(BREAKER),
             timeout: terms.timeout,
             handles: ArcSwapOption::empty(),
         };
+        count("ratelimit_overflow_total", "Clients that were forgotten to make room for others.");
         describe_counter!(REJECTED, "Stopped, for the reason in the label.");
         for reason in Reason::ALL {
             start_at_zero(&meter.rejected_key(reason));
@@ -119,26 +115,15 @@ impl Meter {
         meter
     }
 
-    pub fn evicted(&self) {
-        increment(&self.evicted);
-    }
-
-    pub fn admitted(&self, stopwatch: Stopwatch) {
-        self.with_handles(stopwatch, |handles| handles.admitted.increment(1));
-    }
-
-    /// Runs `spend`, and counts the request if a lease admits it.
-    #[inline]
-    pub fn leased(&self, spend: impl FnOnce() -> Option<Standing>) -> Option<Standing> {
-        let (stopwatch, standing) = (Stopwatch::start(), spend()?);
+    pub fn admitted(&self, stopwatch: Stopwatch, has_waited: bool, store: &dyn Store) {
         self.with_handles(stopwatch, |handles| {
             handles.admitted.increment(1);
-            if handles.leased_samples.load(Relaxed) < LEASED_SAMPLES {
-                handles.leased_samples.fetch_add(1, Relaxed);
-                handles.time(stopwatch);
-            }
+            self.time(handles, stopwatch, has_waited, store);
         });
-        Some(standing)
+    }
+
+    pub fn admitted_by_policy(&self) {
+        increment(&self.admitted);
     }
 
     pub fn rejected(&self, reason: Reason) {
@@ -146,7 +131,7 @@ impl Meter {
     }
 
     fn rejected_key(&self, reason: Reason) -> Key {
-        let is_shadow = self.is_shadow && reason != Reason::Ban;
+        let is_shadow = reason.is_waived(self.is_shadow);
         let more =
             [Label::new("shadow", is_shadow.to_string()), Label::new("reason", reason.as_str())];
         Key::from_parts(REJECTED, self.admitted.labels().cloned().chain(more).collect::<Vec<_>>())
@@ -163,9 +148,26 @@ impl Meter {
         increment(&self.bypassed);
     }
 
-    pub fn answered(&self, stopwatch: Stopwatch, store: &dyn Store) {
-        self.with_handles(stopwatch, |handles| handles.time(stopwatch));
-        self.show_breaker(store);
+    pub fn answered(&self, stopwatch: Stopwatch, has_waited: bool, store: &dyn Store) {
+        self.with_handles(stopwatch, |handles| self.time(handles, stopwatch, has_waited, store));
+    }
+
+    fn time(
+        &self,
+        handles: &Handles,
+        Stopwatch(start): Stopwatch,
+        has_waited: bool,
+        store: &dyn Store,
+    ) {
+        if has_waited
+            || (handles.samples.load(Relaxed) < SAMPLES
+                && handles.samples.fetch_add(1, Relaxed) < SAMPLES)
+        {
+            handles
+                .latency
+                .record(Duration::from_nanos(Stopwatch::start().0.saturating_sub(start)));
+            self.show_breaker(store);
+        }
     }
 
     pub fn failed(&self, store: &dyn Store) {
@@ -173,7 +175,6 @@ impl Meter {
         self.show_breaker(store);
     }
 
-    #[inline]
     fn with_handles(&self, Stopwatch(now): Stopwatch, action: impl FnOnce(&Handles)) {
         let recorder = with_recorder(|recorder| std::ptr::from_ref(recorder).addr());
         let kept = self.handles.load();
@@ -190,7 +191,7 @@ impl Meter {
             expires: now + HANDLE_LIFETIME,
             admitted: with_recorder(|it| it.register_counter(&self.admitted, &METADATA)),
             latency: with_recorder(|it| it.register_histogram(&self.latency, &METADATA)),
-            leased_samples: AtomicU32::new(0),
+            samples: AtomicU32::new(0),
         });
         self.handles.store(Some(Arc::clone(&handles)));
         handles
@@ -201,12 +202,6 @@ impl Meter {
             let gauge = with_recorder(|recorder| recorder.register_gauge(&self.breaker, &METADATA));
             gauge.set(u8::from(is_open));
         }
-    }
-}
-
-impl Handles {
-    fn time(&self, Stopwatch(start): Stopwatch) {
-        self.latency.record(Duration::from_nanos(Stopwatch::start().0.saturating_sub(start)));
     }
 }
 

@@ -1,7 +1,8 @@
 //! The one limiter behind every entry point. It knows nothing of HTTP.
 
+mod budget;
+mod claim;
 mod decide;
-mod dispatch;
 mod failure;
 #[expect(clippy::module_inception, reason = "a file is named for its type")]
 mod limiter;
@@ -14,17 +15,19 @@ mod meter;
 mod meter;
 mod payments;
 mod reason;
-mod reservation;
+mod settle;
+mod subject;
+mod usage;
 mod waiting;
 
 pub use self::{
-    decide::{Deciding, decide},
-    failure::FailurePolicy,
-    limiter::{Given, Limiter},
-    line::nobody_waits,
-    manage::{Usage, WindowUsage},
+    budget::Budget,
+    claim::{Charge, Claim, Patience},
+    limiter::{FailurePolicy, Handle, Limiter},
     payments::Payments,
     reason::Reason,
-    reservation::{Reservation, Settling},
-    waiting::decide_in_turn,
+    settle::{Ends, Holds, Settling, settle},
+    subject::Given,
+    usage::{Usage, WindowUsage},
+    waiting::{Deciding, decide},
 };

@@ -2,7 +2,7 @@
 #![expect(clippy::unused_self, reason = "it mirrors the real meter")]
 
 use super::reason::Reason;
-use crate::store::{Standing, Store, Terms};
+use crate::{record::Terms, store::Store};
 
 pub(super) struct Meter;
 
@@ -22,12 +22,9 @@ impl Meter {
         Self
     }
 
-    pub fn admitted(&self, _: Stopwatch) {}
+    pub fn admitted(&self, _: Stopwatch, _: bool, _: &dyn Store) {}
 
-    #[inline]
-    pub fn leased(&self, spend: impl FnOnce() -> Option<Standing>) -> Option<Standing> {
-        spend()
-    }
+    pub fn admitted_by_policy(&self) {}
 
     pub fn rejected(&self, _: Reason) {}
 
@@ -35,11 +32,9 @@ impl Meter {
         Waiter
     }
 
-    pub fn evicted(&self) {}
-
     pub fn bypassed(&self) {}
 
-    pub fn answered(&self, _: Stopwatch, _: &dyn Store) {}
+    pub fn answered(&self, _: Stopwatch, _: bool, _: &dyn Store) {}
 
     pub fn failed(&self, _: &dyn Store) {}
 }

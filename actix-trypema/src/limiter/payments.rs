@@ -4,26 +4,36 @@
 
 use std::{
     mem::Discriminant,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
-use super::limiter::Limiter;
+use smallvec::SmallVec;
+
+use super::{
+    claim::{Charge, Claim},
+    limiter::{Handle, Limiter},
+};
 use crate::{
     key::{Namespace, StoredKey},
-    limit::{RuleKind, Strategy},
-    store::{Action, Charge, Operation, Paid},
-    sync::lock,
+    limit::{Rule, RuleKind, Strategy},
+    record::Prior,
 };
 
-/// What one request has paid. Clones share it.
-#[derive(Clone, Default)]
-pub struct Payments(Arc<Mutex<Book>>);
+/// What one request has paid.
+#[derive(Default)]
+pub struct Payments(SmallVec<[Payment; 1]>);
 
-#[derive(Clone, Default)]
-struct Book {
-    /// The addresses of the limiters that have decided the request.
-    limiters: Vec<usize>,
-    payments: Vec<(Count, Payment)>,
+/// What one limiter has charged under one rule.
+struct Payment {
+    /// Its address.
+    limiter: usize,
+    count: Count,
+    charged: u64,
+    /// For a cost that is held: the highest final cost so far, which all that share the count update.
+    settled: Option<Arc<AtomicU64>>,
 }
 
 /// One of a client's counts in one store.
@@ -38,101 +48,102 @@ struct Count {
     strategy: Option<Strategy>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Payment {
-    /// The highest cost so far, held or not.
-    charged: u64,
-    /// The highest cost that is final.
-    settled: u64,
-}
-
 impl Payments {
     /// Whether this very limiter has decided the request already, as when it wraps it twice.
     pub fn has_met(&self, limiter: &Arc<Limiter>) -> bool {
-        lock(&self.0).limiters.contains(&Arc::as_ptr(limiter).addr())
+        self.0.iter().any(|payment| payment.limiter == Arc::as_ptr(limiter).addr())
     }
 
-    /// Tells the operations of one decision what is paid under each of their rules.
-    pub fn deduct<'a>(
-        &self,
-        limiters: impl Iterator<Item = &'a Arc<Limiter>>,
-        operations: &mut [Operation],
-    ) {
-        let limiters: Vec<_> = limiters.collect();
-        let mut before = lock(&self.0).clone();
-        let mut planned = before.clone();
+    /// Tells the claims of one decision what is paid under each of their rules.
+    pub fn deduct<L: Handle>(&mut self, claims: &mut [Claim<L>]) {
+        let decided = self.0.len();
         // A limiter in shadow mode may charge nothing, so the others cannot leave a cost to it.
         for is_shadow in [false, true] {
-            let pairs = limiters.iter().zip(&mut *operations);
-            for (limiter, operation) in pairs.filter(|(it, _)| it.terms.is_shadow == is_shadow) {
-                let mut may_change = false;
-                for quota in &mut operation.decision.quotas {
-                    let count = Count::new(limiter, operation.key, quota.rule.kind);
-                    let others = *planned.payment(count);
-                    quota.paid =
-                        Paid { counted: before.payment(count).charged, covered: others.charged };
-                    may_change |= quota.rule.kind.is_window() && others.charged > others.settled;
+            for claim in claims.iter_mut().filter(|it| it.limiter().terms.is_shadow == is_shadow) {
+                let (mut priors, mut may_change) = (Vec::new(), false);
+                for rule in claim.subject.rules() {
+                    let count = Count::new(claim, rule);
+                    let (counted, covered) =
+                        (charged(&self.0[..decided], count), charged(&self.0, count));
+                    may_change |= rule.kind.is_window() && covered > self.settled(count);
+                    priors.push(Prior { counted, covered, used: 0 });
                 }
                 // If another limiter gives back what covers this cost, this one must charge it after all.
-                if let (Action::Spend(spend), true) = (&mut operation.action, may_change) {
-                    spend.charge = Charge::Held;
+                if may_change {
+                    claim.charge = Charge::Held;
                 }
-                planned.add(limiter, operation);
+                if priors.iter().any(|prior| prior.covered > 0) {
+                    claim.subject.extras().priors = priors;
+                    claim.wants_details = true;
+                }
+                self.add(claim, true, |_, _| Arc::default());
             }
         }
+        self.0.truncate(decided);
     }
 
     /// Notes a limiter's decision to serve the request.
-    pub fn note(&self, limiter: &Arc<Limiter>, operation: &Operation) {
-        let mut book = lock(&self.0);
-        book.limiters.push(Arc::as_ptr(limiter).addr());
-        if operation.decision.ticket.or(operation.decision.fallback_ticket).is_some() {
-            book.add(limiter, operation);
+    pub fn note<L: Handle>(&mut self, claim: &mut Claim<L>) {
+        let first = self.0.len();
+        self.add(claim, claim.is_charged(), |earlier, count| {
+            let shared =
+                earlier.0.iter().filter(|it| it.count == count).find_map(|it| it.settled.clone());
+            shared.unwrap_or_else(|| Arc::new(earlier.settled(count).into()))
+        });
+        let (earlier, own) = self.0.split_at(first);
+        if claim.charge == Charge::Held {
+            claim.subject.extras().settled =
+                own.iter().filter_map(|it| it.settled.clone()).collect();
+            return;
+        }
+        for payment in own {
+            let shared =
+                earlier.iter().filter(|it| it.count == payment.count).flat_map(|it| &it.settled);
+            shared.for_each(|settled| _ = settled.fetch_max(payment.charged, Relaxed));
         }
     }
 
-    /// Notes a held cost's final amount, and tells its spend how much of that is paid already.
-    pub(super) fn settle(&self, limiter: &Limiter, spend: &mut Operation, cost: u64) {
-        let mut book = lock(&self.0);
-        for quota in &mut spend.decision.quotas {
-            let payment = book.payment(Count::new(limiter, spend.key, quota.rule.kind));
-            quota.paid.counted = payment.settled;
-            payment.settled = payment.settled.max(cost);
+    /// `share` gives a held cost its `settled`.
+    fn add<L: Handle>(
+        &mut self,
+        claim: &Claim<L>,
+        is_charged: bool,
+        share: impl Fn(&Self, Count) -> Arc<AtomicU64>,
+    ) {
+        for quota in claim.subject.quotas() {
+            let count = Count::new(claim, &quota.rule);
+            let charged = if is_charged { quota.demand(claim.cost) } else { 0 };
+            let settled = (claim.charge == Charge::Held).then(|| share(self, count));
+            self.0.push(Payment {
+                limiter: Arc::as_ptr(claim.limiter()).addr(),
+                count,
+                charged,
+                settled,
+            });
         }
+    }
+
+    /// The highest cost that is final.
+    fn settled(&self, count: Count) -> u64 {
+        let settled = |it: &Payment| it.settled.as_ref().map_or(it.charged, |it| it.load(Relaxed));
+        self.0.iter().filter(|it| it.count == count).map(settled).max().unwrap_or(0)
     }
 }
 
-impl Book {
-    fn payment(&mut self, count: Count) -> &mut Payment {
-        let index =
-            self.payments.iter().position(|(other, _)| *other == count).unwrap_or_else(|| {
-                self.payments.push((count, Payment::default()));
-                self.payments.len() - 1
-            });
-        &mut self.payments[index].1
-    }
-
-    fn add(&mut self, limiter: &Limiter, operation: &Operation) {
-        let Some(spend) = operation.spend() else { return };
-        for quota in &operation.decision.quotas {
-            let payment = self.payment(Count::new(limiter, operation.key, quota.rule.kind));
-            payment.charged = payment.charged.max(quota.demand(spend.cost));
-            if spend.charge != Charge::Held {
-                payment.settled = payment.settled.max(spend.cost);
-            }
-        }
-    }
+/// The highest cost so far, held or not.
+fn charged(payments: &[Payment], count: Count) -> u64 {
+    payments.iter().filter(|it| it.count == count).map(|it| it.charged).max().unwrap_or(0)
 }
 
 impl Count {
-    fn new(limiter: &Limiter, key: StoredKey, kind: RuleKind) -> Self {
-        let (store, terms) = (Arc::as_ptr(&limiter.store).addr(), limiter.terms);
+    fn new<L: Handle>(claim: &Claim<L>, rule: &Rule) -> Self {
+        let terms = &claim.limiter().terms;
         Self {
-            store,
+            store: Arc::as_ptr(claim.subject.store()).addr(),
             namespace: terms.namespace,
-            key,
-            kind: kind.count(),
-            strategy: kind.is_window().then_some(terms.strategy),
+            key: claim.subject.key,
+            kind: rule.kind.count(),
+            strategy: rule.kind.is_window().then_some(terms.strategy),
         }
     }
 }

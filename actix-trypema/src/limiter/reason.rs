@@ -1,6 +1,6 @@
 //! Why a request was stopped, for metrics and logs.
 
-use crate::store::Decision;
+use crate::record::Outcome;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -18,14 +18,19 @@ impl Reason {
     pub const ALL: [Self; 6] =
         [Self::Rate, Self::Block, Self::Slots, Self::Ban, Self::Key, Self::Backend];
 
-    /// For a decision that does not admit.
-    pub fn of(decision: &Decision) -> Self {
-        match decision.refusal() {
+    /// For an outcome that does not admit.
+    pub fn of(outcome: &Outcome) -> Self {
+        match outcome.refusal() {
             None => Self::Backend,
             Some(refusal) if refusal.blocked_for.is_some() && !refusal.starts_block => Self::Block,
-            Some(refusal) if decision.quotas[refusal.quota].rule.kind.is_window() => Self::Rate,
+            Some(refusal) if outcome.quotas()[refusal.quota].rule.kind.is_window() => Self::Rate,
             Some(_) => Self::Slots,
         }
+    }
+
+    /// Whether a limiter lets the request through all the same. Shadow mode waives all but a ban.
+    pub fn is_waived(self, is_shadow: bool) -> bool {
+        is_shadow && self != Self::Ban
     }
 
     pub fn as_str(self) -> &'static str {

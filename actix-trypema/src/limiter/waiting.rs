@@ -1,11 +1,16 @@
-//! A decision that waits its turn in place of being refused: for `max_delay` and `Client::wait`.
+//! A decision, which waits its turn in place of being refused under `max_delay` and `Client::wait`.
 
-use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 
-use super::{decide::decide, limiter::Limiter, line::Place};
+use super::{
+    claim::{Claim, Patience},
+    decide::{Attempt, attempt},
+    limiter::Handle,
+    line::{Place, Turn, nobody_waits},
+};
 use crate::{
     clock::{Nanos, SECOND, nanos},
-    store::{Decision, Operation, Refusal, Standing},
+    record::{Outcome, Refusal},
 };
 
 /// A reset or a raised limit on another instance may end a wait early.
@@ -15,28 +20,64 @@ const SHORT_PAUSE: Nanos = SECOND / 20;
 /// One that was expected in time may miss its deadline by this much, as timers and calls take time.
 const GRACE: Nanos = SECOND / 10;
 
-/// As [`decide`], but the limiter at `index` has the request wait, for at most `max_delay`. `build`
-/// gives the operations for each attempt.
-pub async fn decide_in_turn(
-    limiters: Vec<Arc<Limiter>>,
-    index: usize,
-    max_delay: Option<Duration>,
-    build: impl Fn() -> Vec<Operation>,
-) -> Vec<Operation> {
-    let (limiter, mut operations) = (&limiters[index], build());
-    let (clock, start) = (limiter.clock(), limiter.clock().now());
-    let deadline = max_delay.map_or(Nanos::MAX, |delay| start + nanos(delay));
-    let turned_away = |mut operations: Vec<Operation>, decision: Option<Decision>| {
-        let own = &mut operations[index].decision;
-        match decision {
-            Some(decision) => *own = decision,
-            None => own.refuse(Refusal::provisional(0)),
+/// A decision that could not be made at once.
+pub enum Deciding {
+    Asked(Attempt),
+    /// The claim at this index is to wait its turn.
+    Queued(usize),
+}
+
+/// Spends each claim's cost from its limiter's budget, or none of them.
+///
+/// The claims have their outcomes when this returns `None`, or once what it returns has finished.
+pub fn decide<L: Handle>(claims: &mut [Claim<L>]) -> Option<Box<Deciding>> {
+    let patient = claims.iter().position(|claim| claim.patience != Patience::None);
+    // A request that is decided at once, while nobody waits, passes nobody.
+    let must_queue =
+        patient.is_some() && (!nobody_waits() || claims.iter().any(|it| it.limiter().is_shared));
+    if !must_queue && let Some(attempt) = attempt(claims) {
+        return Some(Box::new(Deciding::Asked(attempt)));
+    }
+    let index = patient.filter(|&index| must_queue || claims[index].vetoes())?;
+    if claims.iter().filter(|claim| claim.stops_request()).count() > 1 {
+        claims[index].note_refusal();
+        return None;
+    }
+    Some(Box::new(Deciding::Queued(index)))
+}
+
+impl Deciding {
+    pub async fn finish<L: Handle>(self, claims: &mut [Claim<L>]) {
+        match self {
+            Self::Asked(attempt) => attempt.finish(claims).await,
+            Self::Queued(index) => {
+                Box::pin(wait_in_line(claims, index)).await;
+                if claims[index].vetoes() {
+                    claims[index].note_refusal();
+                }
+            }
         }
-        limiter.note_refusal(&operations[index]);
-        operations
+    }
+}
+
+async fn wait_in_line<L: Handle>(claims: &mut [Claim<L>], index: usize) {
+    let limiter = Arc::clone(claims[index].limiter());
+    let (clock, start) = (limiter.clock(), limiter.clock().now());
+    let max_delay = limiter.max_delay.filter(|_| claims[index].patience == Patience::Brief);
+    let deadline = max_delay.map_or(Nanos::MAX, |delay| start + nanos(delay));
+    let (key, cost) = (claims[index].subject.key, claims[index].cost);
+    let blank = Outcome::blank(claims[index].subject.quotas());
+    let turn_away = |claims: &mut [Claim<L>], refused: Option<Outcome>| {
+        claims.iter_mut().for_each(|claim| claim.outcome = Outcome::default());
+        claims[index].outcome = refused.unwrap_or_else(|| {
+            let mut outcome = blank.clone();
+            outcome.refuse(Refusal::provisional(0));
+            outcome
+        });
     };
-    let Some(mut place) = Place::join(limiter, &operations[index], start, deadline) else {
-        return turned_away(operations, None);
+    let Some(mut place) = Place::join(&limiter, &key, cost, blank.clone(), start, deadline) else {
+        turn_away(claims, None);
+        return;
     };
 
     let (_waiter, mut retry_at) = (limiter.meter.waiter(), None);
@@ -45,43 +86,41 @@ pub async fn decide_in_turn(
         let mut timer = pin!(clock.sleep_until(wake_at));
         let turn = poll_fn(|cx| match place.poll_turn(cx) {
             Poll::Pending if wake_at == Nanos::MAX => Poll::Pending,
-            Poll::Pending => timer.as_mut().poll(cx).map(|()| None),
-            Poll::Ready(refusal) => Poll::Ready(Some(refusal)),
+            Poll::Pending => timer.as_mut().poll(cx).map(|()| Turn::TimeIsUp),
+            turn @ Poll::Ready(_) => turn,
         });
         match turn.await {
-            Some(None) => {}
-            None if retry_at.is_some() => place.ask_again(),
-            refusal => return turned_away(build(), refusal.flatten()),
+            Turn::Go => {}
+            Turn::TimeIsUp if retry_at.is_some() => place.ask_again(),
+            Turn::TimeIsUp => return turn_away(claims, None),
+            Turn::Refused(outcome) => return turn_away(claims, Some(outcome)),
         }
 
         let asked = clock.now();
-        operations = build();
-        if let Some(deciding) = decide(limiters.iter(), &mut operations) {
-            operations = deciding.await;
+        claims.iter_mut().for_each(|claim| claim.outcome = Outcome::default());
+        if let Some(attempt) = attempt(claims) {
+            attempt.finish(claims).await;
         }
-        let own = &operations[index];
-        if !operations.iter().any(Operation::stops_request) {
-            let standing = Standing::of(&own.decision.quotas).filter(|_| !own.takes_slot());
-            place.room = standing.map_or(0, |standing| standing.remaining);
+        let stopping = claims.iter().filter(|claim| claim.stops_request()).count();
+        let own = &claims[index];
+        if stopping == 0 && !own.has_slot() {
+            place.room = own.outcome.standing.map_or(0, |standing| standing.remaining);
         }
-        let Some(refusal) = own.decision.refusal() else { return operations };
+        let Some(refusal) = own.outcome.refusal() else { return };
 
         // The least that it must wait, and how long until it asks again.
-        let (least, pause) = match (refusal.wait, own.decision.factor) {
-            (Some(wait), _) if !refusal.is_provisional => (Some(nanos(wait)), nanos(wait)),
-            (None, None) => (None, 0),
-            _ => (Some(1), SHORT_PAUSE),
+        let (least, pause) = match (refusal.wait, own.outcome.factor()) {
+            (Some(wait), _) if !refusal.is_provisional => (nanos(wait), nanos(wait)),
+            (None, None) => return,
+            _ => (1, SHORT_PAUSE),
         };
         let has_waited = retry_at.is_some() || asked > start + GRACE;
         let latest =
             deadline.saturating_add(if has_waited && !refusal.is_provisional { GRACE } else { 0 });
-        let is_alone = operations.iter().filter(|it| it.stops_request()).count() == 1;
-        let in_time = |least: &Nanos| is_alone && asked + least <= latest;
-        let Some(least) = least.filter(in_time) else {
-            limiter.note_refusal(own);
-            return operations;
-        };
-        let is_first = place.note_refusal(own, clock.now(), asked + least);
+        if stopping > 1 || asked + least > latest {
+            return;
+        }
+        let is_first = place.note_refusal(&own.outcome, cost, clock.now(), asked + least);
         retry_at =
             is_first.then(|| (asked + pause.clamp(SECOND / 1000, LONGEST_PAUSE)).min(latest));
     }

@@ -1,6 +1,6 @@
 //! Holds a limiter's requests against its registry's bans, and reads the ranges that people ban.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use actix_web::{Error, dev::ServiceRequest, error::ErrorForbidden};
 use ipnet::{IpNet, Ipv4Net};
@@ -10,14 +10,7 @@ use super::{
     http_limiter::HttpLimiter,
     policy::Policy,
 };
-use crate::{error::FleetError, key::Key, limit::is_padding, limiter::Reason, store::Controls};
-
-/// What a limiter has from its registry, to enforce bans and to count whom it refuses.
-#[derive(Clone)]
-pub struct RegistryControls {
-    pub(crate) controls: Arc<Controls>,
-    pub(crate) client_ip: Arc<dyn KeyExtractor>,
-}
+use crate::{error::FleetError, key::Key, limit::is_padding, limiter::Reason};
 
 impl Policy {
     /// What finds a request's address. `None` while there are no bans to hold that against.
@@ -31,7 +24,7 @@ impl Policy {
     #[inline(never)]
     pub(crate) fn ban_on(&self, address: &Key<'_>) -> Option<Duration> {
         let left = self.registry.as_ref()?.controls.bans.on(address.network()?)?;
-        (!self.allowed.has_key(address)).then_some(left)
+        (!self.request.allowed.has_key(address)).then_some(left)
     }
 }
 

@@ -7,7 +7,8 @@ use actix_web::http::StatusCode;
 use crate::{
     error::BackendFailure,
     limiter::FailurePolicy,
-    store::{AnyBackend, FailureAction, Local},
+    record::FailureAction,
+    store::{AnyBackend, Local},
 };
 
 /// What happens to a request when its backend fails.

@@ -17,7 +17,6 @@ use smallvec::SmallVec;
 use super::{
     extract::KeyError,
     headers::HeaderWriter,
-    options::HeaderMode,
     policy::{OnError, Policy},
     responder::{RejectionInfo, rule_to_name},
 };
@@ -25,8 +24,9 @@ use crate::{
     error::ConfigError,
     key::StoredKey,
     limit::Strategy,
-    limiter::{FailurePolicy, Limiter},
-    store::{Decision, FailureAction, Operation, Quota, Store, Verdict},
+    limiter::{FailurePolicy, Handle, Limiter},
+    record::{FailureAction, Outcome, Quota},
+    store::Store,
     throttle::Throttle,
 };
 
@@ -37,34 +37,39 @@ pub(crate) struct HttpLimiter {
     pub policy: Policy,
     pub limiter: Arc<Limiter>,
     pub headers: HeaderWriter,
-    /// Whether its costs are final, and it shows no more of a decision than its `Standing`.
-    pub may_use_lease: bool,
+    /// Whether it shows or records more of an outcome than its `Standing`.
+    pub wants_details: bool,
     /// Whether any request or key could be let through uncounted.
     pub has_exemptions: bool,
     no_peer_logged: Once,
 }
 
+impl Handle for &HttpLimiter {
+    fn limiter(&self) -> &Arc<Limiter> {
+        &self.limiter
+    }
+}
+
 impl HttpLimiter {
     pub fn new(policy: Policy, store: Arc<dyn Store>) -> Result<Self, ConfigError> {
-        let terms = policy.check(&policy.rules)?;
+        policy.check(&policy.budget.rules)?;
         let on_failure = match &policy.on_error {
             OnError::Policy(on_error) => on_error.for_limiter(),
             OnError::BackendsFallback => {
                 store.fallback().map_or(FailurePolicy::Open, FailurePolicy::Fallback)
             }
         };
-        let limiter = Arc::new(Limiter::new(terms, policy.rules.clone(), store, on_failure)?);
+        let limiter = Arc::new(Limiter::new(&policy.budget, store, on_failure)?);
         let headers = HeaderWriter::new(&policy, limiter.clock().clone());
-        let shows_more =
-            policy.records() || !matches!(policy.headers, HeaderMode::Legacy | HeaderMode::Off);
-        let may_use_lease = !policy.holds_cost() && !shows_more;
-        let has_exemptions =
-            policy.is_disabled || !policy.excludes.is_empty() || !policy.allowed.is_empty();
+        let wants_details = policy.records() || headers.shows_reset();
+        let has_exemptions = policy.is_disabled
+            || !policy.request.excludes.is_empty()
+            || !policy.request.allowed.is_empty();
         Ok(Self {
             policy,
             limiter,
             headers,
-            may_use_lease,
+            wants_details,
             has_exemptions,
             no_peer_logged: Once::new(),
         })
@@ -72,12 +77,10 @@ impl HttpLimiter {
 
     #[cfg(feature = "utoipa")]
     pub fn policy_in_force(&self) -> Policy {
-        let (rules, policy) = (self.limiter.rules(), self.policy.clone());
-        Policy {
-            is_disabled: policy.is_disabled || (rules.is_empty() && !policy.has_plan),
-            rules,
-            ..policy
-        }
+        let mut policy = self.policy.clone();
+        policy.budget.rules = self.limiter.rules();
+        policy.is_disabled |= policy.budget.rules.is_empty() && !policy.budget.has_plan;
+        policy
     }
 
     /// Logs a key error that is the developer's to mend, not the client's.
@@ -86,7 +89,7 @@ impl HttpLimiter {
         if *error == KeyError::NoPeerAddress {
             self.no_peer_logged.call_once(|| {
                 tracing::warn!(
-                    namespace = &*self.policy.namespace,
+                    namespace = &*self.policy.budget.namespace,
                     "a request has no peer address to count by; behind a proxy on a Unix socket, use \
                      `RealIp::xff(TrustedProxies::new([\"unix\"])?)`; in a test, set `TestRequest::peer_addr`"
                 );
@@ -99,7 +102,7 @@ impl HttpLimiter {
     pub fn misconfigured(&self, fix: &dyn std::fmt::Display) -> actix_web::Error {
         static LOG: Throttle = Throttle::new();
         if LOG.allows() {
-            tracing::error!(namespace = &*self.policy.namespace, "{fix}");
+            tracing::error!(namespace = &*self.policy.budget.namespace, "{fix}");
         }
         actix_web::error::ErrorInternalServerError(NOT_SET_UP)
     }
@@ -111,58 +114,51 @@ impl HttpLimiter {
         }
     }
 
-    /// The response to a request that the operation stops.
+    /// The response to a request that the outcome stops.
     #[cold]
-    pub fn refusal(&self, operation: &Operation) -> HttpResponse {
-        match operation.decision.failure() {
-            Some(failure) => {
-                unavailable(failure_status(failure.action), self.retry_after(&operation.decision))
-            }
-            None => self.too_many(operation),
+    pub fn refusal(&self, key: &StoredKey, outcome: &Outcome) -> HttpResponse {
+        match outcome.failure() {
+            Some(failure) => unavailable(failure_status(failure.action), self.retry_after(outcome)),
+            None => self.too_many(key, outcome),
         }
     }
 
     /// The wait that a client is told.
-    pub fn retry_after(&self, decision: &Decision) -> Option<Duration> {
-        match &decision.verdict {
-            Verdict::Undecided | Verdict::Admitted => None,
-            Verdict::Refused(refusal) => {
-                refusal.wait.or(decision.factor.and(self.policy.retry_hint))
-            }
-            // Limiting resumes within a second of the backend's return.
-            Verdict::Failed(failure) => {
-                matches!(failure_status(failure.action).as_u16(), 429 | 503)
-                    .then_some(Duration::from_secs(1))
-            }
+    pub fn retry_after(&self, outcome: &Outcome) -> Option<Duration> {
+        if let Some(refusal) = outcome.refusal() {
+            return refusal.wait.or(outcome.factor().and(self.policy.response.retry_hint));
         }
+        // Limiting resumes within a second of the backend's return.
+        let status = failure_status(outcome.failure()?.action);
+        matches!(status.as_u16(), 429 | 503).then_some(Duration::from_secs(1))
     }
 
-    fn too_many(&self, operation: &Operation) -> HttpResponse {
-        let Operation { terms, key, decision, .. } = operation;
-        let refusal = decision.refusal().copied().unwrap_or_default();
-        let quota = &decision.quotas[refusal.quota];
+    fn too_many(&self, key: &StoredKey, outcome: &Outcome) -> HttpResponse {
+        let (terms, quotas) = (&self.limiter.terms, outcome.quotas());
+        let refusal = outcome.refusal().copied().unwrap_or_default();
+        let quota = &quotas[refusal.quota];
         let is_violated = |it: &&Quota| {
             it.rule.kind == quota.rule.kind || (it.limit().is_some() && it.remaining() == 0)
         };
         let mut violated = SmallVec::new();
-        for quota in decision.quotas.iter().filter(is_violated) {
-            violated.push(rule_to_name(&decision.quotas, quota));
+        for quota in quotas.iter().filter(is_violated) {
+            violated.push(rule_to_name(quotas, quota));
         }
         let info = RejectionInfo {
             violated,
-            namespace: Arc::clone(&self.policy.namespace),
+            namespace: Arc::clone(&self.policy.budget.namespace),
             key: terms.namespace.key_text(key).as_str().into(),
             strategy: terms.strategy,
             limit: quota.limit().unwrap_or(quota.capacity()),
-            retry_after: self.retry_after(decision),
+            retry_after: self.retry_after(outcome),
             remaining_after_waiting: refusal.remaining_after_waiting,
             suppression_factor: (terms.strategy == Strategy::Suppressed)
-                .then(|| decision.factor.unwrap_or(1.0)),
+                .then(|| outcome.factor().unwrap_or(1.0)),
         };
         let mut builder = HttpResponse::TooManyRequests();
-        self.headers.refused(decision, &info, &mut builder);
-        let mut response = self.policy.responder.respond(&info, builder);
-        self.headers.beside_refusal(operation, response.headers_mut());
+        self.headers.refused(outcome, &info, &mut builder);
+        let mut response = self.policy.response.responder.respond(&info, builder);
+        self.headers.beside_refusal(outcome, 0, response.headers_mut());
         response.extensions_mut().insert(info);
         response
     }

@@ -12,5 +12,6 @@ pub mod operation_name;
 pub mod options;
 #[expect(clippy::module_inception, reason = "a file is named for its type")]
 pub mod policy;
+pub mod request;
 pub mod responder;
 pub mod site;

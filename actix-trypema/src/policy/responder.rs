@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::{
     clock::whole_seconds,
     limit::{RuleKind, Strategy},
-    store::Quota,
+    record::Quota,
 };
 
 /// Why a request was refused. It is also in the refusal's response extensions.

@@ -6,6 +6,7 @@ use std::{
         Arc, LazyLock, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use super::{extract::KeyExtractor, policy::Policy};
@@ -53,8 +54,8 @@ pub enum KeySpec {
 #[derive(Default)]
 pub struct SiteState {
     index: OnceLock<usize>,
-    /// Whether its own options have it record outcomes.
-    records: OnceLock<bool>,
+    /// Whether its own options have it record outcomes, and its `backend_timeout`.
+    options: OnceLock<(bool, Duration)>,
     pub(crate) log: Throttle,
 }
 
@@ -62,7 +63,7 @@ impl SiteState {
     /// The state of an attribute that has seen no request.
     #[must_use]
     pub const fn new() -> Self {
-        Self { index: OnceLock::new(), records: OnceLock::new(), log: Throttle::new() }
+        Self { index: OnceLock::new(), options: OnceLock::new(), log: Throttle::new() }
     }
 }
 
@@ -101,10 +102,18 @@ impl Site {
     }
 
     pub(crate) fn records(&self) -> bool {
-        *self.state.records.get_or_init(|| {
+        self.options().0
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.options().1
+    }
+
+    fn options(&self) -> (bool, Duration) {
+        *self.state.options.get_or_init(|| {
             let mut policy = Policy::default();
             (self.configure)(&mut policy);
-            policy.records()
+            (policy.records(), policy.budget.backend_timeout)
         })
     }
 }

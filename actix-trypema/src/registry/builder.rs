@@ -1,10 +1,11 @@
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use ipnet::IpNet;
 
 use super::{
     client_ip::DirectPeer,
-    config::{Config, Configured, usual_spelling},
+    config::Config,
+    namespace::{Configured, NamespaceState, usual_spelling},
     registry::Registry,
 };
 use crate::{
@@ -13,14 +14,12 @@ use crate::{
     policy::{
         extract::{KeyExtractor, network},
         failure::BackendErrorPolicy,
-        intern::intern,
         options::HeaderMode,
         policy::OnError,
         responder::RejectionResponder,
         site::Site,
     },
     store::Backend,
-    sync::lock,
 };
 
 /// Builds a [`Registry`].
@@ -35,6 +34,7 @@ use crate::{
 #[must_use]
 pub struct RegistryBuilder {
     config: Config,
+    namespaces: BTreeMap<String, NamespaceState>,
     has_client_ip: bool,
     allowed: Vec<IpNet>,
     /// The first mistake, which `build` reports.
@@ -83,8 +83,8 @@ impl RegistryBuilder {
         let namespace = &*usual_spelling(namespace);
         let error = match limit.into_rules() {
             Ok(rules) => {
-                let earlier = lock(&self.config.limits)
-                    .insert(intern(namespace), Configured::new(rules, backend));
+                let state = self.namespaces.entry(namespace.into()).or_default();
+                let earlier = state.configured.replace(Configured::new(rules, backend));
                 earlier.map(|_| ConfigError::DuplicateLimit(namespace.into()))
             }
             Err(error) => Some(error),
@@ -122,13 +122,13 @@ impl RegistryBuilder {
 
     /// The default for attributes without `headers`.
     pub fn headers(mut self, mode: HeaderMode) -> Self {
-        self.config.defaults.headers = mode;
+        self.config.defaults.response.headers = mode;
         self
     }
 
     /// The default for attributes without `responder`.
     pub fn responder(mut self, responder: impl RejectionResponder) -> Self {
-        self.config.defaults.responder = Arc::new(responder);
+        self.config.defaults.response.responder = Arc::new(responder);
         self
     }
 
@@ -154,18 +154,26 @@ impl RegistryBuilder {
         if let Some(error) = self.error {
             return Err(error);
         }
-        self.config.check_backends_are_used()?;
+        self.config.check_backends_are_used(&self.namespaces)?;
         let client_ip = if self.has_client_ip {
             Arc::clone(&self.config.client_ip)
         } else {
             Arc::new(DirectPeer)
         };
-        self.config.defaults.allowed.set_addresses(self.allowed, client_ip);
-        let namespaces: Vec<_> = lock(&self.config.limits).keys().copied().collect();
-        let registry = Registry::new(self.config);
-        namespaces.into_iter().try_for_each(|namespace| registry.check_limit(namespace))?;
+        self.config.defaults.request.allowed.set_addresses(self.allowed, client_ip);
+        let namespaces: Vec<_> = self.namespaces.keys().cloned().collect();
+        let registry = Registry::new(self.config, self.namespaces);
+        // A configured limit is checked as far as it can be without the namespace's attributes.
+        for namespace in &namespaces {
+            match Site::of_namespace(namespace) {
+                [] => drop(registry.namespace_limiter(namespace)?),
+                _ => {
+                    drop(registry.with(namespace, |state| registry.0.config.backend(state, None))?)
+                }
+            }
+        }
         for namespace in &registry.0.config.shown {
-            registry.check_is_known(namespace)?;
+            registry.with(namespace, |state| state.check_is_known(namespace))?;
             for site in Site::of_namespace(namespace) {
                 if let Err(fault @ ConfigError::SecretKeys(_)) = registry.limiter(site) {
                     return Err(fault);

@@ -6,12 +6,13 @@ use trypema::WindowSize;
 
 use super::spending::{Admitted, Refused};
 use crate::{
+    clock::nanos,
     error::{ClientError, ConfigError, MAX_DURATION},
     key::{Key, StoredKey},
     limit::{Limit, MAX_COUNT, RuleKind},
-    limiter::{Given, Usage, decide, decide_in_turn},
+    limiter::{Claim, Given, Patience, Usage, decide},
     policy::{http_limiter::HttpLimiter, policy::Policy},
-    store::{Action, Operation, Patience, Spend, Standing},
+    record::Action,
 };
 
 /// One client of one namespace, from [`Registry::client`](crate::Registry::client) or
@@ -62,7 +63,7 @@ impl Client {
             policy.parse_client(key).map(|(key, stored)| (Some(key), stored))
         })?;
         let (http, stored) = &client.limiters[0];
-        let is_shown = http.policy.shows_keys && stored.address().is_none();
+        let is_shown = http.policy.request.shows_keys && stored.address().is_none();
         client.shown_key = is_shown.then(|| key.into());
         Ok(client)
     }
@@ -79,19 +80,25 @@ impl Client {
         limiters: impl IntoIterator<Item = &'a Arc<HttpLimiter>>,
         keys: impl Fn(&Policy) -> Option<(Option<Key<'k>>, StoredKey)>,
     ) -> Result<Self, ClientError> {
-        let (is_exempt, shown_key, plan, mistake) = Default::default();
-        let mut client = Self { limiters: Vec::new(), is_exempt, shown_key, plan, mistake };
+        let mut client = Self {
+            limiters: Vec::new(),
+            is_exempt: false,
+            shown_key: None,
+            plan: None,
+            mistake: None,
+        };
         for limiter in limiters {
             let policy = &limiter.policy;
             let (key, stored) = keys(policy).ok_or(ClientError::InvalidKey)?;
             client.is_exempt |=
-                policy.is_disabled || key.is_some_and(|it| policy.allowed.has_client(&it));
+                policy.is_disabled || key.is_some_and(|it| policy.request.allowed.has_client(&it));
             client.limiters.push((Arc::clone(limiter), stored));
         }
         // One in shadow mode would let `spend` past a limit that another enforces.
-        client.limiters.sort_by_key(|(limiter, _)| limiter.policy.permissive);
+        client.limiters.sort_by_key(|(limiter, _)| limiter.policy.budget.permissive);
         let policy = &client.limiters[0].0.policy;
-        if policy.has_plan || policy.rules.iter().any(|rule| rule.is_given && rule.kind.is_window())
+        if policy.budget.has_plan
+            || policy.budget.rules.iter().any(|rule| rule.is_given && rule.kind.is_window())
         {
             let fix = "the namespace's limit comes with each request, so code must name one; call \
                        `client.with_limit(limit)` before `spend` or `wait`";
@@ -113,7 +120,7 @@ impl Client {
     /// `usage`. A window that it shares with the limit of the client's requests has the same usage.
     #[must_use]
     pub fn with_limit(&self, limit: Limit) -> Self {
-        let mistake = self.limiters[0].0.policy.check_plan(&limit).err();
+        let mistake = self.limiters[0].0.policy.budget.check_plan(&limit).err();
         Self {
             mistake: mistake.map(|it| it.to_string().into()),
             plan: Some(limit.into()),
@@ -129,21 +136,7 @@ impl Client {
     /// If a limit or a ban refuses it, or the backend fails and the failure policy does. Where the limit comes
     /// with each request, it is a mistake to spend without [`with_limit`](Self::with_limit).
     pub async fn spend(&self, cost: u64) -> Result<Admitted, Refused> {
-        let ((http, key), Some(given)) = (&self.limiters[0], self.counts(cost)?) else {
-            return Ok(Admitted::with(None));
-        };
-        if let standing @ Some(_) = http.limiter.spend_leased(key, cost, given) {
-            return Ok(Admitted::with(standing));
-        }
-        Box::pin(async {
-            let mut operation = self.operation(Spend::new(cost), given);
-            let limiters = [&http.limiter].into_iter();
-            if let Some(deciding) = decide(limiters, std::slice::from_mut(&mut operation)) {
-                operation = deciding.await.swap_remove(0);
-            }
-            self.conclude(operation)
-        })
-        .await
+        self.decide(cost, Patience::None).await
     }
 
     /// As [`spend`](Self::spend), but waits until `cost` fits. A client's waiters in this process are
@@ -155,11 +148,26 @@ impl Client {
     /// At once, if `cost` is above a limit, 20,000 already wait for the client, or the backend fails and
     /// the failure policy refuses.
     pub async fn wait(&self, cost: u64) -> Result<Admitted, Refused> {
+        self.decide(cost, Patience::Endless).await
+    }
+
+    async fn decide(&self, cost: u64, patience: Patience) -> Result<Admitted, Refused> {
         let Some(given) = self.counts(cost)? else { return Ok(Admitted::with(None)) };
-        let spend = Spend { patience: Patience::Endless, ..Spend::new(cost) };
-        let (limiters, build) =
-            (vec![Arc::clone(&self.limiters[0].0.limiter)], || vec![self.operation(spend, given)]);
-        self.conclude(decide_in_turn(limiters, 0, None, build).await.swap_remove(0))
+        let (http, key) = &self.limiters[0];
+        let mut claims = [Claim::new(&**http, *key, cost, given)];
+        claims[0].patience = patience;
+        claims[0].subject.waive_slot();
+        if let Some(deciding) = decide(&mut claims) {
+            Box::pin(deciding.finish(&mut claims)).await;
+        }
+        let [claim] = &mut claims;
+        if claim.vetoes() {
+            http.list_refused(*key, self.shown_key.as_deref());
+        }
+        if claim.stops_request() {
+            return Err(Refused::new(http, *key, std::mem::take(&mut claim.outcome)));
+        }
+        Ok(Admitted::with(claim.outcome.standing.filter(|_| claim.outcome.is_admitted())))
     }
 
     /// What the cost is counted under, or `None` if it is not counted.
@@ -170,7 +178,7 @@ impl Client {
             && !self.is_exempt
             && let Some(address) = key.address()
             && let Some(left) = http.policy.ban_on(&address)
-            && !http.policy.allowed.has_client(&address)
+            && !http.policy.request.allowed.has_client(&address)
         {
             return Err(Refused::banned(http, left));
         }
@@ -179,31 +187,12 @@ impl Client {
             Some(mistake) if !http.policy.is_disabled => {
                 return Err(Refused::misconfigured(http, mistake));
             }
-            _ if cost > 0 && !self.is_exempt && !http.limiter.is_bypassed(given) => {
+            _ if cost > 0 && !self.is_exempt && !http.limiter.is_bypassed(given.plan()) => {
                 return Ok(Some(given));
             }
             _ => http.limiter.note_bypass(),
         }
         Ok(None)
-    }
-
-    fn operation(&self, spend: Spend, given: Given<'_>) -> Operation {
-        let (http, key) = &self.limiters[0];
-        let mut operation = http.limiter.operation(*key, Action::Spend(spend), given);
-        let slots = operation.decision.quotas.iter_mut().filter(|it| !it.rule.kind.is_window());
-        slots.for_each(|slots| slots.rule.limit = None);
-        operation
-    }
-
-    fn conclude(&self, operation: Operation) -> Result<Admitted, Refused> {
-        if operation.vetoes() {
-            self.limiters[0].0.list_refused(operation.key, self.shown_key.as_deref());
-        }
-        if operation.stops_request() {
-            return Err(Refused::new(&self.limiters[0].0, operation));
-        }
-        let is_decided = operation.decision.failure().is_none();
-        Ok(Admitted::with(Standing::of(&operation.decision.quotas).filter(|_| is_decided)))
     }
 
     /// Reads the client's usage in every window. It spends nothing.
@@ -237,7 +226,7 @@ impl Client {
     /// If the length is not between 1 millisecond and 3650 days, or the backend fails.
     pub async fn block(&self, length: Duration) -> Result<(), ClientError> {
         ConfigError::check_duration("block", length).map_err(|_| ClientError::InvalidDuration)?;
-        self.manage(Action::Block(length)).await?;
+        self.manage(Action::Block(nanos(length))).await?;
         Ok(self.limiters[0].0.limiter.announce_block(length).await?)
     }
 
@@ -254,14 +243,14 @@ impl Client {
         let has_window = |http: &HttpLimiter| {
             let rules = [&http.limiter.rules()[..], self.plan.as_deref().map_or(&[], Limit::rules)]
                 .concat();
-            http.policy.has_plan || rules.iter().any(|it| it.kind.seconds() == seconds)
+            http.policy.budget.has_plan || rules.iter().any(|it| it.kind.seconds() == seconds)
         };
         if !self.limiters.iter().any(|(http, _)| has_window(http)) {
             return Err(ClientError::UnknownWindow(Duration::from_secs(window.as_seconds())));
         }
         self.manage(Action::Override { seconds, limit: limit.min(MAX_COUNT) }).await?;
         let http = &self.limiters[0].0;
-        if limit == 0 && http.policy.has_plan {
+        if limit == 0 && http.policy.budget.has_plan {
             http.limiter.announce_block(MAX_DURATION).await?;
         }
         Ok(())

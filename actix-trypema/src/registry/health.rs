@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use actix_web::{ResponseError, http::StatusCode};
 
-use super::{config::DEFAULT_BACKEND, registry::Registry};
+use super::{
+    config::{DEFAULT_BACKEND, backend_name},
+    namespace::NamespaceState,
+    registry::Registry,
+};
 use crate::{error::HealthError, policy::site::Site, sync::lock};
 
 impl Registry {
@@ -35,16 +39,16 @@ impl Registry {
     }
 
     fn timeout_of(&self, backend: &str) -> Duration {
-        let config = &self.0.config;
-        let sites =
-            Site::all().iter().filter(|it| config.backend_name(it.namespace, Some(it)) == backend);
-        let mut timeouts: Vec<_> = sites.map(|site| config.written(site).backend_timeout).collect();
-        let middlewares = lock(&self.0.middlewares).0.clone();
-        for http in middlewares.iter().filter_map(|(limiter, _)| limiter.upgrade()) {
-            let is_on_it = config.backend_name(&http.policy.namespace, None) == backend;
-            timeouts.extend(is_on_it.then_some(http.policy.backend_timeout));
-        }
-        timeouts.into_iter().min().unwrap_or_default().max(config.defaults.backend_timeout)
+        let (namespaces, none) = (lock(&self.0.namespaces), NamespaceState::default());
+        let is_on_it = |site: &Site| {
+            backend_name(namespaces.get(site.namespace).unwrap_or(&none), Some(site)) == backend
+        };
+        let of_sites = Site::all().iter().filter(|site| is_on_it(site)).map(|site| site.timeout());
+        let states = namespaces.values().filter(|state| backend_name(state, None) == backend);
+        let of_middlewares =
+            states.flat_map(|it| it.middlewares(|_| true)).map(|it| it.limiter.terms.timeout);
+        let shortest = of_sites.chain(of_middlewares).min().unwrap_or_default();
+        shortest.max(self.0.config.defaults.budget.backend_timeout)
     }
 }
 

@@ -10,6 +10,7 @@ mod config;
 mod health;
 mod limited;
 mod live;
+mod namespace;
 mod policies;
 #[expect(clippy::module_inception, reason = "a file is named for its type")]
 mod registry;
@@ -19,9 +20,9 @@ mod verify;
 pub use self::{
     bans::Ban,
     builder::RegistryBuilder,
-    changes::PublishedLimit,
     client::Client,
     limited::LimitedClient,
+    namespace::PublishedLimit,
     policies::{LimitSource, Policies, PolicyInfo, WindowLimit},
     registry::Registry,
     spending::{Admitted, Refused},

@@ -2,11 +2,15 @@
 
 use std::{fmt, ops::Deref, time::Duration};
 
-use super::config::{Config, Configured};
+use super::{
+    config::{Config, backend_name},
+    namespace::NamespaceState,
+    registry::Registry,
+};
 use crate::{
     error::Location,
     limit::{Rule, RuleKind},
-    policy::site::Site,
+    policy::{intern::intern, policy::Policy, site::Site},
     sync::lock,
 };
 
@@ -108,49 +112,64 @@ impl fmt::Display for WindowLimit {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Policies(Vec<PolicyInfo>);
 
-impl Policies {
-    pub(super) fn list(config: &Config) -> Self {
-        let source = |namespace| match config.configured(namespace) {
-            _ if lock(&config.published).contains_key(namespace) => LimitSource::Published,
-            Some(_) => LimitSource::Configured,
-            None => LimitSource::Written,
-        };
-        let of_site = |&site: &&'static Site| {
-            let policy = config.policy_to_show(site);
-            PolicyInfo {
-                location: site.location,
-                namespace: site.namespace,
-                limits: policy.rules.iter().map(WindowLimit::of).collect(),
-                source: source(site.namespace),
-                key: site.key_source,
-                backend: config.backend_name(site.namespace, Some(site)),
-                on_error: policy.on_error.name(),
-                has_plan: policy.has_plan,
-                max_delay: policy.max_delay,
-                lacks_limit: site.is_configured && config.configured(site.namespace).is_none(),
+impl Registry {
+    /// Every attribute linked into the binary and every configured limit, as now in force.
+    #[must_use]
+    pub fn policies(&self) -> Policies {
+        let (config, mut policies) = (&self.0.config, Vec::new());
+        for &site in Site::all() {
+            policies
+                .push(self.with(site.namespace, |state| PolicyInfo::of_site(config, site, state)));
+        }
+        for (namespace, state) in lock(&self.0.namespaces).iter() {
+            if Site::of_namespace(namespace).is_empty() {
+                policies.extend(PolicyInfo::of_configured(config, namespace, state));
             }
-        };
-        let of_namespace = |(namespace, configured): (&'static str, Configured)| PolicyInfo {
-            location: configured.location,
-            namespace,
-            limits: config.in_force(namespace).iter().flatten().map(WindowLimit::of).collect(),
-            source: source(namespace),
+        }
+        Policies(policies)
+    }
+}
+
+impl PolicyInfo {
+    fn of_site(config: &Config, site: &Site, state: &NamespaceState) -> Self {
+        let Policy { budget, on_error, .. } = config.policy_to_show(site, state);
+        Self {
+            location: site.location,
+            namespace: site.namespace,
+            limits: budget.rules.iter().map(WindowLimit::of).collect(),
+            source: LimitSource::of(state),
+            key: site.key_source,
+            backend: backend_name(state, Some(site)),
+            on_error: on_error.name(),
+            has_plan: budget.has_plan,
+            max_delay: budget.max_delay,
+            lacks_limit: site.is_configured && state.configured.is_none(),
+        }
+    }
+
+    fn of_configured(config: &Config, namespace: &str, state: &NamespaceState) -> Option<Self> {
+        Some(Self {
+            location: state.configured.as_ref()?.location,
+            namespace: intern(namespace),
+            limits: state.in_force().iter().flatten().map(WindowLimit::of).collect(),
+            source: LimitSource::of(state),
             key: "ip",
-            backend: config.backend_name(namespace, None),
+            backend: backend_name(state, None),
             on_error: config.defaults.on_error.name(),
             has_plan: false,
             max_delay: None,
             lacks_limit: false,
-        };
-        let mut without_site = lock(&config.limits).clone();
-        without_site.retain(|namespace, _| Site::of_namespace(namespace).is_empty());
-        Self(
-            Site::all()
-                .iter()
-                .map(of_site)
-                .chain(without_site.into_iter().map(of_namespace))
-                .collect(),
-        )
+        })
+    }
+}
+
+impl LimitSource {
+    fn of(state: &NamespaceState) -> Self {
+        match (state.published_rules(), &state.configured) {
+            (Some(_), _) => Self::Published,
+            (None, Some(_)) => Self::Configured,
+            (None, None) => Self::Written,
+        }
     }
 }
 

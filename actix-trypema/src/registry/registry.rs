@@ -1,22 +1,22 @@
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     fmt,
     sync::{Arc, Mutex},
 };
 
 use super::{
-    changes::{Middlewares, PublishedLimit},
     client::Client,
-    config::{Config, SharedExtractor, usual_spelling},
+    config::{Config, SharedExtractor},
     live::Counted,
-    policies::Policies,
-    verify,
+    namespace::{NamespaceState, usual_spelling},
 };
 use crate::{
     error::{ClientError, ConfigError},
     key::{StoredKey, parse_derived_key},
     policy::{
-        ban::RegistryControls, extract::KeyExtractor, http_limiter::HttpLimiter, policy::Policy,
+        extract::KeyExtractor,
+        http_limiter::HttpLimiter,
+        policy::{Policy, RegistryControls},
         site::Site,
     },
     store::AnyBackend,
@@ -48,34 +48,13 @@ pub struct Registry(pub(super) Arc<Inner>);
 pub(super) struct Inner {
     pub config: Config,
     /// Each attribute's limiter, built when it is first needed.
-    limiters: OnceArray<Arc<HttpLimiter>>,
-    /// The limiters of namespaces, for middleware and for clients that no attribute has.
-    pub by_namespace: Mutex<HashMap<String, Arc<HttpLimiter>>>,
-    /// It is held across a change of limits.
-    pub middlewares: Mutex<Middlewares>,
-    /// By namespace, as they were last seen.
-    pub published: Mutex<BTreeMap<String, PublishedLimit>>,
+    pub limiters: OnceArray<Arc<HttpLimiter>>,
+    /// Limiters are built and changed under this lock, so none misses a change.
+    pub namespaces: Mutex<BTreeMap<String, NamespaceState>>,
     _counted: Option<Counted>,
 }
 
 impl Registry {
-    /// Checks every attribute linked into the binary against this registry. Call it at start-up.
-    ///
-    /// # Errors
-    ///
-    /// [`ConfigError::Faults`], with every fault: a backend that is not registered, an extractor
-    /// that fails to build, a `limit = configured` without one, or a namespace whose attributes disagree.
-    pub fn verify(&self) -> Result<(), ConfigError> {
-        let faults = verify::faults(&self.0.config);
-        if faults.is_empty() { Ok(()) } else { Err(ConfigError::Faults(faults)) }
-    }
-
-    /// Every attribute linked into the binary and every configured limit, as now in force.
-    #[must_use]
-    pub fn policies(&self) -> Policies {
-        Policies::list(&self.0.config)
-    }
-
     /// One client of a namespace, by its plain key. An address may be in any spelling.
     ///
     /// # Errors
@@ -101,7 +80,7 @@ impl Registry {
         Client::stored(&limiters, stored.ok_or(ClientError::InvalidKey)?)
     }
 
-    /// Those that a client of the namespace is managed through. There is at least one.
+    /// The limiters that [`client`](Self::client) acts on for this namespace. There is at least one.
     fn limiters(&self, namespace: &str) -> Result<Vec<Arc<HttpLimiter>>, ClientError> {
         let limiters = match Site::of_namespace(namespace) {
             [] => self.namespace_limiter(namespace).map(|limiter| vec![limiter]),
@@ -109,7 +88,8 @@ impl Registry {
         };
         limiters.or_else(|fault| match fault {
             ConfigError::UnknownNamespace(name) => {
-                let limiters = lock(&self.0.middlewares).of(namespace, |_| true);
+                let limiters: Vec<_> =
+                    self.with(namespace, |state| state.middlewares(|_| true).collect());
                 Some(limiters)
                     .filter(|it| !it.is_empty())
                     .ok_or(ClientError::UnknownNamespace(name))
@@ -124,11 +104,13 @@ impl Registry {
         namespace: &str,
     ) -> Result<(Policy, AnyBackend), ConfigError> {
         let namespace = &*usual_spelling(namespace);
-        self.check_is_known(namespace)?;
-        // A published limit is put over it once it is built, if it can enforce that.
-        let configured = self.0.config.configured(namespace).map(|it| it.rules);
-        let (policy, store) = self.0.config.of_namespace(namespace, configured)?;
-        Ok((policy, AnyBackend(store)))
+        self.with(namespace, |state| {
+            state.check_is_known(namespace)?;
+            // A published limit is put over it once it is built, if it can enforce that.
+            let (policy, store) =
+                self.0.config.of_namespace(namespace, state, state.under(None))?;
+            Ok((policy, AnyBackend(store)))
+        })
     }
 
     /// What `key = ip` means here, as an extractor for a middleware of your own.
@@ -137,42 +119,48 @@ impl Registry {
         SharedExtractor(Arc::clone(&self.0.config.client_ip))
     }
 
-    pub(super) fn new(config: Config) -> Self {
+    pub(super) fn new(config: Config, namespaces: BTreeMap<String, NamespaceState>) -> Self {
         let counted = Counted::new(config.backends.values().any(|backend| backend.is_shared()));
-        Self::with(config, Some(counted))
+        Self::start(config, namespaces, Some(counted))
     }
 
     /// The one for requests that have none.
     pub(super) fn implicit() -> Self {
-        Self::with(Config::default(), None)
+        Self::start(Config::default(), BTreeMap::new(), None)
     }
 
-    fn with(mut config: Config, counted: Option<Counted>) -> Self {
+    fn start(
+        mut config: Config,
+        namespaces: BTreeMap<String, NamespaceState>,
+        counted: Option<Counted>,
+    ) -> Self {
         let controls = Arc::clone(config.default_backend().controls());
         let client_ip = Arc::clone(&config.client_ip);
         config.defaults.registry =
             Some(RegistryControls { controls: Arc::clone(&controls), client_ip });
-        let (limiters, by_namespace, middlewares, published) = Default::default();
-        let inner =
-            Inner { config, limiters, by_namespace, middlewares, published, _counted: counted };
-        let registry = Self(Arc::new(inner));
+        let (limiters, namespaces) = (OnceArray::default(), Mutex::new(namespaces));
+        let registry = Self(Arc::new(Inner { config, limiters, namespaces, _counted: counted }));
         controls.watch(Arc::<Inner>::downgrade(&registry.0));
         registry.enforce_published();
         registry
     }
 
-    /// Checks a configured limit, as far as it can be without the namespace's attributes.
-    pub(super) fn check_limit(&self, namespace: &str) -> Result<(), ConfigError> {
-        match Site::of_namespace(namespace) {
-            [] => self.namespace_limiter(namespace).map(drop),
-            _ => self.0.config.backend(namespace, None).map(drop),
+    /// Runs `action` on the namespace's state. An unknown name takes no memory.
+    pub(super) fn with<T>(
+        &self,
+        namespace: &str,
+        action: impl FnOnce(&mut NamespaceState) -> T,
+    ) -> T {
+        let mut namespaces = lock(&self.0.namespaces);
+        if let Some(state) = namespaces.get_mut(namespace) {
+            return action(state);
         }
-    }
-
-    pub(super) fn check_is_known(&self, namespace: &str) -> Result<(), ConfigError> {
-        let is_known = !Site::of_namespace(namespace).is_empty()
-            || self.0.config.configured(namespace).is_some();
-        is_known.then_some(()).ok_or_else(|| ConfigError::UnknownNamespace(namespace.into()))
+        let mut state = NamespaceState::default();
+        let result = action(&mut state);
+        if !state.is_empty() {
+            namespaces.insert(namespace.into(), state);
+        }
+        result
     }
 
     pub(crate) fn namespace_limiter(
@@ -180,16 +168,14 @@ impl Registry {
         namespace: &str,
     ) -> Result<Arc<HttpLimiter>, ConfigError> {
         let namespace = &*usual_spelling(namespace);
-        let mut limiters = lock(&self.0.by_namespace);
-        if let Some(limiter) = limiters.get(namespace) {
-            return Ok(Arc::clone(limiter));
-        }
-        self.check_is_known(namespace)?;
-        let (policy, store) =
-            self.0.config.of_namespace(namespace, self.0.config.in_force(namespace))?;
-        let limiter = Arc::new(HttpLimiter::new(policy, store)?);
-        limiters.insert(namespace.into(), Arc::clone(&limiter));
-        Ok(limiter)
+        self.with(namespace, |state| {
+            if let Some(limiter) = &state.limiter {
+                return Ok(Arc::clone(limiter));
+            }
+            state.check_is_known(namespace)?;
+            let (policy, store) = self.0.config.of_namespace(namespace, state, state.in_force())?;
+            Ok(Arc::clone(state.limiter.insert(HttpLimiter::new(policy, store)?.into())))
+        })
     }
 
     #[inline]
@@ -199,11 +185,12 @@ impl Registry {
 
     #[cfg(feature = "utoipa")]
     pub(crate) fn policy(&self, site: &Site) -> Policy {
-        let mut policy = self.0.config.policy_to_show(site);
-        // Under `unlimited`, there is nothing to describe.
-        policy.is_disabled |=
-            self.0.config.in_force(site.namespace).is_some_and(|rules| rules.is_empty());
-        policy
+        self.with(site.namespace, |state| {
+            let mut policy = self.0.config.policy_to_show(site, state);
+            // Under `unlimited`, there is nothing to describe.
+            policy.is_disabled |= state.in_force().is_some_and(|rules| rules.is_empty());
+            policy
+        })
     }
 
     pub(crate) fn is_enabled(&self) -> bool {
@@ -215,11 +202,6 @@ impl Registry {
         self.0.config.defaults.client_ip_for_bans().is_some()
     }
 
-    #[inline]
-    pub(crate) fn built_limiter(&self, site: &Site) -> Option<&HttpLimiter> {
-        self.0.limiters.get(site.index()).map(Arc::as_ref)
-    }
-
     /// A fault is not kept, as `set_limit` may mend it.
     #[inline]
     pub(crate) fn limiter(&self, site: &Site) -> Result<&Arc<HttpLimiter>, ConfigError> {
@@ -228,15 +210,17 @@ impl Registry {
 
     #[cold]
     fn build_limiter(&self, site: &Site) -> Result<&Arc<HttpLimiter>, ConfigError> {
-        let limiter = self.0.config.resolve(site)?;
-        Ok(self.0.limiters.cell(site.index()).get_or_init(|| limiter.into()))
+        self.with(site.namespace, |state| {
+            let limiter = self.0.config.resolve(site, state)?;
+            Ok(self.0.limiters.cell(site.index()).get_or_init(|| limiter.into()))
+        })
     }
 }
 
 /// What attributes use when there is no registry. It shares their counts.
 impl Default for Registry {
     fn default() -> Self {
-        Self::new(Config::default())
+        Self::new(Config::default(), BTreeMap::new())
     }
 }
 

@@ -6,11 +6,12 @@ use actix_web::{HttpResponse, ResponseError, error::ErrorInternalServerError, ht
 
 use crate::{
     error::BackendFailure,
+    key::StoredKey,
     policy::{
         ban::forbidden,
         http_limiter::{HttpLimiter, NOT_SET_UP, failure_status},
     },
-    store::{Operation, Standing},
+    record::{Outcome, Standing},
 };
 
 /// A cost that was let through.
@@ -52,9 +53,8 @@ impl Admitted {
 /// ```
 pub struct Refused(Box<(Arc<HttpLimiter>, Cause)>);
 
-#[expect(clippy::large_enum_variant, reason = "it is boxed whole")]
 enum Cause {
-    Decided(Operation),
+    Decided(StoredKey, Outcome),
     /// For this much longer.
     Banned(Duration),
     /// A mistake in the set-up, with its fix.
@@ -62,8 +62,8 @@ enum Cause {
 }
 
 impl Refused {
-    pub(super) fn new(limiter: &Arc<HttpLimiter>, operation: Operation) -> Self {
-        Self(Box::new((Arc::clone(limiter), Cause::Decided(operation))))
+    pub(super) fn new(limiter: &Arc<HttpLimiter>, key: StoredKey, outcome: Outcome) -> Self {
+        Self(Box::new((Arc::clone(limiter), Cause::Decided(key, outcome))))
     }
 
     #[cold]
@@ -82,7 +82,7 @@ impl Refused {
     #[must_use]
     pub fn retry_after(&self) -> Option<Duration> {
         match &*self.0 {
-            (limiter, Cause::Decided(operation)) => limiter.retry_after(&operation.decision),
+            (limiter, Cause::Decided(_, outcome)) => limiter.retry_after(outcome),
             (_, Cause::Banned(left)) => Some(*left),
             (_, Cause::Mistake(_)) => None,
         }
@@ -97,14 +97,14 @@ impl Refused {
     /// The failure, if that is why it was refused.
     #[must_use]
     pub fn backend_failure(&self) -> Option<&BackendFailure> {
-        let Cause::Decided(operation) = &self.0.1 else { return None };
-        operation.decision.failure().map(|failure| &failure.cause)
+        let Cause::Decided(_, outcome) = &self.0.1 else { return None };
+        outcome.failure().map(|failure| &failure.cause)
     }
 }
 
 impl fmt::Display for Refused {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let namespace = &self.0.0.policy.namespace;
+        let namespace = &self.0.0.policy.budget.namespace;
         match (&self.0.1, self.backend_failure()) {
             (Cause::Mistake(fix), _) => write!(f, "cannot spend from {namespace:?}: {fix}"),
             (Cause::Banned(_), _) => write!(f, "the client of {namespace:?} is banned"),
@@ -120,7 +120,7 @@ impl fmt::Debug for Refused {
             return fmt::Display::fmt(self, f);
         }
         f.debug_struct("Refused")
-            .field("namespace", &self.0.0.policy.namespace)
+            .field("namespace", &self.0.0.policy.budget.namespace)
             .field("is_limited", &self.is_limited())
             .field("retry_after", &self.retry_after())
             .finish()
@@ -136,7 +136,8 @@ impl std::error::Error for Refused {
 impl ResponseError for Refused {
     fn status_code(&self) -> StatusCode {
         match &self.0.1 {
-            Cause::Decided(operation) => (operation.decision.failure())
+            Cause::Decided(_, outcome) => outcome
+                .failure()
                 .map_or(StatusCode::TOO_MANY_REQUESTS, |failure| failure_status(failure.action)),
             Cause::Banned(_) => StatusCode::FORBIDDEN,
             Cause::Mistake(_) => StatusCode::INTERNAL_SERVER_ERROR,
@@ -145,7 +146,7 @@ impl ResponseError for Refused {
 
     fn error_response(&self) -> HttpResponse {
         match &*self.0 {
-            (limiter, Cause::Decided(operation)) => limiter.refusal(operation),
+            (limiter, Cause::Decided(key, outcome)) => limiter.refusal(key, outcome),
             (_, Cause::Banned(_)) => forbidden().error_response(),
             (_, Cause::Mistake(_)) => ErrorInternalServerError(NOT_SET_UP).error_response(),
         }

@@ -5,7 +5,7 @@ use trypema::{
     WindowSize, local::LocalRateLimiterProvider,
 };
 
-use super::{operation::Store, settings::Settings};
+use super::{settings::Settings, store::Store};
 
 /// A place to count: [`Local`](crate::Local) and, with the feature `redis`, `Redis` and `Hybrid`.
 /// Clones share their counts. The trait is sealed.
@@ -45,8 +45,8 @@ pub struct BackendBuilder<B: Backend> {
 
 impl<B: Backend> BackendBuilder<B> {
     /// How many clients of a namespace this process keeps in memory. To make room past that, it
-    /// forgets a client that has little to lose. The default is 1,000,000, or as many as fit in
-    /// about 400 MB. It does not bound what is stored in Redis.
+    /// forgets one of the latest that has little to lose. It takes the place of the default bounds,
+    /// which are 1,000,000 a namespace and about 400 MB in all. It does not bound what is stored in Redis.
     #[must_use]
     pub fn max_clients(mut self, value: usize) -> Self {
         self.settings.max_clients = Some(value);

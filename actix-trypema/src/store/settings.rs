@@ -7,8 +7,9 @@ use trypema::{
 };
 
 use crate::{
-    clock::{Clock, Nanos},
+    clock::{Clock, nanos},
     error::ConfigError,
+    record::Config,
 };
 
 /// A backend's settings. They apply to every window that it serves.
@@ -58,7 +59,9 @@ impl Settings {
         if self.max_clients == Some(0) {
             return Err(ConfigError::ZeroClients);
         }
-        if u128::from(self.bucket_size(self.window.as_seconds())) > self.window.as_milliseconds() {
+        if u128::from(self.config(None).bucket_size(self.window.as_seconds()))
+            > self.window.as_milliseconds()
+        {
             let message = "bucket size must be less than or equal to window size";
             return Err(TrypemaError::InvalidBucketSize(message.into()).into());
         }
@@ -66,27 +69,21 @@ impl Settings {
         interval.map_or(Ok(()), |length| ConfigError::check_duration("cleanup_interval", length))
     }
 
-    /// In milliseconds. A bucket expires by its first request's time, so its later requests leave the
-    /// window early. The default bounds that at 1% of the window.
-    #[inline]
-    fn bucket_size(&self, window_seconds: u64) -> u64 {
-        let default = window_seconds * 10 - 1;
-        match self.bucket.map(BucketSize::as_milliseconds) {
-            // A size that suits the backend's own window may be too coarse for another.
-            Some(size) if size < default || window_seconds == self.window.as_seconds() => size,
-            _ => default,
+    /// How its records are counted. `instance` is the caller's id in a store that instances share.
+    pub(super) fn config(&self, instance: Option<u32>) -> Config {
+        Config {
+            window: self.window.as_seconds(),
+            bucket_size: self.bucket.map(BucketSize::as_milliseconds),
+            hard_limit_factor: self.hard_limit_factor.as_multiplier(),
+            factor_lifetime: nanos(Duration::from_millis(self.factor_cache.as_milliseconds())),
+            instance,
         }
-    }
-
-    /// For how long a bucket takes requests. As in Trypema, that is a millisecond more than its size.
-    #[inline]
-    pub(super) fn bucket_width(&self, window_seconds: u32) -> Nanos {
-        (self.bucket_size(window_seconds.into()) + 1) * 1_000_000
     }
 
     /// Trypema's buckets are half as wide as ours, so that each of ours starts a new one there.
     pub(super) fn provider(&self, window: WindowSize) -> LocalRateLimiterBuilder {
-        let half = (self.bucket_size(window.as_seconds().min(u32::MAX.into())) / 2).max(1);
+        let half =
+            (self.config(None).bucket_size(window.as_seconds().min(u32::MAX.into())) / 2).max(1);
         LocalRateLimiterProvider::builder()
             .window_size(window)
             .bucket_size(BucketSize::milliseconds_or_panic(half))

@@ -15,20 +15,19 @@ use actix_web::{
     error::ErrorInternalServerError,
     http::Method,
 };
-use smallvec::SmallVec;
+use arrayvec::ArrayVec;
 
 use crate::{
     http::{
         actual_cost::ActualCost,
-        charge::Claim,
-        outcome::{LimitOutcome, RateLimitInfo},
+        outcome::RateLimitInfo,
         passage::{Passage, RequestContext, Stop},
     },
     limiter::Settling,
     policy::{
         headers::Nesting,
         http_limiter::{HttpLimiter, NOT_SET_UP},
-        policy::Args,
+        request::Args,
         site::Site,
     },
     registry::Registry,
@@ -52,10 +51,14 @@ impl FromRequest for RawRequest {
 }
 
 impl RawRequest {
-    /// Starts guarding. `may_overlap` says that two of the handler's attributes have one namespace,
+    /// Starts guarding with `N` attributes. `may_overlap` says that two of the handler's attributes have one namespace,
     /// and `has_later_point` that some are decided after extraction.
     #[inline]
-    pub fn guard(&mut self, may_overlap: bool, has_later_point: bool) -> HandlerGuard<'_> {
+    pub fn guard<const N: usize>(
+        &mut self,
+        may_overlap: bool,
+        has_later_point: bool,
+    ) -> HandlerGuard<'_, N> {
         let request = &self.request;
         let context =
             RequestContext { request, wants_outcome: false, may_overlap, has_later_point };
@@ -63,25 +66,23 @@ impl RawRequest {
             context,
             payload: &mut self.payload,
             passage: Passage::new(),
-            actual_cost: None,
             registry: None,
         }
     }
 }
 
 /// One request's way through a handler's attributes.
-pub struct HandlerGuard<'a> {
+pub struct HandlerGuard<'a, const N: usize> {
     context: RequestContext<'a>,
     payload: &'a mut Payload,
-    passage: Passage<&'a HttpLimiter>,
-    actual_cost: Option<ActualCost>,
+    passage: Passage<&'a HttpLimiter, N>,
     registry: Option<&'a Registry>,
 }
 
 /// A request that the attributes did not let through at once.
-pub struct Stopped<'a>(Stop<&'a HttpLimiter>);
+pub struct Stopped(Stop);
 
-impl<'a> HandlerGuard<'a> {
+impl<'a, const N: usize> HandlerGuard<'a, N> {
     /// Turns on outcome recording if `T`, a parameter of the handler, is `RateLimitInfo`.
     #[inline]
     pub fn record_for<T: 'static>(&mut self) {
@@ -103,20 +104,17 @@ impl<'a> HandlerGuard<'a> {
 
     /// Lets the handler extract an `ActualCost`, even if its request is not counted.
     pub fn expect_actual_cost(&mut self) {
-        self.actual_cost = Some(ActualCost::of(self.context.request));
-        ActualCost::note_not_started(self.context.request);
+        self.passage.actual_cost = Some(ActualCost::of_guarded(self.context.request));
     }
 
     /// Stops a banned client's request, for attributes that would decide only after extraction.
-    pub fn check_bans(&mut self, sites: &[&'static Site]) -> Option<Stopped<'a>> {
+    pub fn check_bans(&mut self, sites: &[&'static Site]) -> Option<Stopped> {
         let registry = self.registry().ok().filter(|registry| registry.has_bans())?;
         let mut limiters = sites.iter().filter_map(|site| registry.limiter(site).ok());
         let error = limiters.find_map(|limiter| limiter.refuse_if_banned(self.context.request))?;
-        Some(Stopped(self.passage.reject(self.context, error)))
+        Some(Stopped(self.passage.reject(self.context.request, error)))
     }
 
-    #[inline(always)]
-    #[expect(clippy::inline_always, reason = "a call would cost as much as its body")]
     fn registry(&mut self) -> Result<&'a Registry, &'static str> {
         let registry = self.registry.map_or_else(|| Registry::of(self.context.request), Ok)?;
         Ok(self.registry.insert(registry))
@@ -124,67 +122,47 @@ impl<'a> HandlerGuard<'a> {
 
     /// Decides the attributes as one, or returns what is left to decide in [`wait`](Self::wait). `args`
     /// is empty, or has the values for each of them.
-    #[inline]
-    pub fn check(&mut self, sites: &[&'static Site], args: &[Args]) -> Option<Stopped<'a>> {
-        match (sites, args) {
-            ([site], []) => self.check_one(site),
-            _ => self.check_any(sites, args),
-        }
-    }
-
-    /// The commonest case, for which the compiler leaves out all about stacks and arguments.
-    fn check_one(&mut self, site: &'static Site) -> Option<Stopped<'a>> {
-        let registry = self.registry().ok().filter(|registry| registry.is_enabled());
-        match registry.and_then(|registry| registry.built_limiter(site)) {
-            Some(limiter) => {
-                self.passage.check(self.context, &mut [Claim::new(limiter)], &[]).map(Stopped)
-            }
-            None => self.check_any(&[site], &[]),
-        }
-    }
-
-    #[inline(never)]
-    fn check_any(&mut self, sites: &[&'static Site], args: &[Args]) -> Option<Stopped<'a>> {
+    pub fn check<const COUNT: usize>(
+        &mut self,
+        sites: [&'static Site; COUNT],
+        args: &[Args],
+    ) -> Option<Stopped> {
         let registry = match self.registry() {
             Ok(registry) => registry,
-            Err(fix) => return Some(self.misconfigured(sites.first()?, fix)),
+            Err(fix) => return Some(self.misconfigured(sites[0], fix)),
         };
         if !registry.is_enabled() {
-            for site in sites {
-                self.skip(site);
-            }
+            sites.into_iter().for_each(|site| self.skip(site));
             return None;
         }
-        let mut claims = SmallVec::<[_; 4]>::new();
+        let mut limiters = ArrayVec::<_, COUNT>::new();
         for site in sites {
             match registry.limiter(site) {
-                Ok(limiter) => claims.push(Claim::new(&**limiter)),
+                Ok(limiter) => limiters.push(&**limiter),
                 Err(fix) => return Some(self.misconfigured(site, fix)),
             }
         }
-        self.passage.check(self.context, &mut claims, args).map(Stopped)
+        self.passage.check(self.context, limiters.into_inner().ok()?, args).map(Stopped)
     }
 
     /// The response that takes the place of the handler's, if the request is not served.
-    pub async fn wait(&mut self, stopped: Stopped<'a>) -> Option<Box<HttpResponse>> {
+    pub async fn wait(&mut self, stopped: Stopped) -> Option<Box<HttpResponse>> {
         self.passage.wait(self.context, stopped.0).await
     }
 
     #[cold]
-    fn misconfigured(&mut self, site: &Site, fix: impl std::fmt::Display) -> Stopped<'a> {
+    fn misconfigured(&mut self, site: &Site, fix: impl std::fmt::Display) -> Stopped {
         if site.state.log.allows() {
             tracing::error!("{}: {fix}", site.location);
         }
-        self.passage.stop(self.context.request);
-        Stopped(Stop::Respond(Box::new(ErrorInternalServerError(NOT_SET_UP).into())))
+        Stopped(self.passage.reject(self.context.request, ErrorInternalServerError(NOT_SET_UP)))
     }
 
     /// A handler that reads its outcome keeps working while limiting is switched off.
     #[cold]
     fn skip(&self, site: &Site) {
         if self.context.wants_outcome || site.records() {
-            let info = RateLimitInfo::of(self.context.request);
-            info.record(site.namespace.into(), LimitOutcome::Bypassed, None);
+            RateLimitInfo::of(self.context.request).expect(&site.namespace.into());
         }
     }
 
@@ -201,10 +179,14 @@ impl<'a> HandlerGuard<'a> {
         Guarded::new(HttpResponse::from_error(error))
     }
 
-    /// Notes that the handler's body is about to run.
+    /// Notes that the handler's body is about to run, and whether attributes were decided both before and
+    /// after extraction.
     #[inline]
-    pub fn start(&self) {
-        self.actual_cost.iter().for_each(ActualCost::note_started);
+    pub fn start(&mut self, had_two_points: bool) {
+        if had_two_points {
+            self.passage.commit();
+        }
+        self.passage.actual_cost.iter().for_each(ActualCost::note_started);
     }
 
     /// Turns what the handler's body returned into a response.
@@ -222,15 +204,15 @@ impl<'a> HandlerGuard<'a> {
     /// response must wait for what is returned.
     #[inline]
     pub fn finish<R>(&mut self, guarded: &mut Guarded<R>) -> Option<Settling> {
-        if self.passage.is_empty() { None } else { self.finish_passage(&mut guarded.response) }
-    }
-
-    fn finish_passage(&mut self, response: &mut HttpResponse) -> Option<Settling> {
-        let is_head = self.context.request.method() == Method::HEAD;
-        let settling =
-            self.passage.must_settle().then(|| self.passage.settle(Ok(response), is_head));
-        self.passage.advertise(response, Nesting::of_attribute());
-        settling.flatten()
+        let mut settling = None;
+        if self.passage.must_settle() {
+            let is_head = self.context.request.method() == Method::HEAD;
+            settling = self.passage.settle(Ok(&mut guarded.response), is_head);
+        }
+        if self.passage.has_headers() {
+            self.passage.advertise(&mut guarded.response, Nesting::of_attribute());
+        }
+        settling
     }
 }
 

@@ -10,7 +10,8 @@ use crate::{
     policy::{
         extract::KeyExtractor,
         failure::{BackendErrorPolicy, ErrorAction},
-        policy::{OnError, RequestFn},
+        policy::OnError,
+        request::RequestFn,
         responder::RejectionResponder,
     },
 };

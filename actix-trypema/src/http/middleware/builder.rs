@@ -12,7 +12,8 @@ use crate::{
         failure::BackendErrorPolicy,
         http_limiter::HttpLimiter,
         options::{Count, HeaderMode, KeyErrorPolicy},
-        policy::{Args, OnError, Policy},
+        policy::{OnError, Policy},
+        request::Args,
         responder::RejectionResponder,
     },
     registry::Registry,
@@ -67,7 +68,7 @@ impl TrypemaLimiterBuilder<AnyBackend> {
         policy: Policy,
         backend: AnyBackend,
     ) -> Self {
-        let namespace = Some(policy.namespace.to_string());
+        let namespace = Some(policy.budget.namespace.to_string());
         let registry = Some(registry);
         Self { namespace, policy, registry, follows: true, ..TrypemaLimiter::builder(backend) }
     }
@@ -78,14 +79,14 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
     /// backend share it.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         (self.namespace, self.follows) = (Some(namespace.into()), false);
-        self.policy.shows_keys = false;
+        self.policy.request.shows_keys = false;
         self
     }
 
     /// Who is counted.
     pub fn extractor(mut self, extractor: impl KeyExtractor) -> Self {
-        self.policy.extractor = Some(Arc::new(extractor));
-        self.policy.key_is_ip = false;
+        self.policy.request.extractor = Some(Arc::new(extractor));
+        self.policy.request.key_is_ip = false;
         self
     }
 
@@ -101,8 +102,8 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
     pub fn rate(mut self, rate: RateLimit) -> Self {
         let window = window_of(self.backend.clone());
         let kind = RuleKind::sliding(window.as_seconds());
-        self.policy.rules = vec![Rule::new(kind, Some(limit_of(rate, window)))];
-        (self.limit, self.policy.limit_fn, self.follows) = (None, None, false);
+        self.policy.budget.rules = vec![Rule::new(kind, Some(limit_of(rate, window)))];
+        (self.limit, self.policy.request.limit_fn, self.follows) = (None, None, false);
         self
     }
 
@@ -113,19 +114,20 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         rate: impl Fn(&ServiceRequest, &str) -> RateLimit + Send + Sync + 'static,
     ) -> Self {
         let window = window_of(self.backend.clone());
-        self.policy.rules = vec![Rule {
+        self.policy.budget.rules = vec![Rule {
             kind: RuleKind::sliding(window.as_seconds()),
             limit: None,
             is_given: true,
         }];
         (self.limit, self.follows) = (None, false);
-        self.policy.limit_fn = Some(Arc::new(move |req, key| limit_of(rate(req, key), window)));
+        self.policy.request.limit_fn =
+            Some(Arc::new(move |req, key| limit_of(rate(req, key), window)));
         self
     }
 
     /// One or more windows of any length, in place of [`rate`](Self::rate) and the backend's window.
     pub fn limit(mut self, limit: Limit) -> Self {
-        (self.limit, self.policy.limit_fn, self.follows) = (Some(limit), None, false);
+        (self.limit, self.policy.request.limit_fn, self.follows) = (Some(limit), None, false);
         self
     }
 
@@ -152,7 +154,7 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         K: fmt::Display,
         F: Future<Output = actix_web::Result<(K, Limit)>> + 'static,
     {
-        self.policy.lookup = Some(Arc::new(move |request| {
+        self.policy.request.lookup = Some(Arc::new(move |request| {
             let found = lookup(request);
             Box::pin(async move {
                 let (key, limit) = found.await?;
@@ -161,7 +163,9 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
             })
         }));
         if std::mem::take(&mut self.follows) {
-            (self.policy.extractor, self.policy.key_is_ip, self.policy.rules) = Default::default();
+            self.policy.request.extractor = None;
+            self.policy.request.key_is_ip = false;
+            self.policy.budget.rules.clear();
         }
         self
     }
@@ -169,13 +173,13 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
     /// Gives each client a budget for each method and route pattern. Requests that match no route
     /// share one. Such a client's key is written as `GET /items/{id}|203.0.113.7`.
     pub fn per_route(mut self, enabled: bool) -> Self {
-        self.policy.per_route = enabled;
+        self.policy.request.per_route = enabled;
         self
     }
 
     /// A request that can be admitted within this time waits its turn, in place of being refused.
     pub fn max_delay(mut self, delay: Duration) -> Self {
-        self.policy.max_delay = Some(delay);
+        self.policy.budget.max_delay = Some(delay);
         self
     }
 
@@ -191,8 +195,8 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         mut self,
         cost: impl Fn(&ServiceRequest) -> u64 + Send + Sync + 'static,
     ) -> Self {
-        self.policy.cost_fn = Some(Arc::new(cost));
-        (self.policy.reserves, self.policy.has_cost) = (false, true);
+        self.policy.request.cost_fn = Some(Arc::new(cost));
+        (self.policy.budget.reserves, self.policy.budget.has_cost) = (false, true);
         self
     }
 
@@ -202,8 +206,8 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         mut self,
         estimate: impl Fn(&ServiceRequest) -> u64 + Send + Sync + 'static,
     ) -> Self {
-        self.policy.cost_fn = Some(Arc::new(estimate));
-        (self.policy.reserves, self.policy.has_cost) = (true, true);
+        self.policy.request.cost_fn = Some(Arc::new(estimate));
+        (self.policy.budget.reserves, self.policy.budget.has_cost) = (true, true);
         self
     }
 
@@ -212,7 +216,7 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         mut self,
         excludes: impl Fn(&ServiceRequest) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.policy.excludes.push(Arc::new(excludes));
+        self.policy.request.excludes.push(Arc::new(excludes));
         self
     }
 
@@ -225,37 +229,37 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
 
     /// A hard stop, which is the default, or gradual shedding.
     pub fn strategy(mut self, strategy: Strategy) -> Self {
-        self.policy.strategy = strategy;
+        self.policy.budget.strategy = strategy;
         self
     }
 
     /// The `retry-after` of a shed request, for which no wait is known. Zero sends none.
     pub fn suppressed_retry_hint(mut self, wait: Duration) -> Self {
-        self.policy.retry_hint = Some(wait).filter(|wait| !wait.is_zero());
+        self.policy.response.retry_hint = Some(wait).filter(|wait| !wait.is_zero());
         self
     }
 
     /// Which headers advertise the limit.
     pub fn headers(mut self, mode: HeaderMode) -> Self {
-        self.policy.headers = mode;
+        self.policy.response.headers = mode;
         self
     }
 
     /// Whether admitted responses also say what remains.
     pub fn remaining_header(mut self, enabled: bool) -> Self {
-        self.policy.remaining_header = enabled;
+        self.policy.response.remaining_header = enabled;
         self
     }
 
     /// What writes the body of a refusal.
     pub fn responder(mut self, responder: impl RejectionResponder) -> Self {
-        self.policy.responder = Arc::new(responder);
+        self.policy.response.responder = Arc::new(responder);
         self
     }
 
     /// What happens to a request without a key.
     pub fn on_key_error(mut self, policy: KeyErrorPolicy) -> Self {
-        self.policy.on_key_error = policy;
+        self.policy.request.on_key_error = policy;
         self
     }
 
@@ -267,31 +271,31 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
 
     /// How long a request waits for the backend. The default is 200 ms.
     pub fn backend_timeout(mut self, timeout: Duration) -> Self {
-        self.policy.backend_timeout = timeout;
+        self.policy.budget.backend_timeout = timeout;
         self
     }
 
     /// Shadow mode: count and record, but admit everything and advertise nothing.
     pub fn permissive(mut self, enabled: bool) -> Self {
-        self.policy.permissive = enabled;
+        self.policy.budget.permissive = enabled;
         self
     }
 
     /// Lets handlers read the decision through [`RateLimitInfo`](crate::RateLimitInfo).
     pub fn record_outcome(mut self, enabled: bool) -> Self {
-        self.policy.record_outcome = enabled;
+        self.policy.response.record_outcome = enabled;
         self
     }
 
     /// Which admitted requests stay counted.
     pub fn count(mut self, count: Count) -> Self {
-        self.policy.count = count;
+        self.policy.response.count = count;
         self
     }
 
     /// Once refused by its limit, a client stays refused for this long.
     pub fn block_for(mut self, length: Duration) -> Self {
-        self.policy.block_for = Some(length);
+        self.policy.budget.block_for = Some(length);
         self
     }
 
@@ -302,30 +306,30 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
     /// If something is missing or cannot work. The message says how to mend it.
     pub fn build(self) -> Result<TrypemaLimiter, ConfigError> {
         let mut policy = self.policy;
-        policy.namespace = self.namespace.ok_or(ConfigError::MissingNamespace)?.into();
+        policy.budget.namespace = self.namespace.ok_or(ConfigError::MissingNamespace)?.into();
         let (extractor, has_limit) =
-            (policy.extractor.clone(), self.limit.is_some() || self.follows);
-        policy.has_plan = policy.lookup.is_some();
-        let has_rate = !has_limit && !policy.rules.is_empty();
-        if policy.has_plan && (extractor.is_some() || has_limit || has_rate) {
+            (policy.request.extractor.clone(), self.limit.is_some() || self.follows);
+        policy.budget.has_plan = policy.request.lookup.is_some();
+        let has_rate = !has_limit && !policy.budget.rules.is_empty();
+        if policy.budget.has_plan && (extractor.is_some() || has_limit || has_rate) {
             return Err(ConfigError::Incompatible(
                 "`lookup` takes the place of an extractor and a limit",
             ));
         }
-        if extractor.is_none() && !policy.has_plan {
+        if extractor.is_none() && !policy.budget.has_plan {
             return Err(ConfigError::MissingExtractor);
         }
-        if !(has_limit || has_rate || policy.has_plan || self.concurrent.is_some()) {
+        if !(has_limit || has_rate || policy.budget.has_plan || self.concurrent.is_some()) {
             return Err(ConfigError::MissingRate);
         }
         if let Some(limit) = self.limit {
-            policy.rules = limit.into_rules()?;
+            policy.budget.rules = limit.into_rules()?;
         }
-        if policy.rules.iter().any(|rule| rule.limit == Some(0)) {
+        if policy.budget.rules.iter().any(|rule| rule.limit == Some(0)) {
             return Err(ConfigError::ZeroCapacity);
         }
         if let Some(limit) = self.concurrent {
-            for rules in [&mut policy.rules, &mut policy.written] {
+            for rules in [&mut policy.budget.rules, &mut policy.budget.written] {
                 rules.retain(|rule| rule.kind.is_window());
                 rules.push(Rule::new(RuleKind::AtOnce, Some(limit)));
             }
@@ -340,10 +344,10 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         }
         for (index, text) in self.allowed_keys.iter().enumerate() {
             if let Some(key) = policy.parse_key(text) {
-                policy.allowed.add_key(&key);
+                policy.request.allowed.add_key(&key);
             } else if !extractor
                 .as_ref()
-                .is_some_and(|it| policy.allowed.add_key_range(text, &**it))
+                .is_some_and(|it| policy.request.allowed.add_key_range(text, &**it))
             {
                 return Err(ConfigError::InvalidAllowedKey(index));
             }

@@ -19,15 +19,14 @@ use pin_project_lite::pin_project;
 use crate::{
     http::{
         actual_cost::ActualCost,
-        charge::Claim,
         passage::{Passage, RequestContext, Stop},
     },
     key::Namespace,
-    limiter::Reason,
+    limiter::{Handle, Limiter, Reason},
     policy::{
         headers::Awaited,
         http_limiter::HttpLimiter,
-        policy::{Args, Lookup},
+        request::{Args, Lookup},
         site::Site,
     },
 };
@@ -41,8 +40,9 @@ struct WorkerLimiter(Rc<Worker>);
 struct Worker {
     http: Arc<HttpLimiter>,
     /// Each middleware on this worker with the same namespace holds a clone.
-    namesakes: Rc<()>,
-    has_attribute: bool,
+    _namesakes: Rc<()>,
+    /// Whether a limiter with the same namespace may be inside it.
+    may_overlap: bool,
     awaited: Awaited,
 }
 
@@ -57,13 +57,20 @@ impl WorkerLimiter {
             *known = Rc::downgrade(&namesakes);
             namesakes
         });
-        let has_attribute = !Site::of_namespace(&http.policy.namespace).is_empty();
-        Self(Rc::new(Worker { http, namesakes, has_attribute, awaited: Awaited::default() }))
+        // A service is built before any that wraps it, so only an earlier middleware can be inside.
+        let may_overlap = Rc::strong_count(&namesakes) > 1
+            || !Site::of_namespace(&http.policy.budget.namespace).is_empty();
+        Self(Rc::new(Worker {
+            http,
+            _namesakes: namesakes,
+            may_overlap,
+            awaited: Awaited::default(),
+        }))
     }
 
     #[inline]
     fn context<'a>(&self, request: &'a ServiceRequest) -> RequestContext<'a> {
-        let may_overlap = self.0.has_attribute || Rc::strong_count(&self.0.namesakes) > 1;
+        let may_overlap = self.0.may_overlap;
         RequestContext { request, wants_outcome: false, may_overlap, has_later_point: false }
     }
 }
@@ -74,6 +81,12 @@ impl Deref for WorkerLimiter {
     #[inline]
     fn deref(&self) -> &HttpLimiter {
         &self.0.http
+    }
+}
+
+impl Handle for WorkerLimiter {
+    fn limiter(&self) -> &Arc<Limiter> {
+        &self.limiter
     }
 }
 
@@ -101,10 +114,7 @@ where
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
         let policy = &self.limiter.policy;
-        if policy.reserves {
-            ActualCost::of(&request);
-        }
-        match &policy.lookup {
+        match &policy.request.lookup {
             Some(lookup) if !policy.exempts(&request) => {
                 match self.limiter.refuse_if_banned(&request) {
                     Some(error) => Self::turn_away(request, error),
@@ -144,14 +154,12 @@ where
         Limited::stopped(request, Box::new(HttpResponse::from_error(error)))
     }
 
-    #[inline(always)]
-    #[expect(clippy::inline_always, reason = "without a lookup, all about `args` then falls away")]
     fn check(&self, request: ServiceRequest, args: &[Args]) -> Limited<S::Future, B> {
         let (mut passage, context) = (Passage::new(), self.limiter.context(&request));
-        match passage.check(context, &mut [Claim::new(self.limiter.clone())], args) {
-            None if passage.is_empty() => {
-                Limited::Calling { call: self.service.call(request), finish: None }
-            }
+        if self.limiter.policy.budget.reserves {
+            passage.actual_cost = Some(ActualCost::of(&request));
+        }
+        match passage.check(context, [self.limiter.clone()], args) {
             None => Limited::calling(&*self.service, request, passage),
             Some(Stop::Respond(response)) => Limited::stopped(request, response),
             Some(stop) => {
@@ -169,7 +177,7 @@ where
 }
 
 pub struct Finish {
-    passage: Passage<WorkerLimiter>,
+    passage: Passage<WorkerLimiter, 1>,
     limiter: WorkerLimiter,
 }
 
@@ -182,8 +190,9 @@ impl Drop for Finish {
 
 impl Finish {
     #[inline]
-    fn new(passage: Passage<WorkerLimiter>) -> Option<Self> {
-        let limiter = passage.first()?.clone();
+    fn new(passage: Passage<WorkerLimiter, 1>) -> Option<Self> {
+        let limiter =
+            passage.first().filter(|_| passage.must_settle() || passage.has_headers())?.clone();
         limiter.0.awaited.add();
         Some(Self { passage, limiter })
     }
@@ -242,7 +251,7 @@ impl<F, B> Limited<F, B> {
     fn calling(
         service: &impl Service<ServiceRequest, Future = F>,
         request: ServiceRequest,
-        passage: Passage<WorkerLimiter>,
+        passage: Passage<WorkerLimiter, 1>,
     ) -> Self {
         let finish = Finish::new(passage);
         Self::Calling { call: service.call(request), finish }

@@ -44,7 +44,7 @@ impl TrypemaLimiter {
 
 impl fmt::Debug for TrypemaLimiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("TrypemaLimiter").field(&self.0.policy.namespace).finish()
+        f.debug_tuple("TrypemaLimiter").field(&self.0.policy.budget.namespace).finish()
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fmt::Write as _, time::Duration};
 use crate::{
     clock::whole_seconds,
     policy::responder::{policy_name, rule_to_name},
-    store::Quota,
+    record::Quota,
 };
 
 pub(super) fn policies(name: &str, quotas: &[Quota]) -> String {

@@ -3,9 +3,10 @@
 mod ietf;
 mod nesting;
 mod openai;
+mod values;
 mod writer;
 
 pub(crate) use self::{
     nesting::{Awaited, Nesting},
-    writer::{HeaderWriter, PendingHeaders},
+    writer::HeaderWriter,
 };

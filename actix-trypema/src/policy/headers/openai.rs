@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use actix_web::http::header::{HeaderMap, HeaderName};
 
-use super::writer::{number, value};
-use crate::{clock::Nanos, store::Quota};
+use super::values::{number, value};
+use crate::{clock::Nanos, record::Quota};
 
 pub(super) static RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
 

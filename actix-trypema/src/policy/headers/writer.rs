@@ -1,11 +1,6 @@
 //! Writes one limiter's headers. Limiters write from the innermost outwards.
 
-use std::{
-    borrow::Cow,
-    num::NonZero,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use actix_web::{
     HttpResponse, HttpResponseBuilder,
@@ -16,12 +11,13 @@ use super::{
     ietf::{list, policies, states},
     nesting::Nesting,
     openai::{self, RETRY_AFTER_MS},
+    values::{lasting, number, suppression, value},
 };
 use crate::{
-    clock::{Clock, nanos, whole_seconds},
+    clock::{Clock, Nanos, nanos, whole_seconds},
     limit::Strategy,
-    policy::{intern::intern, options::HeaderMode, policy::Policy, responder::RejectionInfo},
-    store::{Decision, Operation, Quota, Standing, tightest},
+    policy::{options::HeaderMode, policy::Policy, responder::RejectionInfo},
+    record::{Outcome, Quota, Standing, tightest},
 };
 
 static LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
@@ -48,21 +44,6 @@ struct Written {
     sets: [Option<u64>; 2],
 }
 
-/// What an admitted request's headers will say. It is moved with the request's future, so it is
-/// small.
-pub(crate) enum PendingHeaders {
-    /// The window with the least left.
-    OneLimit {
-        limit: u64,
-        remaining: u64,
-        reset: Option<NonZero<u64>>,
-        factor: Option<f64>,
-    },
-    /// Every window, unless the limiter's usual header says all.
-    Ietf(Option<Box<[Quota]>>),
-    OpenAi(openai::Set),
-}
-
 /// One limiter's headers.
 pub(crate) struct HeaderWriter {
     mode: HeaderMode,
@@ -79,15 +60,16 @@ pub(crate) struct HeaderWriter {
 
 impl HeaderWriter {
     pub fn new(policy: &Policy, clock: Clock) -> Self {
-        let namespace = Arc::clone(&policy.namespace);
-        let usual: Vec<_> = policy.rules.iter().copied().map(Quota::new).collect();
+        let namespace = Arc::clone(&policy.budget.namespace);
+        let usual: Vec<_> = Quota::each(&policy.budget.rules, &[]).collect();
         let limits = usual.iter().filter_map(Quota::limit);
         Self {
             // A limit that is not enforced is not advertised.
-            mode: if policy.permissive { HeaderMode::Off } else { policy.headers },
-            shows_remaining: policy.remaining_header || policy.headers == HeaderMode::GitHub,
-            has_cost: policy.has_cost,
-            shows_factor: policy.strategy == Strategy::Suppressed,
+            mode: if policy.budget.permissive { HeaderMode::Off } else { policy.response.headers },
+            shows_remaining: policy.response.remaining_header
+                || policy.response.headers == HeaderMode::GitHub,
+            has_cost: policy.budget.has_cost,
+            shows_factor: policy.budget.strategy == Strategy::Suppressed,
             usual_limits: limits.map(|limit| (limit, lasting(&limit.to_string()))).collect(),
             usual_policy: lasting(&policies(&namespace, &usual)),
             namespace,
@@ -108,101 +90,99 @@ impl HeaderWriter {
             || (self.mode == HeaderMode::Ietf && self.shows_remaining)
     }
 
-    /// `None` if there is nothing to advertise, as for a request that a failure policy let through.
-    #[inline]
-    pub fn prepare(&self, decision: &Decision) -> Option<PendingHeaders> {
-        if self.mode == HeaderMode::Off || !decision.is_admitted() {
-            return None;
-        }
-        if self.mode == HeaderMode::Ietf {
-            decision.quotas.iter().find_map(Quota::limit)?;
-            let differs = self.shows_remaining || !self.is_usual(&decision.quotas);
-            return Some(PendingHeaders::Ietf(differs.then(|| decision.quotas[..].into())));
-        }
-        let quota = tightest(&decision.quotas)?;
-        if self.mode == HeaderMode::OpenAi {
-            return openai::Set::of(quota, self.has_cost).map(PendingHeaders::OpenAi);
-        }
-        let factor = self.shows_factor.then(|| decision.factor.unwrap_or(0.0));
-        let reset =
-            (self.mode == HeaderMode::GitHub).then(|| self.reset_time(quota, quota.frees_in()));
-        let (limit, remaining, reset) =
-            (quota.limit()?, quota.remaining(), reset.and_then(NonZero::new));
-        Some(PendingHeaders::OneLimit { limit, remaining, reset, factor })
+    /// Whether it shows each rule, so that a request with rules of its own needs its quotas.
+    pub fn shows_rules(&self) -> bool {
+        self.mode == HeaderMode::Ietf
     }
 
-    /// As [`prepare`](Self::prepare), for the modes that show no more than this.
-    #[inline]
-    pub fn prepare_brief(&self, Standing { limit, remaining }: Standing) -> Option<PendingHeaders> {
-        let factor = self.shows_factor.then_some(0.0);
-        (self.mode == HeaderMode::Legacy).then_some(PendingHeaders::OneLimit {
-            limit,
-            remaining,
-            reset: None,
-            factor,
-        })
+    /// Notes when the outcome was decided, if a header will give a time that counts from then.
+    pub fn stamp(&self, outcome: &mut Outcome) {
+        if self.mode == HeaderMode::GitHub {
+            outcome.details_mut().decided_at = self.clock.unix_time();
+        }
     }
 
     /// Adds nothing to an inner limiter's refusal, but for one of OpenAI's sets that it lacks.
-    #[inline]
-    pub fn admitted<B>(
-        &self,
-        pending: &PendingHeaders,
-        response: &mut HttpResponse<B>,
-        nesting: Nesting,
-    ) {
+    pub fn admitted<B>(&self, outcome: &Outcome, response: &mut HttpResponse<B>, nesting: Nesting) {
         let extensions = response.extensions();
-        if extensions.contains::<RejectionInfo>() && !matches!(pending, PendingHeaders::OpenAi(_)) {
+        if extensions.contains::<RejectionInfo>() && self.mode != HeaderMode::OpenAi {
             return;
         }
         let mut written = extensions.get::<Written>().copied().unwrap_or_default();
         drop(extensions);
-        self.write(pending, response.headers_mut(), &mut written);
+        let headers = response.headers_mut();
+        match self.mode {
+            HeaderMode::Legacy | HeaderMode::GitHub => {
+                self.write_one_limit(outcome, headers, &mut written)
+            }
+            HeaderMode::OpenAi => self.write_set(outcome, headers, &mut written),
+            HeaderMode::Ietf => self.write_policies(outcome, headers, &mut written),
+            HeaderMode::Off => {}
+        }
         if nesting == Nesting::Inner {
             response.extensions_mut().insert(written);
         }
     }
 
-    fn write(&self, pending: &PendingHeaders, headers: &mut HeaderMap, written: &mut Written) {
-        match *pending {
-            PendingHeaders::OneLimit { limit, remaining, reset, factor } => {
-                if written.shown.is_some_and(|shown| shown <= (remaining, limit)) {
-                    return;
-                }
-                let mut is_ours = written.shown.is_some();
-                replace(headers, &LIMIT, Some(self.limit(limit)), &mut is_ours);
-                written.shown = is_ours.then_some((remaining, limit));
-                let remaining = self.shows_remaining.then(|| number(remaining));
-                replace(headers, &REMAINING, remaining, &mut written.remaining);
-                replace(headers, &RESET, reset.map(|it| it.get().into()), &mut written.reset);
-                replace(headers, &SUPPRESSION, factor.map(suppression), &mut written.suppression);
-            }
-            PendingHeaders::OpenAi(set) => {
-                let shown = &mut written.sets[usize::from(set.is_tokens)];
-                if shown.map_or(!set.is_in(headers), |remaining| set.remaining < remaining) {
-                    *shown = Some(set.remaining);
-                    set.write(headers);
-                }
-            }
-            PendingHeaders::Ietf(ref quotas) => {
-                let quotas = quotas.as_deref().unwrap_or(&self.usual);
-                let name = self.name_among(headers, written);
-                prepend(headers, &POLICY, self.policy(&name, quotas), &mut written.policy);
-                if self.shows_remaining {
-                    prepend(headers, &STATE, value(states(&name, quotas)), &mut written.state);
-                }
-            }
+    /// Shows the window with the least left, unless an inner limiter has one with less.
+    fn write_one_limit(&self, outcome: &Outcome, headers: &mut HeaderMap, written: &mut Written) {
+        let Some(Standing { limit, remaining }) = outcome.standing else { return };
+        if written.shown.is_some_and(|shown| shown <= (remaining, limit.get())) {
+            return;
+        }
+        let mut is_ours = written.shown.is_some();
+        replace(headers, &LIMIT, Some(self.limit(limit.get())), &mut is_ours);
+        written.shown = is_ours.then_some((remaining, limit.get()));
+        replace(
+            headers,
+            &REMAINING,
+            self.shows_remaining.then(|| number(remaining)),
+            &mut written.remaining,
+        );
+        let details = outcome.details.as_ref().filter(|_| self.mode == HeaderMode::GitHub);
+        let reset = details.and_then(|it| {
+            tightest(&it.quotas).map(|quota| reset_time(it.decided_at, quota, quota.frees_in()))
+        });
+        replace(headers, &RESET, reset.map(Into::into), &mut written.reset);
+        let factor = self.shows_factor.then(|| suppression(outcome.factor().unwrap_or(0.0)));
+        replace(headers, &SUPPRESSION, factor, &mut written.suppression);
+    }
+
+    #[inline(never)]
+    fn write_set(&self, outcome: &Outcome, headers: &mut HeaderMap, written: &mut Written) {
+        let Some(set) =
+            tightest(outcome.quotas()).and_then(|it| openai::Set::of(it, self.has_cost))
+        else {
+            return;
+        };
+        let shown = &mut written.sets[usize::from(set.is_tokens)];
+        if shown.map_or(!set.is_in(headers), |remaining| set.remaining < remaining) {
+            *shown = Some(set.remaining);
+            set.write(headers);
+        }
+    }
+
+    #[inline(never)]
+    fn write_policies(&self, outcome: &Outcome, headers: &mut HeaderMap, written: &mut Written) {
+        let quotas = outcome.details.as_ref().map_or(&self.usual[..], |details| &details.quotas);
+        if quotas.iter().all(|quota| quota.limit().is_none()) {
+            return;
+        }
+        let name = self.name_among(headers, written);
+        prepend(headers, &POLICY, self.policy(&name, quotas), &mut written.policy);
+        if self.shows_remaining {
+            prepend(headers, &STATE, value(states(&name, quotas)), &mut written.state);
         }
     }
 
     pub fn refused(
         &self,
-        decision: &Decision,
+        outcome: &Outcome,
         info: &RejectionInfo,
         builder: &mut HttpResponseBuilder,
     ) {
         let mut set = |name: &HeaderName, value| _ = builder.insert_header((name.clone(), value));
-        let (quotas, refusal) = (&decision.quotas, decision.refusal().copied().unwrap_or_default());
+        let (quotas, refusal) = (outcome.quotas(), outcome.refusal().copied().unwrap_or_default());
         let seconds = info.retry_after_seconds();
         if let Some(seconds) = seconds {
             set(&RETRY_AFTER, number(seconds));
@@ -225,7 +205,15 @@ impl HeaderWriter {
                 if self.mode == HeaderMode::GitHub {
                     // GitHub's clients know a rate limit by this 0.
                     set(&REMAINING, 0.into());
-                    set(&RESET, self.reset_time(&quotas[refusal.quota], info.retry_after).into());
+                    set(
+                        &RESET,
+                        reset_time(
+                            self.clock.unix_time(),
+                            &quotas[refusal.quota],
+                            info.retry_after,
+                        )
+                        .into(),
+                    );
                 } else if self.shows_remaining {
                     let open = tightest(quotas).filter(|_| refusal.blocked_for.is_none());
                     set(&REMAINING, open.map_or(0, Quota::remaining).into());
@@ -244,15 +232,16 @@ impl HeaderWriter {
 
     /// Adds this limiter's set of OpenAI's headers to a refusal, be it its own or another's in the same
     /// decision. The set of a limiter that refused takes the place of any other.
-    pub fn beside_refusal(&self, operation: &Operation, headers: &mut HeaderMap) {
-        let (decision, refusal) = (&operation.decision, operation.decision.refusal());
-        if self.mode != HeaderMode::OpenAi || !(decision.is_read || refusal.is_some()) {
+    pub fn beside_refusal(&self, outcome: &Outcome, cost: u64, headers: &mut HeaderMap) {
+        let (quotas, refusal) = (outcome.quotas(), outcome.refusal());
+        let is_read = outcome.details.as_ref().is_some_and(|details| details.is_read);
+        if self.mode != HeaderMode::OpenAi || !(is_read || refusal.is_some()) {
             return;
         }
-        let refusing = refusal.map(|it| &decision.quotas[it.quota]).filter(|it| it.is_rate());
-        let Some(mut quota) = refusing.or(tightest(&decision.quotas)).copied() else { return };
-        if decision.is_admitted() {
-            quota.used = quota.used.saturating_sub(quota.needs(operation.cost()));
+        let refusing = refusal.map(|it| &quotas[it.quota]).filter(|it| it.is_rate());
+        let Some(mut quota) = refusing.or(tightest(quotas)).copied() else { return };
+        if outcome.is_admitted() {
+            quota.used = quota.used.saturating_sub(quota.needs(cost));
         }
         let Some(mut set) = openai::Set::of(&quota, self.has_cost) else { return };
         set.reset = set.reset.max(refusing.and(refusal).and_then(|it| it.wait).map_or(0, nanos));
@@ -291,39 +280,15 @@ impl HeaderWriter {
         }
         namespace.into()
     }
-
-    /// In Unix seconds, rounded up. Where no time is known, it is a whole window from now.
-    fn reset_time(&self, quota: &Quota, after: Option<Duration>) -> u64 {
-        let now = Duration::from_nanos(self.clock.unix_time());
-        let time = now.saturating_add(after.unwrap_or(quota.rule.kind.length()));
-        // A calendar window ends on a whole second, and the store said how far off that is a moment ago.
-        let is_turn = quota.rule.kind.is_calendar() && after == quota.frees_in();
-        whole_seconds(time.saturating_sub(Duration::from_millis(if is_turn { 500 } else { 0 })))
-    }
 }
 
-/// Most numbers in headers are small, and those take no allocation.
-pub(super) fn number(value: u64) -> HeaderValue {
-    static SMALL: LazyLock<String> =
-        LazyLock::new(|| (0..10_000).map(|it| format!("{it:4}")).collect::<Vec<_>>().concat());
-    let small = usize::try_from(value).ok().filter(|value| *value < 10_000);
-    small.map_or_else(
-        || value.into(),
-        |it| HeaderValue::from_static(SMALL[4 * it..][..4].trim_ascii_start()),
-    )
-}
-
-fn suppression(factor: f64) -> HeaderValue {
-    value(format!("{factor:.3}"))
-}
-
-pub(super) fn value(text: String) -> HeaderValue {
-    HeaderValue::try_from(text).expect("namespaces and numbers are visible ASCII")
-}
-
-/// Workers clone it without contending for a reference count.
-fn lasting(text: &str) -> HeaderValue {
-    HeaderValue::from_static(intern(text))
+/// In Unix seconds, rounded up. Where no time is known, it is a whole window from now.
+fn reset_time(unix_time: Nanos, quota: &Quota, after: Option<Duration>) -> u64 {
+    let now = Duration::from_nanos(unix_time);
+    let time = now.saturating_add(after.unwrap_or(quota.rule.kind.length()));
+    // A calendar window ends on a whole second, and the store said how far off that is a moment ago.
+    let is_turn = quota.rule.kind.is_calendar() && after == quota.frees_in();
+    whole_seconds(time.saturating_sub(Duration::from_millis(if is_turn { 500 } else { 0 })))
 }
 
 /// Sets or removes a header, unless it is the handler's.

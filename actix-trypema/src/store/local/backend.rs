@@ -9,6 +9,7 @@ use crate::{
     store::{
         builder::{AnyBackend, Backend, BackendBuilder},
         settings::Settings,
+        store::Store,
     },
 };
 
@@ -76,8 +77,8 @@ impl Local {
     /// [`Client`](crate::Client), which takes the lock that keeps counts exact.
     ///
     /// From the first call on, the provider is told of each cost at once, which is slower for busy
-    /// clients. It lacks held costs, and buckets that were taken out of it to give a cost back or to
-    /// find a wait. [`Client::usage`](crate::Client::usage) has everything.
+    /// clients. It lacks the windows whose time buckets had to be taken out of it, to amend a cost or
+    /// to find a wait. [`Client::usage`](crate::Client::usage) has everything.
     #[must_use]
     pub fn provider(&self) -> &Arc<LocalRateLimiterProvider> {
         self.0.current().watch()
@@ -103,7 +104,7 @@ impl Default for Local {
 
 impl fmt::Debug for Local {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Local").field(&self.0.current().settings).finish()
+        f.debug_tuple("Local").field(self.0.current().settings()).finish()
     }
 }
 

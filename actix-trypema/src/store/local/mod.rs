@@ -1,15 +1,12 @@
 //! Counting in this process: one table for each namespace, and one record for each client.
 
 mod backend;
-mod bucket;
-mod client;
-mod counter;
-mod ledger;
-mod record;
-mod series;
+mod memory;
 mod store;
+mod stripe;
 mod sweeper;
 mod table;
+mod trypema;
 mod workers;
 
 pub use self::backend::Local;

@@ -1,12 +1,12 @@
 //! The one thread that deletes idle clients, for every `Local` of the process.
 
 use std::{
-    sync::{Arc, Mutex, Once, Weak, atomic::Ordering::Relaxed},
+    sync::{Mutex, Once, Weak, atomic::Ordering::Relaxed},
     thread,
     time::Duration,
 };
 
-use super::store::LocalStore;
+use super::table::Table;
 use crate::{
     clock::{Clock, nanos},
     sync::lock,
@@ -15,14 +15,19 @@ use crate::{
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_DEFAULT_INTERVAL: Duration = Duration::from_secs(30);
 
-static STORES: Mutex<Vec<Weak<LocalStore>>> = Mutex::new(Vec::new());
+static STORES: Mutex<Vec<Weak<dyn Sweep>>> = Mutex::new(Vec::new());
 
-pub(super) fn register(store: &Arc<LocalStore>) {
+pub(super) trait Sweep: Send + Sync {
+    /// Returns the `cleanup_interval`, if one was set.
+    fn sweep_due_tables(&self) -> Option<Duration>;
+}
+
+pub(super) fn register(store: Weak<dyn Sweep>) {
     static STARTED: Once = Once::new();
-    lock(&STORES).push(Arc::downgrade(store));
+    lock(&STORES).push(store);
     STARTED.call_once(|| {
         if let Err(error) = thread::Builder::new().name("actix-trypema-sweep".into()).spawn(run) {
-            tracing::warn!("idle clients stay in memory up to `max_clients`, as no thread could be started: {error}");
+            tracing::warn!("idle clients stay in memory until they are evicted, as no thread could be started: {error}");
         }
     });
 }
@@ -34,25 +39,19 @@ fn run() {
             stores.retain(|store| store.strong_count() > 0);
             stores.clone()
         };
-        let mut pause = LONGEST_PAUSE;
-        for store in stores.iter().filter_map(Weak::upgrade) {
-            pause = pause.min(store.settings.cleanup_interval.unwrap_or(pause));
-            sweep_due_tables(&store);
-        }
-        thread::sleep(pause);
+        let intervals = stores.iter().filter_map(|store| store.upgrade()?.sweep_due_tables());
+        thread::sleep(intervals.fold(LONGEST_PAUSE, Duration::min));
     }
 }
 
-fn sweep_due_tables(store: &LocalStore) {
+/// If the table is due, this notes that it is swept now.
+pub(super) fn is_due(table: &Table, interval: Option<Duration>) -> bool {
+    let window = Duration::from_secs(table.longest_window.load(Relaxed).into());
+    let interval = interval.unwrap_or(window.min(LONGEST_DEFAULT_INTERVAL));
     let now = Clock::system().now();
-    for table in store.tables.values() {
-        let window = Duration::from_secs(table.longest_window.load(Relaxed).into());
-        let interval =
-            store.settings.cleanup_interval.unwrap_or(window.min(LONGEST_DEFAULT_INTERVAL));
-        let mut last_sweep = lock(&table.last_sweep);
-        if now >= *last_sweep + nanos(interval) {
-            *last_sweep = now;
-            table.sweep(store);
-        }
+    let is_due = now >= table.last_sweep.load(Relaxed) + nanos(interval);
+    if is_due {
+        table.last_sweep.store(now, Relaxed);
     }
+    is_due
 }

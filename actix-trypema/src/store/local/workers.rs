@@ -9,7 +9,10 @@ use std::{
     panic::Location,
     sync::{
         Arc, Mutex, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{
+            AtomicBool,
+            Ordering::{Acquire, Release},
+        },
     },
 };
 
@@ -18,10 +21,11 @@ use tokio::{runtime::Handle, task};
 
 use super::store::LocalStore;
 use crate::{
+    record::Operation,
     store::{
         controls::Controls,
-        operation::{Operation, Pending, Store},
         settings::Settings,
+        store::{Pending, Store},
     },
     sync::lock,
 };
@@ -38,7 +42,14 @@ pub(super) enum Counts {
 pub(super) struct Unsure {
     own: Arc<LocalStore>,
     shared: Arc<LocalStore>,
-    is_in_app: AtomicBool,
+    siblings: Arc<Siblings>,
+}
+
+/// The unsure backends of one origin. Once one is given a request, all are known to be the app's.
+#[derive(Default)]
+struct Siblings {
+    are_in_app: AtomicBool,
+    own_stores: Mutex<Vec<Weak<LocalStore>>>,
 }
 
 /// Where and how a worker built a backend.
@@ -55,11 +66,13 @@ impl Counts {
     #[track_caller]
     pub fn new(settings: Settings) -> Self {
         match is_building_app() {
-            Some(true) => Self::Known(shared(settings)),
+            Some(true) => Self::Known(shared(settings).0),
             Some(false) => Self::Known(LocalStore::new(settings)),
             None => {
-                let (own, shared) = (LocalStore::new(settings.clone()), shared(settings));
-                Self::Unsure(Arc::new(Unsure { own, shared, is_in_app: AtomicBool::new(false) }))
+                let (own, (shared, siblings)) =
+                    (LocalStore::new(settings.clone()), shared(settings));
+                lock(&siblings.own_stores).push(Arc::downgrade(&own));
+                Self::Unsure(Arc::new(Unsure { own, shared, siblings }))
             }
         }
     }
@@ -100,36 +113,50 @@ fn is_building_app() -> Option<bool> {
 }
 
 #[track_caller]
-fn shared(settings: Settings) -> Arc<LocalStore> {
-    static BUILT: Mutex<Vec<(Origin, Weak<LocalStore>)>> = Mutex::new(Vec::new());
+fn shared(settings: Settings) -> (Arc<LocalStore>, Arc<Siblings>) {
+    type Built = (Origin, Weak<LocalStore>, Arc<Siblings>);
+    static BUILT: Mutex<Vec<Built>> = Mutex::new(Vec::new());
     let system = System::try_current().map(|system| system.id());
     let origin = Origin { system, call_site: Location::caller(), settings };
     let mut built = lock(&BUILT);
-    built.retain(|(_, store)| store.strong_count() > 0);
-    let known = built.iter().filter(|(other, _)| *other == origin).find_map(|(_, it)| it.upgrade());
+    built.retain(|(_, store, _)| store.strong_count() > 0);
+    let mut same = built.iter().filter(|(other, ..)| *other == origin);
+    let known =
+        same.find_map(|(_, store, siblings)| Some((store.upgrade()?, Arc::clone(siblings))));
     known.unwrap_or_else(|| {
-        let store = LocalStore::new(origin.settings.clone());
-        built.push((origin, Arc::downgrade(&store)));
-        store
+        let (store, siblings) = (LocalStore::new(origin.settings.clone()), Arc::default());
+        built.push((origin, Arc::downgrade(&store), Arc::clone(&siblings)));
+        (store, siblings)
     })
 }
 
 impl Unsure {
     fn current(&self) -> &LocalStore {
-        if self.is_in_app.load(Relaxed) { &self.shared } else { &self.own }
+        if self.siblings.are_in_app.load(Acquire) { &self.shared } else { &self.own }
     }
 }
 
 impl Store for Unsure {
-    fn apply(&self, operations: &mut [Operation]) -> Vec<Pending> {
-        if operations.iter().filter_map(Operation::spend).any(|spend| spend.is_request) {
-            self.is_in_app.store(true, Relaxed);
+    fn apply(&self, operations: &mut [Operation<'_>], calls: &mut Vec<Pending>) {
+        let Siblings { are_in_app, own_stores } = &*self.siblings;
+        // The lock keeps an operation from reaching its own store after that has been absorbed.
+        let mut unsure = (!are_in_app.load(Acquire)).then(|| lock(own_stores));
+        let is_request =
+            operations.iter().filter_map(|it| it.action.spend()).any(|it| it.is_request);
+        if let Some(own_stores) =
+            unsure.as_mut().filter(|_| is_request && !are_in_app.load(Acquire))
+        {
+            own_stores
+                .drain(..)
+                .filter_map(|it| it.upgrade())
+                .for_each(|it| self.shared.absorb(&it));
+            are_in_app.store(true, Release);
         }
-        self.current().apply(operations)
+        self.current().apply(operations, calls);
     }
 
     fn settings(&self) -> &Settings {
-        &self.own.settings
+        self.own.settings()
     }
 
     /// A registry asks for these when it is built, before any request has shown whose it is.

@@ -6,17 +6,14 @@ use redis::{BasicAuth, aio::ConnectionManager};
 use trypema::{WindowSize, hybrid::SyncInterval, redis::RedisKey};
 
 use super::{
-    check::check_server,
-    connect::{
-        Connector, Credentials,
-        url::{self, Seeds},
-    },
-    handle::BackendHandle,
+    connect::{Connector, Credentials, url},
+    remote::RedisTransport,
 };
 use crate::{
     error::{BackendFailure, ConfigError},
     store::{
         builder::{AnyBackend, Backend, BackendBuilder},
+        remote::RemoteHandle,
         settings::Settings,
     },
 };
@@ -34,7 +31,7 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Redis(Arc<BackendHandle>);
+pub struct Redis(Arc<RemoteHandle>);
 
 /// Counts in Redis, and serves busy clients in process from leases that Redis has already charged.
 /// A fleet never exceeds a limit.
@@ -50,7 +47,7 @@ pub struct Redis(Arc<BackendHandle>);
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Hybrid(Arc<BackendHandle>);
+pub struct Hybrid(Arc<RemoteHandle>);
 
 macro_rules! backends {
     ($($backend:ident: $may_lease:literal),*) => {$(
@@ -78,10 +75,10 @@ macro_rules! backends {
                 configure: impl FnOnce(BackendBuilder<Self>) -> BackendBuilder<Self>,
             ) -> Result<Self, ConfigError> {
                 let builder = BackendBuilder::configure(window, configure);
-                let backend = Self::start(url::parse(url.as_ref(), &builder.access)?, builder.settings)?;
-                let check = check_server(Arc::clone(&backend.0.store));
-                backend.0.store.runtime.spawn(check).await.unwrap_or(Ok(()))?;
-                Ok(backend)
+                let seeds = url::parse(url.as_ref(), &builder.access)?;
+                let transport = RedisTransport::start(seeds, &builder.settings)?;
+                Arc::clone(&transport).check_server().await?;
+                RemoteHandle::start(transport, builder.settings, $may_lease).map(Self)
             }
 
             /// A backend on a connection of your own, whose retries and timeouts then apply too.
@@ -107,11 +104,8 @@ macro_rules! backends {
                 if builder.access.is_set() {
                     return Err(ConfigError::OwnConnection);
                 }
-                Self::start(Connector::Manager(connection).into(), builder.settings)
-            }
-
-            fn start(seeds: Seeds, settings: Settings) -> Result<Self, ConfigError> {
-                BackendHandle::start(seeds, settings, $may_lease).map(Self)
+                let transport = RedisTransport::start(Connector::Manager(connection).into(), &builder.settings)?;
+                RemoteHandle::start(transport, builder.settings, $may_lease).map(Self)
             }
         }
 
@@ -165,7 +159,7 @@ impl Hybrid {
     ///
     /// If Redis fails, or takes more than a second.
     pub async fn flush(&self) -> Result<(), BackendFailure> {
-        self.0.in_background(|_| self.0.flush()).await
+        self.0.flush().await
     }
 }
 

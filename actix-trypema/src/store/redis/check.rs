@@ -1,22 +1,20 @@
 //! The checks at start-up and for `health`: the real script, on the real prefix.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, time::Duration};
 
 use futures_util::future::try_join_all;
 use redis::{ErrorKind, RedisError};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    connect::SENTINEL_RIGHTS,
-    script::Errand,
-    store::RedisStore,
-    transport::{Class, Delivery},
+    connect::SENTINEL_RIGHTS, controls::SharedControls, import::Import, transport::Router,
 };
 use crate::{
     error::{BackendFailure, ConfigError, redis_code},
     key::{Key, Namespace, StoredKey},
     limit::Strategy,
-    store::operation::{Operation, Terms},
+    record::{Action, Terms},
+    store::remote::{Class, Job, Order},
 };
 
 /// For a cluster's map and for the import, neither of which a decision needs.
@@ -31,25 +29,29 @@ const PASSING_ERRORS: [&str; 5] =
     ["max number of clients", "Connection re", "timed out", "Broken pipe", "No route to host"];
 
 /// Only what waiting will not mend is an error.
-pub(super) async fn check_server(store: Arc<RedisStore>) -> Result<(), ConfigError> {
+pub(super) async fn check_server(
+    router: &Router,
+    shared: &SharedControls,
+    import: &Import,
+) -> Result<(), ConfigError> {
     let has_map = async {
-        while store.router.lacks_map() {
+        while router.lacks_map() {
             sleep(Duration::from_millis(2)).await;
         }
     };
     let _ = timeout(SETTLE_WAIT, has_map).await;
 
-    let Err(failure) = touch(&store, StoredKey::of(&Key::GLOBAL)).await else {
+    let Err(failure) = touch(router, StoredKey::of(&Key::GLOBAL)).await else {
         // So that bans and published limits hold from the first request.
-        let _ = store.shared.refresh().await;
-        if !store.router.is_sharded() {
-            let _ = timeout(SETTLE_WAIT, store.import.settle()).await;
+        let _ = shared.refresh().await;
+        if !router.is_sharded() {
+            let _ = timeout(SETTLE_WAIT, import.settle()).await;
         }
         return Ok(());
     };
-    let (prefix, error) = (&store.packer.settings.prefix, failure.redis_error());
+    let (prefix, error) = (&import.prefix, failure.redis_error());
     if error.and_then(redis_code).is_none()
-        && store.router.first_connector().has_wrong_scheme().await == Some(true)
+        && router.first_connector().has_wrong_scheme().await == Some(true)
     {
         return Err(ConfigError::RedisScheme);
     }
@@ -57,20 +59,20 @@ pub(super) async fn check_server(store: Arc<RedisStore>) -> Result<(), ConfigErr
 }
 
 /// Behind a proxy, whose shards are not known, it tries keys enough to meet each of a few.
-pub(super) async fn check_every_shard(store: &RedisStore) -> Result<(), BackendFailure> {
-    let (router, mut shards) = (&store.router, HashSet::new());
+pub(super) async fn check_every_shard(router: &Router) -> Result<(), BackendFailure> {
+    let mut shards = HashSet::new();
     let keys = (0..if router.is_sharded() { KEYS_TO_TRY } else { 1 }).filter_map(|number| {
         let key = StoredKey::of(&number.to_string().into());
         let text = [router.root(), Namespace::reserved().key_text(&key).as_str()].concat();
         let shard = router.shard(&text).unwrap_or(number % KEYS_BEHIND_A_PROXY);
         shards.insert(shard).then_some(key)
     });
-    let touches: Vec<_> = keys.map(|key| touch(store, key)).collect();
+    let touches: Vec<_> = keys.map(|key| touch(router, key)).collect();
     try_join_all(touches).await.map(drop)
 }
 
 /// Has the script save a record of the library's own.
-async fn touch(store: &RedisStore, key: StoredKey) -> Result<(), BackendFailure> {
+async fn touch(router: &Router, key: StoredKey) -> Result<(), BackendFailure> {
     let terms = Terms {
         namespace: Namespace::reserved(),
         strategy: Strategy::Absolute,
@@ -78,14 +80,10 @@ async fn touch(store: &RedisStore, key: StoredKey) -> Result<(), BackendFailure>
         timeout: Duration::ZERO,
         is_shadow: false,
     };
-    let operation = Operation::on_slots(terms, key);
-    match store.errand(&operation, Errand::Touch, Class::Command)?.delivery().await {
-        Delivery::Answered(reply) => reply.write_error.map_or(Ok(()), |error| Err(error.into())),
-        Delivery::Unsent(failure) | Delivery::Late(failure, _) | Delivery::Failed(failure) => {
-            Err(failure)
-        }
-        Delivery::SpansShards => Ok(()),
-    }
+    let (job, mut receipt) =
+        Job::new([Order::on_slots(terms, key, Action::Touch)].into(), Class::Command);
+    router.submit(job)?;
+    receipt.delivery().await.into_result()
 }
 
 fn fault(error: &RedisError, prefix: &str) -> Option<ConfigError> {

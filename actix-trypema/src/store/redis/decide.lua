@@ -1,19 +1,26 @@
--- Runs a batch of steps on clients' records. It follows rules.lua, and `local/client.rs` makes the
--- same decisions in process. `transport/batch.rs` lays out the steps, and `script.rs` packs each part
--- and reads its answer.
+-- Runs a batch of steps on clients' records, as `record/decide.rs` does. It follows rules.lua.
+-- `script.rs` packs the steps, and reads their answers.
 
 -- A lease is at most this fraction of what is left, so that 8 instances leave under 5% unspent.
 local LEASE_SHARE = 128
 
 local steps, policies, values = ARGV[1], {}, redis.call('MGET', spread(KEYS))
--- The index of the key that is open, the keys whose records were damaged, and why the step that is
--- running could not be saved.
-local open_key, damaged, write_error
+-- The index of the key that is open, the other records that its step has opened, the keys whose records
+-- were damaged, and why the step could not be saved.
+local open_key, set_aside, damaged, write_error
+
+local function use(key)
+  if key == open_key then return end
+  if open_key then
+    set_aside = set_aside or {}
+    set_aside[open_key] = { record, now, skew, changed, key_expires, has_zero_override }
+  end
+  open_key = key
+  if not (set_aside and set_aside[key]) then return open(values[key]) end
+  record, now, skew, changed, key_expires, has_zero_override = spread(set_aside[key])
+end
 
 -- What is left of the client's blocks, and of the wait that it is told. A manual block always counts.
---
--- The entry of a `block_for` expires at the time that the client was told. Its amount is how much of that
--- wait comes after the block: no refusal in it starts another, so retries never move that time.
 local function blocked_for(with_block_for)
   local block, manual, left, wait = with_block_for and record[BLOCK], record[MANUAL_BLOCK], 0, 0
   if block and block[EXPIRES] - block[AMOUNT] > now then
@@ -23,9 +30,55 @@ local function blocked_for(with_block_for)
   if left > 0 then return left, wait end
 end
 
+local function update_buckets(policy)
+  for _, rule in ipairs(policy) do
+    if rule.rate then take_tokens(rule, 0) end
+  end
+end
+
+-- Returns how many of that many equal requests fit, the least room, and whether one that does not fit
+-- may be admitted all the same by the suppressed strategy.
+local function judge(policy, cost, fits)
+  local room, may_shed = MAX_COUNT, policy.is_suppressed
+  if has_zero_override or record[MANUAL_BLOCK] or (record[BLOCK] and blocked_for(policy.block_for > 0)) then
+    return 0, 0, false
+  end
+  for index = 1, #policy do
+    local rule = policy[index]
+    local limit, used, needs = standing(rule, cost)
+    if limit == 0 or (rule.slots or cost) > limit then return 0, 0, false end
+    if limit - used < room then room = limit - used end
+    if used + needs * fits > limit then
+      fits = used + needs > limit and 0 or floor((limit - used) / needs)
+    end
+    if may_shed and rule.slots and used + needs > limit then may_shed = false end
+  end
+  return fits, room, may_shed and fits == 0
+end
+
+-- Charges that many equal requests, and a lease. Returns for how long the lease is good.
+local function spend(policy, action, cost, times, lease)
+  local lease_lifetime = SECOND
+  for index = 1, #policy do
+    local rule = policy[index]
+    local amount = ((rule.slots or cost) - rule.covered) * times
+    if amount > 0 then
+      if action == HOLD then hold(rule, ticket(), amount) else charge(rule, amount + lease) end
+      if policy.is_gradual then add_load(policy, rule, amount + lease) end
+      if lease > 0 then
+        -- A lease is good while its bucket is open, which keeps the bound on leaving early.
+        local expires = record[rule.id][EXPIRES]
+        lease_lifetime = min(lease_lifetime, (rule.ends and expires or expires - rule.length + rule.width) - now)
+      end
+    end
+  end
+  return lease_lifetime
+end
+
 -- Returns the refusal's flags and fields, and starts a block if one is due.
 local function refuse(policy, cost, shed_by)
   local refusing, wait, room, is_provisional, slots_rule
+  update_buckets(policy)
   for index, rule in ipairs(policy) do
     local limit, used, needs = standing(rule, cost)
     if has_zero_override or limit == 0 or (rule.slots or cost) > limit then
@@ -64,13 +117,51 @@ local function refuse(policy, cost, shed_by)
   return flags, pack('<dddd', refusing, wait or NONE, room or NONE, left or NONE)
 end
 
+-- The time of the reset is kept for as long as a charge from before it could be given back.
+local function reset()
+  local last, time = now, max(now, total(LAST_RESET) + 1)
+  for id, series in next, record do
+    local kind = id % 256
+    if kind ~= OVERRIDE and kind ~= REQUEST_SLOTS and kind ~= INSTANCE_SLOTS then
+      record[id], changed = nil, true
+      if kind == HELD or kind == HELD_TOKENS then
+        last = max(last, min(series[EXPIRES], now + SECOND))
+      elseif kind ~= BLOCK and kind ~= MANUAL_BLOCK then
+        last = max(last, series[EXPIRES])
+      end
+    end
+  end
+  if last > now then put(LAST_RESET, last, time) end
+end
+
+-- Without a window, it removes them all.
+local function set_override(policy, seconds, limit)
+  if seconds then put(seconds * 256 + OVERRIDE, FOREVER, limit) end
+  has_zero_override = false
+  for id, series in next, record do
+    if id % 256 ~= OVERRIDE then
+    elseif not seconds then
+      record[id], changed = nil, true
+    elseif series[AMOUNT] == 0 then
+      has_zero_override = true
+    end
+  end
+  if not seconds then return update_buckets(policy) end
+  take_tokens({ base = seconds * 256, id = seconds * 256 + BUCKET, length = seconds * SECOND }, 0)
+end
+
 -- Carries out any action but a spend. Each action names its own numbers.
 local function manage(policy, action, ...)
-  if action == SETTLE or action == REFUND then
-    local charged, cost, since = ...
-    for _, rule in ipairs(policy) do
-      if not rule.slots then
-        amend(policy, rule, action == SETTLE, max(charged - rule.covered, 0), cost - rule.counted, since)
+  if action == SETTLE or action == RENEW then
+    local charged, cost, charged_at, held_at = ...
+    for index = 1, #policy do
+      local rule = policy[index]
+      local taken = max(charged - rule.covered, 0)
+      if rule.slots then
+      elseif action == SETTLE then
+        settle(policy, rule, taken, max(cost - rule.counted, 0), charged_at, held_at)
+      elseif taken > 0 then
+        renew(rule, taken, charged_at, held_at)
       end
     end
   elseif action == COUNT_SLOTS then
@@ -78,141 +169,116 @@ local function manage(policy, action, ...)
     set_slots(rule, min(max(total(rule.id) - freed, least), most))
   elseif action == ADD_SHED_LOAD then
     local index, cost = ...
-    add(policy[index].base + OFFERED, now + policy[index].length, cost, policy[index].width)
+    add_load(policy, policy[index], cost)
   elseif action == SET_OVERRIDE then
-    local seconds, limit = ...
-    put(seconds * 256 + OVERRIDE, FOREVER, limit)
+    set_override(policy, ...)
+  elseif action == CLEAR_OVERRIDES then
+    set_override(policy)
   elseif action == SET_BLOCK then
     put(MANUAL_BLOCK, now + ..., 0)
   elseif action == TOUCH then
     if unpack('<I7', pack('<I7', FOREVER)) ~= FOREVER then error('ERR a 64-bit build of Redis is needed', 0) end
     changed = true
   elseif action == RESET then
-    -- The time of the reset is kept for as long as a charge from before it could be given back.
-    local last, time = 0, max(now, total(LAST_RESET) + 1)
-    for id, series in pairs(record) do
-      local kind = id % 256
-      if kind ~= OVERRIDE and kind ~= REQUEST_SLOTS and kind ~= INSTANCE_SLOTS then
-        record[id], changed = nil, true
-        if kind ~= BLOCK and kind ~= MANUAL_BLOCK then last = max(last, series[EXPIRES]) end
-      end
-    end
-    if last > 0 then put(LAST_RESET, last, time) end
+    reset()
   end
-  if action == SET_OVERRIDE or action == CLEAR_OVERRIDES then
-    has_zero_override = false
-    for id, series in pairs(record) do
-      if id % 256 ~= OVERRIDE then
-      elseif action == CLEAR_OVERRIDES then
-        record[id], changed = nil, true
-      elseif series[AMOUNT] == 0 then
-        has_zero_override = true
-      end
-    end
-  end
+  local left, wait = blocked_for(true)
+  if not left then return 0, '' end
+  return IS_REFUSED, pack('<dddd', 1, wait, NONE, left)
 end
 
--- Runs the parts of a step, starting at `from`. The step stands for `times` equal requests, of which the
--- parts before have admitted `admitted`. Each part is judged on the way in, and charged on the way
--- out, when all have had their say. Returns where the step ends, how many requests it admitted, and
--- the answers, the last part's first.
-local function run(from, admitted)
-  local times, parts_after, key, argument, action, cost, lease, draw, at = unpack('<I2I2I2I2Bddd', steps, from)
-  admitted = admitted or times
-  local policy = policies[argument]
-  if not policy then
-    policy = parse_policy(ARGV[argument])
-    policies[argument] = policy
-  end
-  open_key = key
-  open(values[key])
-
-  local flags, charged, fields, answers = 0, 0, '', ''
-  if action > HOLD then
-    manage(policy, action, cost, lease, draw)
-    local left, wait = blocked_for(true)
-    if left then flags, fields = IS_REFUSED, pack('<dddd', 1, wait, NONE, left) end
-  else
-    local fits, room, may_shed, shed_by = times, MAX_COUNT, policy.is_suppressed
-    for index = 1, #policy do
-      local rule = policy[index]
-      local limit, used, needs = standing(rule, cost)
-      if limit - used < room then room = limit - used end
-      if used + needs * fits > limit then
-        fits = used + needs > limit and 0 or floor((limit - used) / needs)
-      end
-      if may_shed and rule.slots and used + needs > limit then may_shed = false end
-      if limit == 0 or (rule.slots or cost) > limit then fits, may_shed = 0, false end
-    end
-    if has_zero_override or record[MANUAL_BLOCK] or (record[BLOCK] and blocked_for(policy.block_for > 0)) then
-      fits = 0
-    elseif fits == 0 and may_shed then
-      -- A request that another part has refused must not add to the load.
-      local share
-      if admitted > 0 then shed_by, share = offer(policy, cost, draw) end
-      if share then flags, fields = HAS_SHARE, pack('<d', share) end
-      fits = shed_by and 0 or 1
-    end
-    if fits < admitted and not policy.is_shadow then admitted = fits end
-
-    if parts_after > 0 then
-      local value, own = values[key], { record, now, skew, changed, key_expires, has_zero_override }
-      at, admitted, answers = run(at, admitted)
-      open_key, record, now, skew, changed, key_expires, has_zero_override = key, spread(own)
-      if values[key] ~= value then open(values[key]) end
-    end
-
-    charged = fits < admitted and fits or admitted
-    if lease > 0 then
-      lease = charged == times and min(lease, floor((room - charged * cost) / LEASE_SHARE)) or 0
-      if lease < cost then lease = 0 end
-    end
-    local lease_lifetime = SECOND
-    for index = 1, #policy do
-      local rule = policy[index]
-      local amount = ((rule.slots or cost) - rule.covered) * charged
-      if amount > 0 then
-        if action == SPEND or not rule.rate then charge(policy, rule, amount + lease) end
-        if action == HOLD and not rule.slots then add(hold_entry(rule, now, amount)) end
-        if lease > 0 then
-          -- A lease is good while its bucket is open, which keeps the bound on leaving early.
-          local expires = record[rule.id][EXPIRES]
-          lease_lifetime = min(lease_lifetime, (rule.ends and expires or expires - rule.length + rule.width) - now)
-        end
-      end
-    end
-    if lease > 0 then flags, fields = flags + HAS_LEASE, fields .. pack('<dd', lease, lease_lifetime) end
-    if fits < times and fits <= admitted then
-      local refusal_flags, refusal = refuse(policy, cost, shed_by)
-      flags, fields = flags + refusal_flags, fields .. refusal
-    end
-  end
-
-  if damaged and damaged[key] then flags, changed, damaged[key] = flags + WAS_DAMAGED, true, nil end
+-- Saves the open record, and packs a part's answer. A refusal holds even if it cannot be saved.
+local function answer(policy, flags, charged, fields, must_save)
+  if damaged and damaged[open_key] then flags, changed, damaged[open_key] = flags + WAS_DAMAGED, true, nil end
   if changed then
-    local value, error = save(KEYS[key])
+    local value, error = save(KEYS[open_key])
     if value then
-      values[key] = value
-    elseif action > HOLD or charged > 0 then
+      values[open_key] = value
+    elseif must_save then
       flags, write_error = flags + NOT_SAVED, error
     end
   end
-
-  -- A charge that follows a reset within one call must be told from one that came before it.
-  local reset = record[LAST_RESET]
-  local time = reset and reset[AMOUNT] >= now and reset[AMOUNT] + 1 or now
   if has_zero_override then flags = flags + HAS_ZERO_OVERRIDE end
-  local answer = pack('<Bddddd', flags, charged, time, quota(policy[1]))
-  for index = 2, #policy do answer = answer .. pack('<ddd', quota(policy[index])) end
-  if answers ~= '' or fields ~= '' then answer = answers .. answer .. fields end
-  return at, admitted, answer
+  local packed = pack('<Bddddd', flags, charged, ticket(), quota(policy[1]))
+  for index = 2, #policy do packed = packed .. pack('<ddd', quota(policy[index])) end
+  return fields == '' and packed or packed .. fields
+end
+
+-- Charges a part for the requests that its step admits, and refuses the others if it is why.
+local function conclude(part, times, admitted)
+  local policy, cost, fits, lease, flags, fields = part.policy, part.cost, part.fits, part.lease, 0, ''
+  local charged = fits < admitted and fits or admitted
+  if part.share then flags, fields = HAS_SHARE, pack('<d', part.share) end
+  if lease > 0 then
+    lease = charged == times and min(lease, floor((part.room - charged * cost) / LEASE_SHARE)) or 0
+    if lease < cost then lease = 0 end
+  end
+  local lease_lifetime = spend(policy, part.action, cost, charged, lease)
+  if lease > 0 then flags, fields = flags + HAS_LEASE, fields .. pack('<dd', lease, lease_lifetime) end
+  if fits < times and fits <= admitted then
+    local refusal_flags, refusal = refuse(policy, cost, part.shed_by)
+    flags, fields = flags + refusal_flags, fields .. refusal
+  end
+  return answer(policy, flags, charged, fields, charged > 0)
+end
+
+-- Offers the costs that are past a limit of the suppressed strategy. Returns whether the request passes.
+local function shed(parts, count)
+  for index = 1, count do
+    local part = parts[index]
+    if part.may_shed then
+      use(part.key)
+      part.shed_by, part.share = offer(part.policy, part.cost, part.draw)
+      if part.shed_by then part.fits = 0 end
+      if part.shed_by and not part.policy.is_shadow then return false end
+    end
+  end
+  return true
+end
+
+local parts = {}
+
+-- Runs the step that starts at `at`. It stands for `times` equal requests, and has a part for each of
+-- their limiters. Returns where it ends, and its parts' answers.
+local function run(at)
+  local count, admitted, any_may_shed = 0, nil, false
+  local times, parts_after, key, argument, action, cost, lease, draw, extra
+  open_key, set_aside, write_error = nil, nil, nil
+  repeat
+    times, parts_after, key, argument, action, cost, lease, draw, extra, at = unpack('<I2I2I2I2Bdddd', steps, at)
+    local policy = policies[argument] or parse_policy(ARGV[argument])
+    policies[argument] = policy
+    use(key)
+    if action > HOLD then
+      local flags, fields = manage(policy, action, cost, lease, draw, extra)
+      return at, answer(policy, flags, 0, fields, true)
+    end
+    local fits, room, may_shed = judge(policy, cost, times)
+    if may_shed then fits, any_may_shed = 1, true end
+    admitted = admitted or times
+    if fits < admitted and not policy.is_shadow then admitted = fits end
+    count = count + 1
+    local part = parts[count] or {}
+    part.key, part.policy, part.action, part.cost, part.lease, part.draw = key, policy, action, cost, lease, draw
+    part.fits, part.room, part.may_shed, part.shed_by, part.share = fits, room, may_shed, false, false
+    parts[count] = part
+  until parts_after == 0
+
+  -- A request that a hard limit refuses must not add to the load that others are shed by.
+  if any_may_shed and admitted > 0 and not shed(parts, count) then admitted = 0 end
+  local answers
+  for index = 1, count do
+    use(parts[index].key)
+    local own = conclude(parts[index], times, admitted)
+    answers = answers and answers .. own or own
+  end
+  return at, answers
 end
 
 local replies, count, at = {}, 0, 1
 local function run_steps()
   while at <= #steps do
-    write_error = nil
-    local ends, _, answers = run(at)
+    local ends, answers = run(at)
     count, at = count + 1, ends
     replies[count] = write_error and { answers, write_error } or answers
   end

@@ -15,13 +15,14 @@ use tokio::{sync::watch, time::sleep};
 
 use super::{
     connect::Connection,
+    lua::LuaScript,
     script::RECORD,
-    transport::{LuaScript, Router},
+    transport::{Prelude, Router},
 };
 use crate::{
     error::redis_code,
     limit::Strategy,
-    store::{operation::Operation, settings::Settings},
+    store::{remote::Order, settings::Settings},
 };
 
 const LUA: &str = r"
@@ -87,8 +88,7 @@ for i = 6, #KEYS do redis.pcall('PEXPIRE', KEYS[i], grace) end
 return #notes
 ";
 
-pub(super) static SCRIPT: LazyLock<LuaScript> =
-    LazyLock::new(|| LuaScript::new([RECORD, LUA].concat()));
+static SCRIPT: LazyLock<LuaScript> = LazyLock::new(|| LuaScript::new(&[RECORD, LUA].concat()));
 
 /// While scans find something new, an old instance is still running, and they go on.
 const PAUSE_BETWEEN_SCANS: Duration = Duration::from_mins(15);
@@ -117,7 +117,7 @@ enum Progress {
 }
 
 pub(super) struct Import {
-    prefix: String,
+    pub prefix: String,
     progress: watch::Sender<Progress>,
 }
 
@@ -135,21 +135,6 @@ impl Import {
         let wanted = windows.flat_map(|it| strategies.map(|strategy| (it, strategy.as_str())));
         let progress = Progress::Looking { clear: Vec::new(), wanted: wanted.collect() };
         Self { prefix: settings.prefix.clone(), progress: watch::Sender::new(progress) }
-    }
-
-    /// The calls that must run before these operations.
-    pub fn calls_before(&self, operations: &[Operation]) -> Vec<Cmd> {
-        let mut calls = Vec::new();
-        for Operation { terms, key, decision, .. } in operations {
-            for kind in decision.quotas.iter().map(|it| it.rule.kind).filter(|it| it.is_window()) {
-                let window = (kind.seconds().into(), terms.strategy.as_str());
-                if self.may_have(window) {
-                    let client = terms.namespace.key_text(key);
-                    calls.push(self.call(client.as_str(), window.0, window.1));
-                }
-            }
-        }
-        calls
     }
 
     /// Whether there may be v1 keys to import. A window that is new is noted, to be looked for.
@@ -258,7 +243,7 @@ impl Import {
             .send_modify(|it| *it = if *it == Progress::Done { Progress::Done } else { next });
     }
 
-    pub fn stop_if_impossible(&self, error: &RedisError) {
+    fn stop_if_impossible(&self, error: &RedisError) {
         // Format v1 could not be sharded, so there is none where keys are.
         if matches!(redis_code(error), Some("CROSSSLOT" | "MOVED" | "ASK" | "NOPERM"))
             && self.progress.send_replace(Progress::Done) != Progress::Done
@@ -345,6 +330,30 @@ impl Import {
         call.arg(format!("{client}:{seconds}")).arg(seconds).arg(strategy);
         call.arg(COUNTS_GRACE.as_millis());
         call
+    }
+}
+
+impl Prelude for Import {
+    fn script(&self) -> &LuaScript {
+        &SCRIPT
+    }
+
+    fn calls_before(&self, orders: &[Order]) -> Vec<Cmd> {
+        let mut calls = Vec::new();
+        for Order { terms, key, rules, .. } in orders {
+            for kind in rules.iter().map(|rule| rule.kind).filter(|kind| kind.is_window()) {
+                let window = (kind.seconds().into(), terms.strategy.as_str());
+                if self.may_have(window) {
+                    let client = terms.namespace.key_text(key);
+                    calls.push(self.call(client.as_str(), window.0, window.1));
+                }
+            }
+        }
+        calls
+    }
+
+    fn note_error(&self, error: &RedisError) {
+        self.stop_if_impossible(error);
     }
 }
 

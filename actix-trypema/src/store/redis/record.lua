@@ -1,4 +1,5 @@
--- A client's record: stored format v2, which docs/stored-format.md lays out.
+-- A client's record: stored format v2, which docs/stored-format.md lays out. It follows the Rust in
+-- `record/series.rs` and `record/bytes.rs`.
 --
 -- A record is a set of series, and a series is a list of entries, each an amount that expires. All
 -- times are microseconds on the record's own clock, which never steps back.
@@ -11,6 +12,7 @@ local HEADER_AND_SERIES, HEADER_SIZE = '<I7I5I5I2I7I7', 12
 -- A series' id is 256 times its window in seconds, plus one of these.
 local ABSOLUTE, SUPPRESSED, OFFERED, FACTOR, HELD, OVERRIDE, BLOCK, CALENDAR = 0, 1, 2, 3, 4, 5, 6, 7
 local REQUEST_SLOTS, LAST_RESET, INSTANCE_SLOTS, BUCKET, MANUAL_BLOCK = 8, 9, 10, 11, 12
+local HELD_TOKENS, KEEP = 13, 14
 local FOREVER = 2 ^ 53
 local MAX_COUNT = 999999999999999
 -- A series in memory: its newest entry, its total, and its older entries still packed.
@@ -32,25 +34,33 @@ local function open(value)
   end
   local written, id, count, expires, amount, from
   written, skew, id, count, expires, amount, from = unpack(HEADER_AND_SERIES, value)
-  if written > wall then
-    skew, changed, key_expires = skew + ceil((written - wall) / 1000), true, math.huge
-  end
+  local step = written > wall and ceil((written - wall) / 1000) or 0
+  if step > 0 then skew, changed, key_expires = skew + step, true, math.huge end
   now = wall + skew * 1000
   while true do
-    local total, older, at = 0, '', from
+    local kind, total, older, at = id % 256, 0, '', from
+    -- A calendar window ends by the time of day. Held tokens that expire have yet to be taken.
+    local delay = kind == CALENDAR and step * 1000 or 0
+    local cutoff = kind == HELD_TOKENS and 0 or now - delay
     if count > 0 then
       total, from = unpack('<I7', value, from)
       at = from + count * ENTRY_SIZE
       while from < at do
         local older_expires, older_amount = unpack(ENTRY, value, from)
-        if older_expires > now then break end
-        total, from = total - older_amount, from + ENTRY_SIZE
+        if older_expires <= cutoff then
+          total = total - older_amount
+        elseif delay > 0 then
+          older = older .. pack(ENTRY, older_expires + delay, older_amount)
+        else
+          break
+        end
+        from = from + ENTRY_SIZE
       end
-      older = sub(value, from, at - 1)
+      older = older .. sub(value, from, at - 1)
       if total < 0 or at > #value + 1 or (older == '' and total > 0) then error('damaged') end
     end
     if amount == 0 and expires == FOREVER then has_zero_override = true end
-    if expires > now then record[id] = { expires, amount, total + amount, older } end
+    if expires > cutoff then record[id] = { expires + delay, amount, total + amount, older } end
     if expires > key_expires then key_expires = expires end
     if at > #value then return end
     id, count, expires, amount, from = unpack(SERIES, value, at)
@@ -59,12 +69,20 @@ end
 
 -- The latest key's time to live, which the next of a batch often has too.
 local lifetime, lifetime_text
+local ids = {}
 
 -- Returns the value, or nil and Redis's error. That is not raised, because a refusal holds even if
 -- Redis is too full to write.
 local function save(key)
-  local last, value = 0
-  for id, series in next, record do
+  local count, last, value = 0, 0
+  for id in next, record do
+    local at = count
+    while at > 0 and ids[at] > id do ids[at + 1], at = ids[at], at - 1 end
+    ids[at + 1], count = id, count + 1
+  end
+  for index = 1, count do
+    local id = ids[index]
+    local series = record[id]
     local expires, amount, older = series[EXPIRES], series[AMOUNT], series[OLDER]
     if value then
       value = value .. pack(SERIES, id, #older / ENTRY_SIZE, expires, amount)
@@ -88,6 +106,7 @@ local function save(key)
     reply = try('SET', key, value, 'PX', lifetime_text)
   end
   if reply.err then return nil, reply end
+  changed, key_expires = false, last
   return value
 end
 
@@ -99,19 +118,6 @@ end
 -- Makes the series one entry.
 local function put(id, expires, amount)
   record[id], changed = { expires, amount, amount, '' }, true
-end
-
--- Adds to the newest entry if that expires less than `width` sooner, and else starts another.
-local function add(id, expires, amount, width)
-  local series = record[id]
-  if not series then return put(id, expires, amount) end
-  -- Costs that are charged past the limit must not take the total out of a float's exact range.
-  if series[TOTAL] + amount > 4 * MAX_COUNT then amount = 4 * MAX_COUNT - series[TOTAL] end
-  if expires - series[EXPIRES] >= width then
-    series[OLDER] = series[OLDER] .. pack(ENTRY, series[EXPIRES], series[AMOUNT])
-    series[EXPIRES], series[AMOUNT] = expires, 0
-  end
-  series[AMOUNT], series[TOTAL], changed = series[AMOUNT] + amount, series[TOTAL] + amount, true
 end
 
 -- All of a series' entries, packed, oldest first.
@@ -128,20 +134,57 @@ local function set_entries(id, packed, sum)
   end
 end
 
--- Undoes an `add`, in the entry that it went to and no other.
-local function take(id, expires, amount, width)
-  local packed = entries(id)
-  for at = #packed - ENTRY_SIZE + 1, 1, -ENTRY_SIZE do
-    local found, there = unpack(ENTRY, packed, at)
-    if found <= expires then
-      if expires - found < width then
-        local rest = there > amount and pack(ENTRY, found, there - amount) or ''
-        packed = sub(packed, 1, at - 1) .. rest .. sub(packed, at + ENTRY_SIZE)
-        set_entries(id, packed, total(id) - min(there, amount))
-      end
-      return
-    end
+-- Adds to, or takes from, the older entry that expires at most `width` sooner. If there is none, an
+-- amount that is added gets its own. Returns the change.
+local function amend_older(series, expires, change, width)
+  local older, found, there = series[OLDER], expires, 0
+  local head = #older
+  while head > 0 and unpack(ENTRY, older, head - ENTRY_SIZE + 1) > expires do head = head - ENTRY_SIZE end
+  local tail = sub(older, head + 1)
+  if head > 0 and expires - unpack(ENTRY, older, head - ENTRY_SIZE + 1) < width then
+    head = head - ENTRY_SIZE
+    found, there = unpack(ENTRY, older, head + 1)
   end
+  change = max(change, -there)
+  series[OLDER] = sub(older, 1, head) .. (there + change > 0 and pack(ENTRY, found, there + change) or '') .. tail
+  series[TOTAL], changed = series[TOTAL] + change, true
+  return change
+end
+
+-- Adds to the entry that expires at most `width` sooner, or else as an entry of its own.
+local function add(id, expires, amount, width)
+  local series = record[id]
+  if not series then return put(id, expires, amount) end
+  if expires < series[EXPIRES] then return amend_older(series, expires, amount, width) end
+  if expires - series[EXPIRES] >= width then
+    if series[AMOUNT] > 0 then series[OLDER] = series[OLDER] .. pack(ENTRY, series[EXPIRES], series[AMOUNT]) end
+    series[EXPIRES], series[AMOUNT] = expires, 0
+  end
+  -- Costs that are charged past the limit must not take the total out of a float's exact range.
+  if series[TOTAL] + amount > 4 * MAX_COUNT then amount = 4 * MAX_COUNT - series[TOTAL] end
+  series[AMOUNT], series[TOTAL], changed = series[AMOUNT] + amount, series[TOTAL] + amount, true
+end
+
+-- Undoes an `add`, and returns how much of the amount was there. An open entry stays open.
+local function take(id, expires, amount, width)
+  local series = record[id]
+  if not series then return 0 end
+  if expires < series[EXPIRES] then return -amend_older(series, expires, -amount, width) end
+  local taken = expires - series[EXPIRES] < width and min(amount, series[AMOUNT]) or 0
+  series[AMOUNT], series[TOTAL], changed = series[AMOUNT] - taken, series[TOTAL] - taken, true
+  return taken
+end
+
+local function drop_empty_newest(id)
+  local series = record[id]
+  if series and series[AMOUNT] == 0 then set_entries(id, series[OLDER], series[TOTAL]) end
+end
+
+-- As `take`, and leaves no empty entry.
+local function remove(id, expires, amount, width)
+  local taken = take(id, expires, amount, width)
+  drop_empty_newest(id)
+  return taken
 end
 
 local function oldest_expiry(series)

@@ -3,13 +3,13 @@
 //! Each minute has a hash, in which an instance keeps its own list. Writing a list again counts nothing
 //! twice, so a call that fails is simply repeated.
 
-use std::{fmt::Write as _, time::Duration};
+use std::{fmt::Write as _, sync::Arc, time::Duration};
 
 use futures_util::future::{try_join, try_join_all};
 use redis::cmd;
 use tokio::time::sleep;
 
-use super::store::RedisStore;
+use super::{controls::SharedControls, transport::Router};
 use crate::{
     error::BackendFailure,
     store::controls::{MINUTE, MINUTES, RefusedClient},
@@ -19,14 +19,19 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// How many clients an instance lists for a minute.
 const LISTED: usize = 256;
 
-impl RedisStore {
-    pub async fn share_refused(store: std::sync::Weak<Self>) {
+pub(super) struct RefusedLists {
+    pub router: Arc<Router>,
+    pub shared: Arc<SharedControls>,
+    pub instance: u32,
+}
+
+impl RefusedLists {
+    pub async fn share(&self) {
         loop {
             sleep(PAUSE).await;
-            let Some(store) = store.upgrade() else { return };
-            let counts = &store.shared.controls.refused;
+            let counts = &self.shared.controls.refused;
             for minute in counts.take_unsent() {
-                if store.write_list(minute).await.is_err() {
+                if self.write_list(minute).await.is_err() {
                     counts.mark_unsent(minute);
                     break;
                 }
@@ -44,13 +49,13 @@ impl RedisStore {
             return Ok(());
         }
         let (key, mut set, mut expire) = (self.minute_key(minute), cmd("HSET"), cmd("PEXPIRE"));
-        set.arg(&key).arg(self.packer.instance).arg(list);
+        set.arg(&key).arg(self.instance).arg(list);
         expire.arg(&key).arg(MINUTES * MINUTE / 1_000_000);
         let [set, expire] = [&set, &expire].map(|it| self.router.query::<()>(&key, it));
         try_join(set, expire).await.map(drop)
     }
 
-    pub async fn read_refused(&self) -> Result<Vec<RefusedClient>, BackendFailure> {
+    pub async fn read(&self) -> Result<Vec<RefusedClient>, BackendFailure> {
         let read = async |minute| {
             let key = self.minute_key(minute);
             self.router.query::<Vec<(u32, String)>>(&key, cmd("HGETALL").arg(&key)).await
@@ -58,8 +63,7 @@ impl RedisStore {
         // Another instance may be in the next minute already.
         let (first, last) = self.shared.controls.refused.minutes().into_inner();
         let lists = try_join_all((first..=last + 1).map(read)).await?.into_iter().flatten();
-        let others: Vec<_> =
-            lists.filter(|(instance, _)| *instance != self.packer.instance).collect();
+        let others: Vec<_> = lists.filter(|(instance, _)| *instance != self.instance).collect();
         Ok(others.iter().flat_map(|(_, list)| list.lines()).filter_map(parse).collect())
     }
 

@@ -1,17 +1,9 @@
--- What each kind of rule does with the open record. It follows record.lua.
+-- What each kind of rule does with the open record. It follows record.lua, and the Rust file for each
+-- rule in `record/` gives the reasons.
 local NONE, SECOND = -1, 1e6
--- A hold that is never settled, as when its instance was killed, becomes a plain count after this.
-local LONGEST_HOLD = 300 * SECOND
--- The slots of an instance that no longer renews them are free after this.
-local SLOT_LIFETIME = 20 * SECOND
+local HOLD_LIFETIME, SLOT_LIFETIME = 30 * SECOND, 20 * SECOND
 -- A bucket's rate must fit in an amount, and its debt is at most 3650 days, in nanoseconds.
 local MAX_RATE, MAX_DEBT = 9e12, 3650 * 86400 * 1e9
-
--- A bucket's rate as it is stored, and the nanoseconds in which it gains a token.
-local function pace(rule, rate)
-  rate = max(min(rate, MAX_RATE), 1)
-  return rate, max(floor(rule.length * 1000 / rate), 1)
-end
 
 -- A policy is a list of rules, and the terms that they are applied under. `script.rs` packs it.
 local function parse_policy(packed)
@@ -23,24 +15,17 @@ local function parse_policy(packed)
     is_gradual = is_suppressed == 1 and hard_factor > 1,
   }
   while at <= #packed do
-    local kind, limit, counted, covered, rule
-    kind, limit, counted, covered, at = unpack('<Bddd', packed, at)
+    local kind, limit, counted, covered, seconds, width
+    kind, limit, counted, covered, seconds, width, at = unpack('<Bddddd', packed, at)
+    local rule = {
+      id = seconds * 256 + (is_suppressed == 1 and SUPPRESSED or ABSOLUTE), base = seconds * 256,
+      limit = limit, counted = counted, covered = covered, length = seconds * SECOND, width = width,
+    }
     if kind == AT_ONCE_RULE then
-      local slots, instance, withdrawn
-      slots, instance, withdrawn, at = unpack('<ddd', packed, at)
-      rule = {
-        slots = slots, withdrawn = withdrawn, id = instance * 256 + INSTANCE_SLOTS, base = 0,
-        limit = limit, counted = counted, covered = covered,
-      }
-    else
-      local seconds, width
-      seconds, width, at = unpack('<dd', packed, at)
-      rule = {
-        id = seconds * 256 + (is_suppressed == 1 and SUPPRESSED or ABSOLUTE), base = seconds * 256,
-        limit = limit, counted = counted, covered = covered, length = seconds * SECOND, width = width,
-      }
-    end
-    if kind == CALENDAR_RULE then
+      local instance
+      rule.slots, instance, rule.withdrawn, at = unpack('<ddd', packed, at)
+      rule.id = instance * 256 + INSTANCE_SLOTS
+    elseif kind == CALENDAR_RULE then
       -- The caller knows the calendar, and Redis's clock says which period it is.
       local starts, ends, next_ends
       starts, ends, next_ends, at = unpack('<ddd', packed, at)
@@ -49,32 +34,67 @@ local function parse_policy(packed)
       rule.id, rule.ends = rule.base + CALENDAR, rule.starts + length
     elseif kind == BUCKET_RULE then
       rule.rate, at = unpack('<d', packed, at)
-      rule.id, rule.rate, rule.interval = rule.base + BUCKET, pace(rule, rule.rate)
+      rule.id = rule.base + BUCKET
     end
     policy[#policy + 1] = rule
   end
   return policy
 end
 
--- Takes that many tokens from a bucket, or puts them back. Returns the nanoseconds until it is full, and
--- those in which it gains a token. Its entry expires when it is full. The amount is 1000 times its rate,
--- plus the nanoseconds by which that expiry was rounded up.
-local function take_tokens(rule, tokens)
-  local override, series, debt = record[rule.base + OVERRIDE], record[rule.id], 0
-  local rate, interval = rule.rate, rule.interval
-  if override then rate, interval = pace(rule, override[AMOUNT]) end
-  local old_rate = rate
+-- The time of a charge that is made now. One that follows a reset within one call must be told from one
+-- that came before it.
+local function ticket()
+  local reset = record[LAST_RESET]
+  return reset and reset[AMOUNT] >= now and reset[AMOUNT] + 1 or now
+end
+
+local function was_reset_since(time)
+  return record[LAST_RESET] and time <= record[LAST_RESET][AMOUNT]
+end
+
+-- A bucket's entry expires when it is full. The amount is 1000 times its rate, plus the nanoseconds by
+-- which that expiry was rounded up.
+--
+-- Returns the nanoseconds until it is full, those in which it gains a token, the tokens that are held,
+-- its rate, and the holds that have not lapsed if the record is outdated.
+local function read_bucket(rule)
+  local override, series, holds = record[rule.base + OVERRIDE], record[rule.id], record[rule.base + HELD_TOKENS]
+  local rate = max(min(override and override[AMOUNT] or rule.rate, MAX_RATE), 1)
+  local interval, debt, held, is_outdated = max(floor(rule.length * 1000 / rate), 1), -FOREVER, 0, false
   if series then
     local rounding = series[AMOUNT] % 1000
-    debt, old_rate = (series[EXPIRES] - now) * 1000 - rounding, (series[AMOUNT] - rounding) / 1000
-    if old_rate ~= rate then debt = floor(debt / select(2, pace(rule, old_rate)) * interval) end
+    local old_rate = (series[AMOUNT] - rounding) / 1000
+    debt = (series[EXPIRES] - now) * 1000 - rounding
+    if old_rate ~= rate then
+      debt, is_outdated = min(floor(debt / max(floor(rule.length * 1000 / old_rate), 1) * interval), MAX_DEBT), true
+    end
   end
-  if tokens ~= 0 or old_rate ~= rate then
-    debt = debt + tokens * interval
-    if debt > MAX_DEBT then debt = MAX_DEBT elseif debt < 0 then debt = 0 end
-    put(rule.id, now + ceil(debt / 1000), rate * 1000 + -debt % 1000)
+  local packed, at = '', 1
+  if holds then
+    packed, held = entries(rule.base + HELD_TOKENS), holds[TOTAL]
+    while at < #packed and unpack(ENTRY, packed, at) <= now do
+      local expires, amount = unpack(ENTRY, packed, at)
+      debt = max(debt, (expires - now) * 1000) + amount * interval
+      held, at, is_outdated = held - amount, at + ENTRY_SIZE, true
+    end
   end
-  return debt, interval
+  return max(min(debt, MAX_DEBT), 0), interval, held, rate, is_outdated and sub(packed, at)
+end
+
+-- Takes that many tokens from a bucket, or puts them back.
+local function take_tokens(rule, tokens)
+  local debt, interval, held, rate, live_holds = read_bucket(rule)
+  if live_holds then set_entries(rule.base + HELD_TOKENS, live_holds, held) end
+  if tokens == 0 and not live_holds then return end
+  debt = min(debt + tokens * interval, MAX_DEBT)
+  if debt > 0 then put(rule.id, now + ceil(debt / 1000), rate * 1000 + -debt % 1000) else set_entries(rule.id, '') end
+end
+
+-- The part of what is used that running requests hold. Earlier releases stored a bucket's holds as a
+-- window's.
+local function held_of(rule, held_tokens)
+  local is_a_windows = rule.rate and (record[rule.base + ABSOLUTE] or record[rule.base + CALENDAR])
+  return (held_tokens or 0) + (is_a_windows and 0 or total(rule.base + HELD))
 end
 
 -- The client's limit under the rule, what it has used, and what a request of this cost must find
@@ -83,14 +103,13 @@ local function standing(rule, cost)
   local override, used = record[rule.base + OVERRIDE], 0
   if rule.slots then
     cost, used = rule.slots, rule.withdrawn
-    for id, series in pairs(record) do
+    for id, series in next, record do
       if id % 256 == INSTANCE_SLOTS then used = used + series[AMOUNT] end
       if id == REQUEST_SLOTS then used = used + #series[OLDER] / ENTRY_SIZE + 1 end
     end
   elseif rule.rate then
-    -- Held costs take their tokens when they are settled.
-    local debt, interval = take_tokens(rule, 0)
-    used = ceil(debt / interval) + total(rule.base + HELD)
+    local debt, interval, held = read_bucket(rule)
+    used = ceil(debt / interval) + held_of(rule, held)
   else
     local series = record[rule.id]
     if series then used = series[TOTAL] end
@@ -104,22 +123,11 @@ local function quota(rule)
   local own_limit = override and override[AMOUNT] or NONE
   if rule.slots then return own_limit, select(2, standing(rule, 0)), NONE end
   if rule.rate then
-    local debt, interval = take_tokens(rule, 0)
-    return own_limit, ceil(debt / interval) + total(rule.base + HELD), ceil(((debt - 1) % interval + 1) / 1000)
+    local debt, interval, held = read_bucket(rule)
+    return own_limit, ceil(debt / interval) + held_of(rule, held), ceil(((debt - 1) % interval + 1) / 1000)
   end
-  if not series then return own_limit, 0, NONE end
+  if not series then return own_limit, 0, rule.ends and rule.ends - wall or NONE end
   return own_limit, series[TOTAL], oldest_expiry(series) - now
-end
-
--- When a cost that was charged at `since` leaves the window.
-local function expiry(rule, since)
-  if not rule.ends then return since + rule.length end
-  return (since - skew * 1000 < rule.starts and rule.starts or rule.ends) + skew * 1000
-end
-
--- Where a cost that is held from `since` is noted.
-local function hold_entry(rule, since, cost)
-  return rule.base + HELD, min(expiry(rule, since), since + LONGEST_HOLD), cost, min(rule.width, SECOND)
 end
 
 -- Makes this the number of the client's requests that are running on the caller's instance.
@@ -128,26 +136,98 @@ local function set_slots(rule, count)
   if record[rule.id] then set_entries(rule.id, '') end
 end
 
-local function charge(policy, rule, amount)
+local function charge(rule, amount)
   if rule.slots then return set_slots(rule, total(rule.id) + amount) end
   if rule.rate then return take_tokens(rule, amount) end
-  local expires, series = expiry(rule, now), record[rule.id]
-  -- A calendar window's period can change with a plan. What was counted then ends no later than it.
-  if rule.ends and series and series[EXPIRES] > expires then put(rule.id, expires, series[TOTAL]) end
-  add(rule.id, expires, amount, rule.width)
-  if policy.is_gradual then add(rule.base + OFFERED, now + rule.length, amount, rule.width) end
+  if not rule.ends then return add(rule.id, now + rule.length, amount, rule.width) end
+  local expires, series = rule.ends + skew * 1000, record[rule.id]
+  -- The period can change with a plan. What was counted then ends no later than the new one.
+  if series and series[EXPIRES] > expires then put(rule.id, expires, series[TOTAL]) end
+  -- Holds that are left are of an earlier period.
+  if not series then record[rule.base + HELD] = nil end
+  add(rule.id, expires, amount, SECOND)
 end
 
--- For a cost that does not fit: how long until it does, the room after that wait, and whether only
--- running requests stand in its way.
+-- Where a hold is noted, in the arguments of `add` and `remove`.
+local function hold_entry(rule, charged_at, held_at, amount)
+  local lapse = held_at + HOLD_LIFETIME
+  if rule.rate then return rule.base + HELD_TOKENS, lapse, amount, SECOND end
+  if rule.ends then return rule.base + HELD, lapse, amount, SECOND end
+  return rule.base + HELD, min(charged_at + rule.length, lapse), amount, min(rule.width, SECOND)
+end
+
+local function hold_tokens(rule, held_at, amount)
+  take_tokens(rule, 0)
+  add(hold_entry(rule, held_at, held_at, amount))
+  local debt, interval, held = read_bucket(rule)
+  local keep = held_at + HOLD_LIFETIME + ceil(min(debt + held * interval, MAX_DEBT) / 1000)
+  put(KEEP, max(keep, record[KEEP] and record[KEEP][EXPIRES] or 0), 0)
+end
+
+-- Ends a hold on a bucket. Returns how much of it had lapsed, and so has taken its tokens already.
+local function release_tokens(rule, held_at, amount)
+  take_tokens(rule, 0)
+  local released = remove(hold_entry(rule, held_at, held_at, amount))
+  local may_have_lapsed = held_at + HOLD_LIFETIME < now + SECOND and not was_reset_since(held_at)
+  return may_have_lapsed and amount - released or 0
+end
+
+-- As `charge`, for an amount that will be settled.
+local function hold(rule, held_at, amount)
+  if rule.rate then return hold_tokens(rule, held_at, amount) end
+  charge(rule, amount)
+  if not rule.slots then add(hold_entry(rule, held_at, held_at, amount)) end
+end
+
+-- Whether a cost that was charged at that time is no longer in the window.
+local function has_left(rule, charged_at)
+  if rule.ends then return charged_at - skew * 1000 < rule.starts end
+  return charged_at + rule.length <= now
+end
+
+-- Takes `charged` back, and counts `due` from now. `held_at` is NONE for a cost that was not held.
+local function settle(policy, rule, charged, due, charged_at, held_at)
+  local was_kept = charged > 0 and not was_reset_since(charged_at)
+  if rule.rate then
+    local taken = held_at ~= NONE and release_tokens(rule, held_at, charged) or was_kept and charged or 0
+    return take_tokens(rule, due - taken)
+  end
+  if has_left(rule, charged_at) then
+    due = due - charged
+  elseif was_kept then
+    if rule.ends then
+      remove(rule.id, rule.ends + skew * 1000, charged, FOREVER)
+    else
+      take(rule.id, charged_at + rule.length, charged, rule.width)
+    end
+    if policy.is_gradual then remove(rule.base + OFFERED, charged_at + rule.length, charged, rule.width) end
+  end
+  if was_kept and held_at ~= NONE then remove(hold_entry(rule, charged_at, held_at, charged)) end
+  if due > 0 then charge(rule, due) end
+  drop_empty_newest(rule.id)
+end
+
+-- Makes a hold last from now on.
+local function renew(rule, amount, charged_at, held_at)
+  if rule.rate then
+    take_tokens(rule, -release_tokens(rule, held_at, amount))
+    hold_tokens(rule, ticket(), amount)
+  elseif not has_left(rule, charged_at) and not was_reset_since(charged_at) then
+    remove(hold_entry(rule, charged_at, held_at, amount))
+    add(hold_entry(rule, charged_at, ticket(), amount))
+  end
+end
+
+-- For a cost that does not fit in a window or a bucket: how long until it does, the room after that wait,
+-- and whether only running requests stand in its way.
 local function wait_for(rule, cost)
   local limit, used, needs = standing(rule, cost)
-  if rule.slots or used - total(rule.base + HELD) + needs <= limit then return SECOND, cost, true end
+  local debt, interval, held_tokens
+  if rule.rate then debt, interval, held_tokens = read_bucket(rule) end
+  local held = held_of(rule, held_tokens)
+  if used - held + needs <= limit then return SECOND, cost, true end
   -- A retry must find room for all of its cost, even if some of this request's is paid.
-  if rule.rate then
-    local debt, interval = take_tokens(rule, 0)
-    return ceil(min(debt + (total(rule.base + HELD) + cost - limit) * interval, MAX_DEBT) / 1000), cost, false
-  end
+  if rule.rate then return ceil(min(debt + (held + cost - limit) * interval, MAX_DEBT) / 1000), cost, false end
   local packed, at, expires, freed = entries(rule.id), 1
   repeat
     expires, freed, at = unpack(ENTRY, packed, at)
@@ -156,22 +236,8 @@ local function wait_for(rule, cost)
   return expires - now, limit - used, false
 end
 
--- Takes back what was charged at `since`, and counts the final cost from now. A window that the
--- charge has already left gets only the excess.
-local function amend(policy, rule, was_held, refund, due, since)
-  local expires, reset = expiry(rule, since), record[LAST_RESET]
-  if expires <= now and not rule.rate then
-    due = due - refund
-  elseif refund > 0 and not (reset and since <= reset[AMOUNT]) then
-    if not rule.rate then
-      take(rule.id, expires, refund, rule.width)
-    elseif not was_held then
-      take_tokens(rule, -refund)
-    end
-    if policy.is_gradual then take(rule.base + OFFERED, expires, refund, rule.width) end
-    if was_held then take(hold_entry(rule, since, refund)) end
-  end
-  if due > 0 then charge(policy, rule, due) end
+local function add_load(policy, rule, amount)
+  if policy.is_gradual and not rule.slots then add(rule.base + OFFERED, now + rule.length, amount, rule.width) end
 end
 
 -- The share of requests to shed between the limit and the hard limit, as Trypema works it out.
@@ -215,7 +281,7 @@ local function offer(policy, cost, draw)
   if not share and used + needs == hard_limit then return end
   share = share or shed_share(policy, rule, limit, hard_limit, used)
   if draw >= share then return nil, share end
-  if policy.is_gradual then add(rule.base + OFFERED, now + rule.length, cost, rule.width) end
+  add_load(policy, rule, cost)
   return deciding, share
 end
 

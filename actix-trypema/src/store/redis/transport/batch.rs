@@ -1,20 +1,22 @@
 //! Jobs that go to Redis together: the script call that carries them, and their shares of its reply.
-//!
-//! `KEYS` are the jobs' keys. `ARGV[1]` is a list of steps, and the other arguments are those that the
-//! parts share. A step is a job's parts. Each has four numbers of two bytes, and then its body: how many
-//! equal jobs the step stands for, how many parts follow, and the indexes of its key and its argument.
-//! The reply has an element for each step: its answer, or a pair of that and the error that kept it from being saved.
 
 use foldhash::HashMap;
 use indexmap::IndexSet;
-use redis::{Arg, Cmd, Pipeline, RedisError, RedisResult, Script, Value};
+use redis::{Cmd, Pipeline, RedisError, RedisResult, Value};
 use smallvec::SmallVec;
 
-use super::{
-    job::{Delivery, Job, Reply},
-    queue::Queue,
+use crate::{
+    error::BackendFailure,
+    limit::Strategy,
+    store::{
+        redis::{
+            connect::Connection,
+            lua::LuaScript,
+            script::{Answers, Packer, SCRIPT},
+        },
+        remote::{Delivery, Job, Order, Queue},
+    },
 };
-use crate::{error::BackendFailure, key::KeyText, store::redis::connect::Connection};
 
 /// Keeps a call under a millisecond of Redis's time.
 const MAX_PARTS: usize = 128;
@@ -22,19 +24,13 @@ const MAX_PARTS: usize = 128;
 const MIN_STEPS: usize = 16;
 const MAX_JOBS: usize = 1024;
 
-pub struct LuaScript {
-    pub source: String,
-    pub hash: String,
-}
+/// Calls of another script that must run before a job's.
+pub trait Prelude: Send + Sync {
+    fn script(&self) -> &LuaScript;
 
-/// What a backend's jobs are run by.
-pub struct Protocol {
-    /// What every key starts with.
-    pub root: String,
-    pub script: &'static LuaScript,
-    /// The script that a job's `prelude` calls, and what is told if such a call fails.
-    pub prelude: &'static LuaScript,
-    pub on_prelude_error: Box<dyn Fn(&RedisError) + Send + Sync>,
+    fn calls_before(&self, orders: &[Order]) -> Vec<Cmd>;
+
+    fn note_error(&self, error: &RedisError);
 }
 
 #[derive(Default)]
@@ -43,32 +39,8 @@ pub(super) struct Batch {
     steps: Vec<SmallVec<[Job; 1]>>,
 }
 
-impl LuaScript {
-    pub fn new(source: String) -> Self {
-        Self { hash: Script::new(&source).get_hash().to_owned(), source }
-    }
-
-    /// Adds calls of this script by its hash. The first carries the source, so none can miss it.
-    pub fn add_calls<'a>(&self, calls: impl IntoIterator<Item = &'a Cmd>, commands: &mut Pipeline) {
-        for (index, call) in calls.into_iter().enumerate() {
-            commands.add_command(if index == 0 { self.with_source(call) } else { call.clone() });
-        }
-    }
-
-    fn is_called_by(&self, call: &Cmd) -> bool {
-        arguments(call).nth(1) == Some(self.hash.as_bytes())
-    }
-
-    fn with_source(&self, call: &Cmd) -> Cmd {
-        let mut eval = redis::cmd("EVAL");
-        eval.arg(&self.source).arg(arguments(call).skip(2).collect::<Vec<_>>());
-        eval
-    }
-}
-
-fn arguments(call: &Cmd) -> impl Iterator<Item = &[u8]> {
-    call.args_iter().filter_map(|it| if let Arg::Simple(bytes) = it { Some(bytes) } else { None })
-}
+/// The script's answer to a step, and why the step could not be saved.
+pub(super) type StepReply = (Vec<u8>, Option<RedisError>);
 
 impl Batch {
     /// With `shares` of 2, it leaves about half of many jobs for another batch.
@@ -76,22 +48,21 @@ impl Batch {
         let max_steps = queue.len().div_ceil(shares).max(MIN_STEPS);
         let (mut steps, mut parts): (Vec<SmallVec<[Job; 1]>>, _) = (Vec::new(), 0);
         // For each key, its latest step. A job may join no earlier one, or it would jump the queue.
-        let mut latest: HashMap<KeyText, usize> = HashMap::default();
+        let mut latest = HashMap::default();
         for _ in 0..MAX_JOBS {
             let Some(job) = queue.pop() else { break };
             let joins = |step: &usize| {
-                let first = &steps[*step][0];
-                (first.may_merge && job.may_merge && first.parts == job.parts)
-                    && job.parts[1..].iter().all(|part| latest.get(&part.key) == Some(step))
+                may_merge(&steps[*step][0], &job)
+                    && job.orders[1..].iter().all(|it| latest.get(&it.client()) == Some(step))
             };
-            if let Some(step) = latest.get(&job.parts[0].key).copied().filter(joins) {
+            if let Some(step) = latest.get(&job.orders[0].client()).copied().filter(joins) {
                 steps[step].push(job);
                 continue;
             }
             if !queue.is_empty() {
-                latest.extend(job.parts.iter().map(|part| (part.key, steps.len())));
+                latest.extend(job.orders.iter().map(|order| (order.client(), steps.len())));
             }
-            parts += job.parts.len();
+            parts += job.orders.len();
             steps.push(SmallVec::from_buf([job]));
             if steps.len() == max_steps || parts >= MAX_PARTS {
                 break;
@@ -104,21 +75,21 @@ impl Batch {
     pub fn split(self) -> Vec<Self> {
         let (mut batches, mut keys) = (Vec::<Self>::new(), IndexSet::new());
         for step in self.steps {
-            let (index, _) = keys.insert_full(step[0].parts[0].key);
+            let (index, _) = keys.insert_full(step[0].orders[0].client());
             batches.resize_with(keys.len(), Self::default);
             batches[index].steps.push(step);
         }
         batches
     }
 
-    /// Turns back the jobs that have several parts, as those may be on different shards.
+    /// Turns back the jobs that have several orders, as those may be on different shards.
     pub fn turn_back_stacks(&mut self) {
-        let stacks = self.steps.extract_if(.., |step| step[0].parts.len() > 1).flatten();
+        let stacks = self.steps.extract_if(.., |step| step[0].orders.len() > 1).flatten();
         stacks.for_each(|job| job.finish(Delivery::SpansShards));
     }
 
     pub fn has_several_keys(&self) -> bool {
-        let mut keys = self.steps.iter().flat_map(|step| &step[0].parts).map(|part| &part.key);
+        let mut keys = self.steps.iter().flat_map(|step| &*step[0].orders).map(Order::client);
         keys.next().is_some_and(|first| keys.any(|key| key != first))
     }
 
@@ -130,76 +101,69 @@ impl Batch {
         self.steps.iter_mut().flatten()
     }
 
-    pub fn add_prelude(&self, protocol: &Protocol, commands: &mut Pipeline) {
-        protocol.prelude.add_calls(self.steps.iter().flat_map(|step| &step[0].prelude), commands);
+    pub fn add_prelude(&self, prelude: &dyn Prelude, commands: &mut Pipeline) {
+        let calls: Vec<_> =
+            self.steps.iter().flat_map(|it| prelude.calls_before(&it[0].orders)).collect();
+        prelude.script().add_calls(&calls, commands);
     }
 
     /// Adds the script call, last.
-    pub fn add_call(&self, protocol: &Protocol, commands: &mut Pipeline) {
-        let call = self.call(protocol);
+    pub fn add_call(&self, packer: &Packer, commands: &mut Pipeline) {
+        let call = packer.call(self.steps.iter().map(|jobs| (&*jobs[0].orders, jobs.len())));
         // `ASKING` holds for one command, so that one must not fail for want of the script.
-        if self.steps.iter().any(|step| step[0].is_asking) {
-            commands.cmd("ASKING").add_command(protocol.script.with_source(&call));
+        if self.steps.iter().any(|step| step[0].is_moving) {
+            commands.cmd("ASKING").add_command(SCRIPT.with_source(&call));
         } else {
             commands.add_command(call);
         }
     }
 
-    #[expect(clippy::cast_possible_truncation, reason = "a batch has at most `MAX_JOBS`")]
-    fn call(&self, protocol: &Protocol) -> Cmd {
-        let mut keys = IndexSet::<&KeyText, foldhash::fast::RandomState>::default();
-        let mut shared = IndexSet::<&[u8], foldhash::fast::RandomState>::default();
-        let mut steps = Vec::with_capacity(40 * self.steps.len());
-        for jobs in &self.steps {
-            for (part, parts_after) in jobs[0].parts.iter().zip((0..jobs[0].parts.len()).rev()) {
-                let (key, argument) =
-                    (keys.insert_full(&part.key).0, shared.insert_full(&part.argument).0);
-                let numbers = [jobs.len(), parts_after, key + 1, argument + 2];
-                steps.extend(numbers.map(|number| (number as u16).to_le_bytes()).as_flattened());
-                steps.extend_from_slice(&part.body);
-            }
-        }
-        let mut call = Cmd::with_capacity(keys.len() + shared.len() + 4, 128 * keys.len() + 256);
-        call.arg("EVALSHA").arg(&protocol.script.hash).arg(keys.len());
-        let mut text = protocol.root.clone();
-        for key in keys {
-            text.replace_range(protocol.root.len().., key.as_str());
-            call.arg(&text);
-        }
-        call.arg(steps).arg(Vec::from_iter(shared));
-        call
-    }
-
     /// Gives each job its share of the reply.
-    pub fn finish(self, replies: Result<Vec<Reply>, BackendFailure>) {
-        let mut replies = replies.map(Vec::into_iter);
+    pub fn finish(self, replies: Result<Vec<StepReply>, BackendFailure>) {
+        let mut replies = match replies {
+            Ok(replies) => replies.into_iter(),
+            Err(failure) => {
+                self.into_jobs().for_each(|job| job.finish(Delivery::Failed(failure.clone())));
+                return;
+            }
+        };
         for jobs in self.steps {
-            let reply = match &mut replies {
-                Ok(replies) => replies.next().ok_or_else(BackendFailure::malformed),
-                Err(failure) => Err(failure.clone()),
-            };
-            let shares = std::iter::repeat_n(reply, jobs.len()).zip(1..);
-            for (job, (reply, place)) in jobs.into_iter().zip(shares) {
-                job.finish(
-                    reply.map_or_else(Delivery::Failed, |it| {
-                        Delivery::Answered(Reply { place, ..it })
-                    }),
-                );
+            let (bytes, write_error) = replies.next().unwrap_or_default();
+            let write_error = write_error.map(BackendFailure::from);
+            for (job, place) in jobs.into_iter().zip(1..) {
+                let answers = Answers { bytes: &bytes, write_error: write_error.as_ref(), place };
+                let malformed = || Delivery::Failed(BackendFailure::malformed());
+                let delivery = answers.read(&job.orders).map_or_else(malformed, Delivery::Answered);
+                job.finish(delivery);
             }
         }
     }
 }
 
+/// Whether two jobs can be sent as one step, with their number.
+fn may_merge(first: &Job, second: &Job) -> bool {
+    let is_plain = |order: &Order| {
+        order.action.spend().is_some()
+            && order.lease == 0
+            && order.terms.strategy == Strategy::Absolute
+            && order.priors.iter().all(|prior| prior.counted == 0 && prior.covered == 0)
+    };
+    let are_equal = |(a, b): (&Order, &Order)| {
+        is_plain(a) && is_plain(b) && (a.key, a.action) == (b.key, b.action) && a.has_policy_of(b)
+    };
+    first.orders.len() == second.orders.len()
+        && first.orders.iter().zip(&*second.orders).all(are_equal)
+}
+
 /// The script's reply, step by step.
-pub(super) fn parse_replies(value: Value) -> RedisResult<Vec<Reply>> {
+pub(super) fn parse_replies(value: Value) -> RedisResult<Vec<StepReply>> {
     let Value::Array(steps) = value else { return value.extract_error().map(|_| Vec::new()) };
     let reply = |step| match step {
-        Value::BulkString(bytes) => Some(Reply { bytes, write_error: None, place: 1 }),
-        Value::Array(pair)
-            if let Ok([Value::BulkString(bytes), error]) = <[_; 2]>::try_from(pair.clone()) =>
-        {
-            Some(Reply { bytes, write_error: error.extract_error().err(), place: 1 })
-        }
+        Value::BulkString(bytes) => Some((bytes, None)),
+        Value::Array(pair) => match <[_; 2]>::try_from(pair) {
+            Ok([Value::BulkString(bytes), error]) => Some((bytes, error.extract_error().err())),
+            _ => None,
+        },
         _ => None,
     };
     Ok(steps.into_iter().map_while(reply).collect())
@@ -210,15 +174,14 @@ pub(super) fn parse_replies(value: Value) -> RedisResult<Vec<Reply>> {
 pub(super) async fn send(
     mut connection: Connection,
     commands: Pipeline,
-    script: &LuaScript,
 ) -> RedisResult<Vec<Value>> {
     let mut replies = connection.send(&commands).await?;
     let (mut again, mut places) = (Pipeline::new(), Vec::new());
     for (place, (command, reply)) in commands.cmd_iter().zip(&replies).enumerate() {
         if matches!(reply, Value::ServerError(error) if error.code() == "NOSCRIPT")
-            && script.is_called_by(command)
+            && SCRIPT.is_called_by(command)
         {
-            again.add_command(script.with_source(command));
+            again.add_command(SCRIPT.with_source(command));
             places.push(place);
         }
     }

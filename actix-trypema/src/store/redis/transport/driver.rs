@@ -18,15 +18,19 @@ use redis::{Pipeline, RedisError, RedisResult, Value};
 use tokio::{sync::mpsc::UnboundedSender, time::sleep};
 
 use super::{
-    batch::{self, Batch, Protocol, parse_replies},
-    breaker::Counted,
-    dispatcher::Dispatcher,
-    job::{Job, Reply},
+    batch::{self, Batch, Prelude, StepReply, parse_replies},
+    endpoint::Endpoint,
     link::{Layout, Link},
 };
 use crate::{
     error::BackendFailure,
-    store::redis::connect::{Connector, ping},
+    store::{
+        redis::{
+            connect::{Connector, ping},
+            script::Packer,
+        },
+        remote::{Counted, Job},
+    },
 };
 
 /// With two, Redis works on one batch while the answer to the other is handed out. A distant Redis
@@ -46,7 +50,8 @@ type Replies = RedisResult<Vec<Value>>;
 
 /// What the drivers of one backend share.
 pub(super) struct Context {
-    pub protocol: Protocol,
+    pub packer: Packer,
+    pub prelude: Arc<dyn Prelude>,
     /// Whether a script may touch only one key, as in a cluster or behind a sharding proxy.
     pub is_sharded: AtomicBool,
     /// Whether the URL or a redirect has said so. Anything else is probed on each new connection.
@@ -68,7 +73,7 @@ impl Context {
 }
 
 pub(super) struct Driver {
-    dispatcher: Arc<Dispatcher>,
+    dispatcher: Arc<Endpoint>,
     connector: Connector,
     context: Arc<Context>,
     link: Option<Link>,
@@ -104,7 +109,7 @@ impl InFlight {
 
 impl Driver {
     pub fn new(
-        dispatcher: Arc<Dispatcher>,
+        dispatcher: Arc<Endpoint>,
         connector: Connector,
         context: Arc<Context>,
         is_on_worker: bool,
@@ -185,11 +190,11 @@ impl Driver {
             let batches = if is_sharded {
                 batch.split()
             } else {
-                batch.add_prelude(&self.context.protocol, &mut commands);
+                batch.add_prelude(&*self.context.prelude, &mut commands);
                 vec![batch]
             };
             let add = |batch: Batch| {
-                batch.add_call(&self.context.protocol, &mut commands);
+                batch.add_call(&self.context.packer, &mut commands);
                 (batch, commands.len() - 1)
             };
             let batches = batches.into_iter().map(add).collect();
@@ -205,8 +210,7 @@ impl Driver {
         };
         self.next_id += 1;
         let id = self.next_id;
-        let (call, abort) =
-            abortable(batch::send(connection, commands, self.context.protocol.script));
+        let (call, abort) = abortable(batch::send(connection, commands));
         let timed_out = |_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into());
         self.calls.push(call.map(move |replies| (id, replies.unwrap_or_else(timed_out))).boxed());
         self.in_flight.push(InFlight {
@@ -232,7 +236,7 @@ impl Driver {
         if let (Ok(replies), Some((_, first))) = (&replies, batches.first()) {
             for error in replies[..*first].iter().filter_map(|it| it.clone().extract_error().err())
             {
-                (self.context.protocol.on_prelude_error)(&error);
+                self.context.prelude.note_error(&error);
             }
         }
         // The calls that are lost with one connection count as one.
@@ -248,7 +252,7 @@ impl Driver {
     fn finish(
         &self,
         mut batch: Batch,
-        reply: RedisResult<Vec<Reply>>,
+        reply: RedisResult<Vec<StepReply>>,
         counted: Option<&mut Counted>,
     ) -> bool {
         let mut state = self.dispatcher.state();
@@ -271,7 +275,7 @@ impl Driver {
         }
         let error = reply
             .as_ref()
-            .map_or_else(Some, |steps| steps.iter().find_map(|it| it.write_error.as_ref()));
+            .map_or_else(Some, |steps| steps.iter().find_map(|(_, error)| error.as_ref()));
         let is_suspect = error.is_some_and(|error| error.code() != Some("OOM"));
         let reply = reply.map_err(BackendFailure::from);
         if let Some(counted) = counted {
@@ -285,7 +289,7 @@ impl Driver {
     fn start_dial(&mut self) {
         if self.dial.is_none() {
             let probes = !self.is_on_worker && !self.context.is_cluster.load(Relaxed);
-            let root = probes.then(|| self.context.protocol.root.clone());
+            let root = probes.then(|| self.context.packer.root.clone());
             self.dial = Some(Link::dial(self.connector.clone(), root).boxed());
             self.last_dial = Instant::now();
         }

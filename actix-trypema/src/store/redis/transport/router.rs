@@ -17,23 +17,26 @@ use tokio::{
 };
 
 use super::{
-    batch::Protocol,
-    dispatcher::Dispatcher,
+    batch::Prelude,
     driver::{Context, Driver, Redirect},
-    job::{Delivery, Job},
+    endpoint::Endpoint,
     workers::Workers,
 };
 use crate::{
     error::BackendFailure,
-    store::redis::connect::{Connector, url::Seeds},
+    store::{
+        redis::{
+            connect::{Connector, url::Seeds},
+            script::Packer,
+        },
+        remote::{COMMAND_TIMEOUT, Delivery, Dispatcher, Job},
+    },
 };
 
 const HASH_SLOTS: u16 = 16_384;
 /// How often a cluster is asked for its map, which is how a failover is noticed.
 const REFRESH_PAUSE: Duration = Duration::from_millis(500);
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(300);
-/// No request waits for a command, so it gets more time than a decision.
-pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_REDIRECTS: u8 = 5;
 const RESCUE_PAUSE: Duration = Duration::from_millis(250);
 
@@ -58,7 +61,7 @@ struct Map {
 #[derive(Clone)]
 struct Node {
     connector: Connector,
-    dispatcher: Arc<Dispatcher>,
+    dispatcher: Arc<Endpoint>,
 }
 
 impl Router {
@@ -66,11 +69,12 @@ impl Router {
     pub fn start(
         runtime: &'static Handle,
         seeds: Seeds,
-        protocol: Protocol,
+        packer: Packer,
+        prelude: Arc<dyn Prelude>,
     ) -> (Arc<Self>, impl Future<Output = ()> + use<>) {
         let (redirects, redirected) = mpsc::unbounded_channel();
         let [is_sharded, is_cluster] = [seeds.is_cluster; 2].map(Into::into);
-        let context = Arc::new(Context { protocol, is_sharded, is_cluster, redirects });
+        let context = Arc::new(Context { packer, prelude, is_sharded, is_cluster, redirects });
         let (map, is_outdated, workers) = Default::default();
         let mut router = Self { runtime, context, map, seeds: 0, is_outdated, workers };
         seeds.connectors.into_iter().for_each(|connector| drop(router.node(connector)));
@@ -94,7 +98,7 @@ impl Router {
     }
 
     pub fn submit(&self, job: Job) -> Result<(), BackendFailure> {
-        self.map().owner(&self.context.protocol.root, &job).submit(job)
+        self.map().owner(&self.context.packer, &job).submit(job)
     }
 
     /// On one server, the jobs travel in one batch.
@@ -136,7 +140,7 @@ impl Router {
 
     /// What every key starts with.
     pub fn root(&self) -> &str {
-        &self.context.protocol.root
+        &self.context.packer.root
     }
 
     /// Equal for keys on one node of a cluster. `None` where the shards are not known.
@@ -170,11 +174,11 @@ impl Router {
     }
 
     /// The first is the first server of the URL.
-    pub fn dispatchers(&self) -> Vec<Arc<Dispatcher>> {
+    pub fn dispatchers(&self) -> Vec<Arc<Endpoint>> {
         self.map().nodes.iter().map(|node| Arc::clone(&node.dispatcher)).collect()
     }
 
-    pub fn any(&self, holds: impl Fn(&Dispatcher) -> bool) -> bool {
+    pub fn any(&self, holds: &dyn Fn(&Dispatcher) -> bool) -> bool {
         self.map().nodes.iter().any(|node| holds(&node.dispatcher))
     }
 
@@ -194,7 +198,7 @@ impl Router {
         {
             return known.clone();
         }
-        let dispatcher = Arc::<Dispatcher>::default();
+        let dispatcher = Arc::<Endpoint>::default();
         let driver = Driver::new(
             Arc::clone(&dispatcher),
             connector.clone(),
@@ -211,7 +215,8 @@ impl Router {
         while let Some(Redirect { jobs, from, error }) = redirected.recv().await {
             let (target, is_moving) = (self.redirected(&from, &error), error.code() == Some("ASK"));
             for mut job in jobs {
-                (job.is_asking, job.redirects) = (is_moving, job.redirects + 1);
+                job.is_moving = is_moving;
+                job.redirects += 1;
                 match &target {
                     Some(node) if job.redirects <= MAX_REDIRECTS => node.dispatcher.forward(job),
                     _ => job.finish(Delivery::Failed(error.clone().into())),
@@ -258,7 +263,7 @@ impl Router {
             if !is_primary {
                 // What waits for a failed primary goes to the replica that took its place.
                 for job in node.dispatcher.take_waiting() {
-                    map.owner(&self.context.protocol.root, &job).forward(job);
+                    map.owner(&self.context.packer, &job).forward(job);
                 }
             }
             if is_primary || index < self.seeds {
@@ -271,11 +276,11 @@ impl Router {
 }
 
 impl Map {
-    fn owner(&self, root: &str, job: &Job) -> &Dispatcher {
+    fn owner(&self, packer: &Packer, job: &Job) -> &Endpoint {
         if self.ranges.is_empty() {
             return &self.nodes[0].dispatcher;
         }
-        &self.node(&[root, job.parts[0].key.as_str()].concat()).dispatcher
+        &self.node(&packer.key(&job.orders[0])).dispatcher
     }
 
     fn node(&self, key: &str) -> &Node {

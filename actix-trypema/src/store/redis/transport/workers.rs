@@ -14,12 +14,14 @@ use tokio::{
 };
 
 use super::{
-    dispatcher::Dispatcher,
     driver::{Context, Driver},
-    job::Job,
+    endpoint::Endpoint,
 };
 use crate::{
-    store::redis::connect::{Connection, Connector},
+    store::{
+        redis::connect::{Connection, Connector},
+        remote::Job,
+    },
     sync::lock,
 };
 
@@ -30,7 +32,7 @@ const BLOCKED_AFTER: Duration = Duration::from_millis(100);
 pub(super) struct Workers(Mutex<HashMap<Id, Worker>>);
 
 struct Worker {
-    dispatcher: Arc<Dispatcher>,
+    dispatcher: Arc<Endpoint>,
     /// Whether something has waited for a job by blocking the thread that was to send it.
     has_blocked: bool,
     /// What made the background thread dial again, such as a failover, outdates this connection too.
@@ -42,11 +44,11 @@ impl Workers {
     /// queued before has then been answered, so no order is lost.
     pub fn idle(
         &self,
-        background: &Dispatcher,
+        background: &Endpoint,
         connector: &Connector,
         context: &Arc<Context>,
         may_block: bool,
-    ) -> Option<Arc<Dispatcher>> {
+    ) -> Option<Arc<Endpoint>> {
         let breakers = Some(background.state()).filter(|it| it.is_idle())?.breakers.clone();
         let runtime = actix_rt::Arbiter::try_current().and(Handle::try_current().ok())?;
         let (mut workers, is_healthy) = (lock(&self.0), !breakers.has_failures());
@@ -61,7 +63,7 @@ impl Workers {
         }
         workers.retain(|id, it| *id != runtime.id() && it.is_running());
         if is_healthy {
-            let dispatcher = Arc::<Dispatcher>::default();
+            let dispatcher = Arc::<Endpoint>::default();
             dispatcher.state().breakers = breakers;
             let driver =
                 Driver::new(Arc::clone(&dispatcher), connector.clone(), Arc::clone(context), true);
@@ -79,7 +81,7 @@ impl Workers {
     }
 
     /// Hands `background` the jobs of workers that do not get round to sending them.
-    pub fn rescue(&self, background: &Dispatcher) {
+    pub fn rescue(&self, background: &Endpoint) {
         for worker in lock(&self.0).values_mut() {
             let is_stuck = |job: &Job| job.queued.elapsed() > BLOCKED_AFTER;
             if worker.dispatcher.state().queue.iter().any(is_stuck) {

@@ -1,4 +1,4 @@
-//! The jobs that wait for one Redis server.
+//! The jobs that wait for one server.
 //!
 //! Amendments go first, so that a decision sees all that was given back before it was asked for. For
 //! the other jobs, namespaces take turns, and each keeps its order.
@@ -16,7 +16,7 @@ const MAX_WAITING: usize = 10_000;
 const MAX_AMENDMENTS: usize = 100_000;
 
 #[derive(Default)]
-pub(super) struct Queue {
+pub struct Queue {
     amendments: VecDeque<Job>,
     lanes: HashMap<Namespace, VecDeque<Job>>,
     /// The namespaces that have jobs in their lane, the next in turn first.
@@ -38,7 +38,7 @@ impl Queue {
             return self.amendments.len() < MAX_AMENDMENTS;
         }
         self.len < MAX_WAITING
-            || self.lanes.get(&job.namespace).map_or(0, VecDeque::len) < MAX_WAITING
+            || self.lanes.get(&job.namespace()).map_or(0, VecDeque::len) < MAX_WAITING
     }
 
     pub fn push(&mut self, job: Job) {
@@ -46,9 +46,9 @@ impl Queue {
         if goes_first(&job) {
             return self.amendments.push_back(job);
         }
-        let lane = self.lanes.entry(job.namespace).or_default();
+        let lane = self.lanes.entry(job.namespace()).or_default();
         if lane.is_empty() {
-            self.turns.push_back(job.namespace);
+            self.turns.push_back(job.namespace());
         }
         lane.push_back(job);
     }

@@ -1,30 +1,27 @@
-//! The way to one Redis server, as requests see it: a queue behind a breaker. `driver` empties it.
+//! The way to one server, as requests see it: a queue behind a breaker. A driver empties it.
 
 use std::{
     sync::{Mutex, MutexGuard},
     time::Duration,
 };
 
-use redis::{RedisError, RedisResult};
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
 use super::{
     breaker::{Breakers, Counted},
     job::{Delivery, Job},
     queue::Queue,
 };
-use crate::{error::BackendFailure, store::redis::connect::Connection, sync::lock};
+use crate::{error::BackendFailure, sync::lock};
 
 #[derive(Default)]
 pub struct Dispatcher {
     state: Mutex<State>,
     pub wake: Notify,
-    /// The result of the latest attempt to connect.
-    pub dialled: watch::Sender<Option<RedisResult<Connection>>>,
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub struct State {
     pub queue: Queue,
     pub breakers: Breakers,
     pub jobs_in_flight: usize,
@@ -34,7 +31,7 @@ pub(super) struct State {
 }
 
 impl Dispatcher {
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
 
@@ -74,13 +71,6 @@ impl Dispatcher {
     pub fn take_waiting(&self) -> Vec<Job> {
         let mut state = self.state();
         std::iter::from_fn(|| state.queue.pop()).collect()
-    }
-
-    /// The connection, for commands that are not jobs. It waits for the first attempt to connect.
-    pub async fn connection(&self) -> RedisResult<Connection> {
-        let mut dialled = self.dialled.subscribe();
-        let latest = dialled.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
-        latest.unwrap_or_else(|| Err(RedisError::from((redis::ErrorKind::Client, "closed"))))
     }
 
     pub fn has_amendments(&self) -> bool {

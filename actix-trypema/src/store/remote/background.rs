@@ -1,4 +1,4 @@
-//! The thread that talks to Redis. Its runtime outlives actix's workers, so connections and upkeep
+//! The thread that talks to stores. Its runtime outlives actix's workers, so connections and upkeep
 //! survive a worker's restart, and no call is cut short because its request was dropped.
 
 use std::{

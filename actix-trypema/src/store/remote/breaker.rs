@@ -11,22 +11,22 @@ use crate::{error::BackendFailure, sync::lock};
 const FAILURES_TO_OPEN: u32 = 3;
 const PAUSE_BETWEEN_PROBES: Duration = Duration::from_millis(200);
 
-/// Stops calls to a Redis that keeps failing, so that requests neither wait for it nor pile up.
+/// Stops calls to a store that keeps failing, so that requests neither wait for it nor pile up.
 ///
-/// There is one for each `backend_timeout` in use: a Redis that is too slow for one limiter may be
+/// There is one for each `backend_timeout` in use: a store that is too slow for one limiter may be
 /// fast enough for another. One that has no failures is not in the map. Clones share them.
 #[derive(Clone, Default)]
-pub(super) struct Breakers(Arc<Mutex<HashMap<Duration, Breaker>>>);
+pub struct Breakers(Arc<Mutex<HashMap<Duration, Breaker>>>);
 
 /// The breakers that one call has been counted in. It counts once, however many jobs it carries.
-pub(super) type Counted = smallvec::SmallVec<[Duration; 2]>;
+pub type Counted = smallvec::SmallVec<[Duration; 2]>;
 
 struct Breaker {
     failures_in_a_row: u32,
     /// The failure that opened it.
     cause: BackendFailure,
     next_probe: Instant,
-    /// Until Redis really answers, not just until the timeout, so a stall queues nothing behind it.
+    /// Until the store really answers, not just until the timeout, so a stall queues nothing behind it.
     is_probing: bool,
 }
 
@@ -55,7 +55,7 @@ impl Breakers {
         lock(&self.0).values_mut().for_each(|breaker| breaker.is_probing = false);
     }
 
-    /// Notes how a job ended. Only a decision that Redis answered in time closes a breaker.
+    /// Notes how a job ended. Only a decision that the store answered in time closes a breaker.
     pub fn record(&self, job: &Job, failure: Option<&BackendFailure>, counted: &mut Counted) {
         if !job.is_decision() || job.is_late || counted.contains(&job.timeout) {
             return;

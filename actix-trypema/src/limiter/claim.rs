@@ -1,0 +1,279 @@
+//! One limiter's part in a request, from its decision to its end.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use super::{
+    limiter::{Handle, Limiter},
+    line,
+    reason::Reason,
+    subject::{Given, Subject},
+};
+use crate::{
+    key::StoredKey,
+    limit::{MAX_COUNT, Strategy},
+    record::{Action, Operation, Outcome, Prior, Quota, Settle, Spend, Ticket, tightest},
+    store::Store,
+};
+
+/// A cost to be spent, and then what it holds. Dropping it settles that cost and frees its slot, so a
+/// panic or a cancelled request leaves nothing behind.
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
+pub struct Claim<L: Handle> {
+    pub subject: Subject<L>,
+    pub cost: u64,
+    pub charge: Charge,
+    pub patience: Patience,
+    pub is_request: bool,
+    /// Whether its cost stays if a later decision refuses the request.
+    pub outlasts_refusal: bool,
+    pub wants_details: bool,
+    /// Whether its quotas will be shown even if another claim is refused.
+    pub wants_quotas: bool,
+    pub outcome: Outcome,
+    /// While the store has yet to be told: what the cost comes to, unless that is changed first.
+    pub(super) open_cost: Option<u64>,
+    pub(super) slot: Slot,
+}
+
+/// What can still happen to a cost once it is spent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Charge {
+    Final,
+    /// It is given back if a later decision refuses the request.
+    Returnable,
+    /// It is settled later. Until then, a refusal that is due to it alone is provisional.
+    Held,
+}
+
+/// What follows a refusal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    None,
+    /// It is tried again, for its limiter's `max_delay`.
+    Brief,
+    /// It is tried until it fits, and is paced in process while the store fails.
+    Endless,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Slot {
+    None,
+    Taken,
+    /// It is free for other instances, while this one goes on counting it.
+    Withdrawn,
+}
+
+impl<L: Handle> Claim<L> {
+    /// A final cost, from outside any request.
+    pub fn new(limiter: L, key: StoredKey, cost: u64, given: Given<'_>) -> Self {
+        Self::of(Subject::new(limiter, key, given), cost.min(MAX_COUNT))
+    }
+
+    fn of(subject: Subject<L>, cost: u64) -> Self {
+        Self {
+            subject,
+            cost,
+            charge: Charge::Final,
+            patience: Patience::None,
+            is_request: false,
+            outlasts_refusal: false,
+            wants_details: false,
+            wants_quotas: false,
+            outcome: Outcome::default(),
+            open_cost: None,
+            slot: Slot::None,
+        }
+    }
+
+    pub fn limiter(&self) -> &Arc<Limiter> {
+        self.subject.limiter.limiter()
+    }
+
+    /// Lets a later decision give the cost back.
+    pub fn make_returnable(&mut self) {
+        let terms = &self.limiter().terms;
+        // Tokens that were given back late would come on top of those that have refilled meanwhile. And
+        // a cost that may yet be given back must start no block for another request.
+        let must_hold = self.subject.rules().iter().any(|rule| rule.kind.is_bucket())
+            || (terms.block_for.is_some() && terms.strategy == Strategy::Absolute);
+        self.charge = if must_hold { Charge::Held } else { Charge::Returnable };
+    }
+
+    /// The operation that spends it, and the store for that.
+    pub(super) fn spend(&mut self, position: usize) -> (&dyn Store, Operation<'_>) {
+        let Self { cost, is_request, wants_quotas, wants_details, .. } = *self;
+        let is_held = self.charge == Charge::Held;
+        let spend = Action::Spend(Spend { cost, is_held, is_request, wants_quotas, draw: 0.0 });
+        let operation = self.subject.operation(spend, &mut self.outcome);
+        (&**self.subject.store(), Operation { position, wants_details, ..operation })
+    }
+
+    /// Whether a limit or a failure policy keeps its request from being served.
+    pub fn stops_request(&self) -> bool {
+        !self.outcome.admits() && !self.outcome.is_undecided() && !self.limiter().terms.is_shadow
+    }
+
+    /// Whether a limit has refused it, and so its whole request.
+    pub fn vetoes(&self) -> bool {
+        self.outcome.is_refused() && !self.limiter().terms.is_shadow
+    }
+
+    /// For a claim that is not admitted.
+    pub(super) fn note_refusal(&self) {
+        self.limiter().note_rejection(Reason::of(&self.outcome), Some(&self.subject.key));
+    }
+
+    /// Whether its store or its fallback has charged it, or may have.
+    pub(super) fn is_charged(&self) -> bool {
+        self.outcome.ticket.is_some() || self.subject.fallback().is_some()
+    }
+
+    /// Takes on what the store has charged. Its cost comes to `cost`, or stays as it is without one.
+    pub(super) fn hold(&mut self, cost: Option<u64>) {
+        if self.is_charged() {
+            self.open_cost = cost;
+            let takes_slot = Quota::takes_slot(self.subject.rules(), self.subject.priors());
+            self.slot = if takes_slot { Slot::Taken } else { Slot::None };
+        }
+    }
+
+    /// For a charge that has been given back.
+    pub(super) fn forget_charge(&mut self) {
+        self.outcome.ticket = None;
+        if let Some(extras) = &mut self.subject.extras {
+            extras.fallback = None;
+        }
+    }
+
+    pub fn has_open_cost(&self) -> bool {
+        self.open_cost.is_some()
+    }
+
+    pub fn has_slot(&self) -> bool {
+        self.slot != Slot::None
+    }
+
+    /// Whether another limiter's held cost stands in for some of its own.
+    pub fn is_covered_by_a_hold(&self) -> bool {
+        let extras = self.subject.extras.iter();
+        let mut shares = extras.flat_map(|extras| extras.priors.iter().zip(&extras.settled));
+        shares.any(|(prior, settled)| prior.covered > settled.load(Relaxed))
+    }
+
+    /// Changes what an open cost comes to, and what the outcome shows as used.
+    pub fn set_cost(&mut self, cost: u64) {
+        let cost = cost.min(MAX_COUNT);
+        let Some(before) = self.open_cost.as_mut().map(|open| std::mem::replace(open, cost)) else {
+            return;
+        };
+        if let Some(details) = &mut self.outcome.details {
+            for quota in details.quotas.iter_mut().filter(|quota| quota.is_rate()) {
+                quota.used = quota.used.saturating_sub(quota.needs(before)) + quota.needs(cost);
+            }
+            self.outcome.standing = tightest(&details.quotas).and_then(Quota::standing);
+        } else if let Some(standing) = &mut self.outcome.standing {
+            standing.remaining = (standing.remaining + before).saturating_sub(cost);
+        }
+    }
+
+    /// A claim that any thread can settle, which takes over this one's open cost or else its slot.
+    pub(super) fn detach(&mut self, is_cost: bool) -> Claim<Arc<Limiter>> {
+        let (limiter, extras) = (Arc::clone(self.limiter()), self.subject.extras.clone());
+        let mut other = Claim::of(Subject { limiter, key: self.subject.key, extras }, self.cost);
+        other.charge = self.charge;
+        other.outcome.ticket = self.outcome.ticket;
+        if is_cost {
+            other.open_cost = self.open_cost.take();
+        } else {
+            other.slot = std::mem::replace(&mut self.slot, Slot::None);
+        }
+        other
+    }
+
+    /// Makes its cost final. Returns what a shared store must be told of that.
+    pub(super) fn end_cost(&mut self) -> Option<Action> {
+        let cost = self.open_cost.take()?;
+        let (charged, is_held) = (self.cost, self.charge == Charge::Held);
+        if self.subject.extras.is_some() {
+            self.share_final_cost(cost);
+        }
+        self.end(|ticket| {
+            let is_news = is_held || cost != charged || matches!(ticket, Ticket::Followed(_));
+            let held_at = is_held.then(|| ticket.time());
+            is_news.then_some(Action::Settle(Settle { ticket, charged, held_at, cost }))
+        })
+    }
+
+    /// Notes how much of the final cost the limiters that share the request's counts have charged.
+    fn share_final_cost(&mut self, cost: u64) {
+        let extras = self.subject.extras();
+        if extras.settled.is_empty() {
+            extras.priors.iter_mut().for_each(|prior| prior.counted = prior.covered);
+            return;
+        }
+        extras.priors.resize(extras.settled.len(), Prior::default());
+        for (prior, settled) in extras.priors.iter_mut().zip(&extras.settled) {
+            prior.counted = settled.fetch_max(cost, Relaxed);
+        }
+    }
+
+    /// Frees its slot. Returns what a shared store must be told of that.
+    pub(super) fn end_slot(&mut self) -> Option<Action> {
+        let action = match std::mem::replace(&mut self.slot, Slot::None) {
+            Slot::None => return None,
+            Slot::Taken => Action::FreeSlot,
+            Slot::Withdrawn => Action::EndSlot,
+        };
+        self.end(|_| Some(action))
+    }
+
+    /// As [`end_slot`](Self::end_slot), but this instance counts the slot until that is called.
+    pub(super) fn withdraw_slot(&mut self) -> Option<Action> {
+        let is_in_store = self.limiter().is_shared
+            && self.outcome.is_admitted()
+            && self.subject.fallback().is_none();
+        (self.slot == Slot::Taken && is_in_store).then(|| {
+            self.slot = Slot::Withdrawn;
+            Action::WithdrawSlot
+        })
+    }
+
+    /// Tells the stores in this process at once, and returns what is left for a shared one.
+    fn end(&self, action: impl Fn(Ticket) -> Option<Action>) -> Option<Action> {
+        let (subject, mut outcome) = (&self.subject, Outcome::default());
+        if let Some(fallback) = subject.fallback()
+            && let Some(action) = action(fallback.ticket)
+        {
+            let operation =
+                Operation { rules: &fallback.rules, ..subject.operation(action, &mut outcome) };
+            fallback.store.apply(&mut [operation], &mut Vec::new());
+        }
+        let action = action(self.outcome.ticket?)?;
+        if self.limiter().is_shared {
+            return Some(action);
+        }
+        self.tell(action);
+        None
+    }
+
+    fn tell(&self, action: Action) {
+        let (subject, mut outcome) = (&self.subject, Outcome::default());
+        subject.store().apply(&mut [subject.operation(action, &mut outcome)], &mut Vec::new());
+        line::wake(self.limiter(), &subject.key);
+    }
+
+    #[inline(never)]
+    fn end_all(&mut self) {
+        for action in [self.end_cost(), self.end_slot()].into_iter().flatten() {
+            self.tell(action);
+        }
+    }
+}
+
+impl<L: Handle> Drop for Claim<L> {
+    fn drop(&mut self) {
+        if self.has_open_cost() || self.has_slot() {
+            self.end_all();
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Redis, as the transport of a remote store.
+
+use std::sync::Arc;
+
+use tokio::task::AbortHandle;
+
+use super::{
+    check::{check_every_shard, check_server},
+    connect::url::Seeds,
+    controls::SharedControls,
+    import::Import,
+    refused::RefusedLists,
+    script::Packer,
+    transport::Router,
+};
+use crate::{
+    error::{BackendFailure, ConfigError},
+    store::{
+        controls::{Change, Controls, RefusedClient},
+        remote::{Dispatcher, Job, Route, Transport, background},
+        settings::Settings,
+        store::Answer,
+    },
+};
+
+const MAX_PREFIX: usize = 200;
+
+pub(super) struct RedisTransport {
+    router: Arc<Router>,
+    import: Arc<Import>,
+    shared: Arc<SharedControls>,
+    refused: Arc<RefusedLists>,
+    upkeep: AbortHandle,
+}
+
+impl RedisTransport {
+    /// It connects in the background, so that an app starts while Redis is down.
+    pub fn start(seeds: Seeds, settings: &Settings) -> Result<Arc<Self>, ConfigError> {
+        if settings.prefix.len() > MAX_PREFIX {
+            return Err(ConfigError::PrefixTooLong);
+        }
+        settings.check()?;
+        let (runtime, instance) = (background::runtime()?, fastrand::u32(1..));
+        let packer = Packer {
+            root: format!("{}.v2:", settings.prefix),
+            config: settings.config(Some(instance)),
+            clock: settings.clock.clone(),
+        };
+        let import = Arc::new(Import::new(settings));
+        let (router, routing) = Router::start(runtime, seeds, packer, import.clone());
+        let shared = Arc::new(SharedControls::new(router.clone(), &settings.clock));
+        let refused =
+            Arc::new(RefusedLists { router: router.clone(), shared: shared.clone(), instance });
+        let upkeep = runtime.spawn({
+            let (import, refused) = (import.clone(), refused.clone());
+            async move {
+                tokio::join!(
+                    routing,
+                    import.run(&refused.router),
+                    refused.shared.poll(),
+                    refused.share()
+                )
+            }
+        });
+        Ok(Arc::new(Self { router, import, shared, refused, upkeep: upkeep.abort_handle() }))
+    }
+
+    /// Fails for what waiting will not mend.
+    pub async fn check_server(self: Arc<Self>) -> Result<(), ConfigError> {
+        let check = async move { check_server(&self.router, &self.shared, &self.import).await };
+        background::runtime()?.spawn(check).await.unwrap_or(Ok(()))
+    }
+}
+
+impl Transport for RedisTransport {
+    fn submit(&self, job: Job, route: Route) -> Result<(), BackendFailure> {
+        match route {
+            Route::InOrder => self.router.submit(job),
+            Route::Any { may_block } => self.router.submit_from_worker(job, may_block),
+        }
+    }
+
+    fn submit_together(&self, jobs: Vec<Job>) -> Vec<Result<(), BackendFailure>> {
+        self.router.submit_together(jobs)
+    }
+
+    fn is_sharded(&self) -> bool {
+        self.router.is_sharded()
+    }
+
+    fn any(&self, holds: &dyn Fn(&Dispatcher) -> bool) -> bool {
+        self.router.any(holds)
+    }
+
+    fn controls(&self) -> &Arc<Controls> {
+        &self.shared.controls
+    }
+
+    fn change(self: Arc<Self>, change: Change) -> Answer<bool> {
+        Box::pin(async move { self.shared.change(change).await })
+    }
+
+    fn refresh(self: Arc<Self>) -> Answer<()> {
+        Box::pin(async move { self.shared.refresh().await })
+    }
+
+    fn refused_elsewhere(self: Arc<Self>) -> Answer<Vec<RefusedClient>> {
+        Box::pin(async move { self.refused.read().await })
+    }
+
+    fn check(self: Arc<Self>) -> Answer<()> {
+        Box::pin(async move { check_every_shard(&self.router).await })
+    }
+}
+
+impl Drop for RedisTransport {
+    fn drop(&mut self) {
+        self.upkeep.abort();
+        self.router.dispatchers().iter().for_each(|dispatcher| dispatcher.close());
+    }
+}
