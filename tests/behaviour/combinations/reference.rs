@@ -2,16 +2,15 @@
 
 use std::collections::HashMap;
 
-pub const HOUR: u64 = 3600;
-pub const DAY: u64 = 24 * HOUR;
-/// A token bucket that gains a token an hour. Its limit is its size.
-pub const BUCKET: u64 = 7 * DAY;
-/// A calendar month, which is known by this length.
-pub const MONTH: u64 = 30 * DAY;
-/// A history starts this long before a month ends, and is over before the next one ends.
-pub const MONTH_ENDS: u64 = 3 * HOUR;
+/// Time passes in whole ticks. Windows are known by how many they last.
+pub const SHORT: u64 = 1;
+pub const LONG: u64 = 3;
+/// A token bucket, whose limit is its size. Unless it is overridden, it gains a token a tick.
+pub const BUCKET: u64 = 4;
+/// A calendar month.
+pub const MONTH: u64 = 720;
 
-/// A window's length in seconds, and its limit.
+/// A window, and its limit.
 pub type Windows = Vec<(u64, u64)>;
 
 /// When a limiter decides. Those that decide at the same point are one decision.
@@ -27,7 +26,7 @@ pub enum Billing {
     Plain,
     Reserved,
     Failures,
-    /// A plain cost that is held, because a later limiter may yet refuse it a bucket's tokens.
+    /// A plain cost that is held until the last decision, which may yet refuse it a bucket's tokens.
     HeldPlain,
 }
 
@@ -61,7 +60,7 @@ pub struct Budget {
     pub is_blocked_by_hand: bool,
     running: u64,
     entries: Vec<Entry>,
-    bucket_is_full_at: u64,
+    missing_tokens: f64,
 }
 
 /// A cost in a window. `id` is the index of its charge.
@@ -86,15 +85,20 @@ pub struct Charge {
 #[derive(Default)]
 pub struct Model {
     pub budgets: [Budget; 4],
-    /// In seconds.
-    pub now: u64,
+    now: u64,
+    /// The tick at which the month ends, if it does.
+    pub month_ends: Option<u64>,
+    /// Whether buckets refill at all.
+    pub has_refills: bool,
     pub is_banned: bool,
     charges: usize,
 }
 
 impl Budget {
     pub fn reset(&mut self) {
-        (self.entries, self.is_blocked, self.bucket_is_full_at) = Default::default();
+        self.entries.clear();
+        self.missing_tokens = 0.0;
+        self.is_blocked = false;
         self.is_blocked_by_hand = false;
     }
 
@@ -104,14 +108,13 @@ impl Budget {
 
     fn total(&self, window: u64, now: u64, with_held: bool) -> u64 {
         let live = self.entries.iter().filter(|it| it.window == window && it.expires > now);
-        let missing =
-            if window == BUCKET { self.bucket_is_full_at.saturating_sub(now) / HOUR } else { 0 };
+        let missing = if window == BUCKET { self.missing_tokens.ceil() as u64 } else { 0 };
         missing + live.filter(|it| with_held || !it.is_held).map(|it| it.amount).sum::<u64>()
     }
 
-    fn add(&mut self, entry: Entry, now: u64) {
+    fn add(&mut self, entry: Entry) {
         if entry.window == BUCKET && !entry.is_held {
-            self.bucket_is_full_at = self.bucket_is_full_at.max(now) + entry.amount * HOUR;
+            self.missing_tokens += entry.amount as f64;
         } else {
             self.entries.push(entry);
         }
@@ -119,6 +122,14 @@ impl Budget {
 }
 
 impl Model {
+    pub fn tick(&mut self) {
+        self.now += 1;
+        for budget in self.budgets.iter_mut().filter(|_| self.has_refills) {
+            let rate = budget.overrides.get(&BUCKET).map_or(BUCKET, |&limit| limit.max(1));
+            budget.missing_tokens = (budget.missing_tokens - rate as f64 / BUCKET as f64).max(0.0);
+        }
+    }
+
     pub fn used(&self, budget: usize) -> Vec<u64> {
         let budget = &self.budgets[budget];
         budget.windows().iter().map(|&(window, _)| budget.total(window, self.now, true)).collect()
@@ -152,7 +163,10 @@ impl Model {
             self.end(&charges, ending);
             return Err(ending);
         }
-        Ok(charges)
+        let (plain, rest): (Vec<_>, _) =
+            charges.iter().partition(|it| it.limiter.billing == Billing::HeldPlain);
+        self.end(&plain, Ending::Served { fails: false, actual_cost: 0 });
+        Ok(rest)
     }
 
     pub fn end(&mut self, charges: &[Charge], ending: Ending) {
@@ -171,15 +185,11 @@ impl Model {
                 _ => 0,
             };
             // A window that the hold has already left gets only the excess.
-            let amount = if expires <= self.now && window != BUCKET {
-                cost.saturating_sub(amount)
-            } else {
-                cost
-            };
+            let amount = if expires <= self.now { cost.saturating_sub(amount) } else { cost };
             let entry = Entry { id, window, expires: self.expiry(window), amount, is_held: false };
             let budget = &mut self.budgets[limiter.budget];
             budget.entries.retain(|entry| entry.id != id);
-            budget.add(entry, self.now);
+            budget.add(entry);
         }
     }
 
@@ -216,7 +226,7 @@ impl Model {
                 (&mut self.budgets[limiter.budget], limiter.billing != Billing::Plain);
             if amount > 0 {
                 budget.running += u64::from(window == 0);
-                budget.add(Entry { id, window, expires, amount, is_held }, self.now);
+                budget.add(Entry { id, window, expires, amount, is_held });
                 charges.push(Charge { id, limiter, window, expires, amount });
                 self.charges += 1;
             }
@@ -232,8 +242,9 @@ impl Model {
 
     fn expiry(&self, window: u64) -> u64 {
         match window {
-            MONTH if self.now < MONTH_ENDS => MONTH_ENDS,
-            MONTH => u64::MAX,
+            MONTH => self.month_ends.filter(|&ends| self.now < ends).unwrap_or(u64::MAX),
+            // What a request holds of it lasts as long as the request.
+            BUCKET => u64::MAX,
             _ => self.now + window,
         }
     }

@@ -9,10 +9,14 @@ use actix_trypema_suite::TestApp;
 use actix_web::{App, HttpResponse, get, http::StatusCode, web};
 use futures_channel::oneshot;
 
-use super::reference::{
-    Billing::{self, Failures, Plain, Reserved},
-    DAY, HOUR, Limiter,
-    Point::{self, AfterExtraction, BeforeExtraction, Middleware},
+use super::{
+    pace::Pace,
+    reference::{
+        Billing::{self, Failures, Plain, Reserved},
+        LONG, Limiter,
+        Point::{self, AfterExtraction, BeforeExtraction, Middleware},
+        SHORT,
+    },
 };
 
 pub const NAMESPACES: [&str; 4] = ["mix-address", "mix-team", "mix-user", "mix-plan"];
@@ -124,12 +128,12 @@ pub const HANDLERS: [&[Limiter]; 6] = [
 /// No middleware, and two on the budget by address, whose windows the attributes may not have.
 pub const SCOPES: [&[Limiter]; 3] = [
     &[],
-    &[Limiter { point: Middleware, fixed_window: Some((DAY, 40)), ..BY_ADDRESS }],
-    &[Limiter { point: Middleware, slots: Some(2), fixed_window: Some((HOUR, 30)), ..BY_ADDRESS }],
+    &[Limiter { point: Middleware, fixed_window: Some((LONG, 40)), ..BY_ADDRESS }],
+    &[Limiter { point: Middleware, slots: Some(2), fixed_window: Some((SHORT, 30)), ..BY_ADDRESS }],
 ];
 
 /// Its paths are `/{scope}/{handler}/{client}`.
-pub async fn app(backend: impl Backend, registry: &Registry) -> TestApp {
+pub async fn app(backend: impl Backend, registry: &Registry, pace: &Pace) -> TestApp {
     let middleware = |limit| {
         let limiter = TrypemaLimiter::builder(backend.clone()).namespace(NAMESPACES[ADDRESS]);
         limiter.extractor(PeerIp::default()).limit(limit).backend_timeout(Duration::from_secs(9))
@@ -137,7 +141,9 @@ pub async fn app(backend: impl Backend, registry: &Registry) -> TestApp {
     let scope =
         |path| web::scope(path).service((alone, stacked, login, completion, both_late, planned));
     let app = (App::new().app_data(registry.clone()).service(scope("/0")))
-        .service(scope("/1").wrap(middleware(Limit::per_day(40)).build().unwrap()))
-        .service(scope("/2").wrap(middleware(Limit::per_hour(30)).concurrent(2).build().unwrap()));
+        .service(scope("/1").wrap(middleware(pace.limit(&[(LONG, 40)])).build().unwrap()))
+        .service(
+            scope("/2").wrap(middleware(pace.limit(&[(SHORT, 30)])).concurrent(2).build().unwrap()),
+        );
     TestApp::new(app).await
 }
