@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use actix_trypema::{
-    Redis, Strategy, TrypemaLimiter,
+    Redis, Registry, Strategy, TrypemaLimiter,
     extract::PeerIp,
     rate_limit,
     redis::{self, Commands},
@@ -86,10 +86,9 @@ async fn version_2_is_read() {
     }
 }
 
-/// `v2/write.rs` has the traffic that left these records.
-#[actix_web::test]
-async fn counts_blocks_slots_and_overrides_that_commit_05fa45f_wrote_are_in_force() {
-    let dump: serde_json::Value = serde_json::from_str(include_str!("v2/records.json")).unwrap();
+/// A server with the keys of a dump, at the time that it was made.
+fn restored(dump: &str) -> (RedisServer, Clock) {
+    let dump: serde_json::Value = serde_json::from_str(dump).unwrap();
     let clock = Clock::at(dump["now"].as_u64().unwrap());
     let server = RedisServer::with(&[], &clock.env());
     for (key, hex) in dump["records"].as_object().unwrap() {
@@ -98,6 +97,56 @@ async fn counts_blocks_slots_and_overrides_that_commit_05fa45f_wrote_are_in_forc
         let value: Vec<_> = (0..hex.len()).step_by(2).map(byte).collect();
         let () = connection(&server).set(key, value).unwrap();
     }
+    for (field, value) in dump["controls"].as_object().into_iter().flatten() {
+        let () = connection(&server)
+            .hset("actix-trypema.v2:controls", field, value.as_str().unwrap())
+            .unwrap();
+    }
+    (server, clock)
+}
+
+/// `v2/write_ebe0233.rs` has the traffic that left these keys.
+#[actix_web::test]
+async fn buckets_anniversaries_slots_blocks_bans_and_limits_that_commit_ebe0233_wrote_are_in_force()
+{
+    let (server, clock) = restored(include_str!("v2/ebe0233.json"));
+    let limits = [
+        ("bucket", "7/day burst 10"),
+        ("exports", "1/hour burst 9, 3 at once"),
+        ("plan", "100/month from 2026-03-20T09:00:00Z"),
+        ("search", "5/minute"),
+    ];
+    let mut registry =
+        Registry::builder().backend("default", Redis::connect(server.url()).await.unwrap());
+    for (namespace, limit) in limits {
+        registry = registry.limit(namespace, limit.parse().unwrap());
+    }
+    let registry = registry.build().unwrap();
+    let client = |namespace| registry.client(namespace, "203.0.113.7").unwrap();
+
+    let bucket = client("bucket").usage().await.unwrap().windows[0];
+    assert!(bucket.used == 6 && (12_320..12_343).contains(&bucket.frees_in.unwrap().as_secs()));
+    let exports = client("exports").usage().await.unwrap();
+    assert_eq!((exports.running, exports.windows[0].used), (Some(2), 4));
+    let blocked_for = client("search").spend(1).await.unwrap_err().retry_after().unwrap();
+    assert!((3580..3600).contains(&blocked_for.as_secs()));
+    assert_eq!(
+        registry.client("search", "192.0.2.1").unwrap().spend(1).await.unwrap().remaining(),
+        Some(7)
+    );
+    let banned = registry.client("search", "198.51.100.9").unwrap().spend(1).await.unwrap_err();
+    assert!((7180..7200).contains(&banned.retry_after().unwrap().as_secs()));
+    // The period turns on 20 January 2027, at 09:00.
+    for (time, expected) in [(1_800_435_590, 42), (1_800_435_601, 0)] {
+        clock.set(time);
+        assert_eq!(used(&client("plan")).await, expected);
+    }
+}
+
+/// `v2/write_05fa45f.rs` has the traffic that left these records.
+#[actix_web::test]
+async fn counts_blocks_slots_and_overrides_that_commit_05fa45f_wrote_are_in_force() {
+    let (server, _clock) = restored(include_str!("v2/05fa45f.json"));
     let backend = Redis::connect(server.url()).await.unwrap();
     let limiter = |namespace, limit: &str| {
         let limiter = TrypemaLimiter::builder(backend.clone()).extractor(PeerIp::default());

@@ -1,5 +1,5 @@
-//! Writes `records.json`: what commit 05fa45f leaves in Redis after the traffic below. To run it, copy
-//! it to `examples/` in a checkout of that commit, and `cargo run --example write --all-features`.
+//! Writes `05fa45f.json`: what commit 05fa45f leaves in Redis after the traffic below. To run it, copy
+//! it to `examples/write.rs` in a checkout of that commit, and `cargo run --example write --all-features`.
 
 use std::{collections::BTreeMap, time::Duration};
 
