@@ -15,6 +15,7 @@ mod forwarding;
 mod handlers;
 mod headers;
 mod keys;
+mod lasting;
 mod leases;
 mod limit_text;
 mod limited;

@@ -165,3 +165,31 @@ fn a_backend_built_in_a_handler_is_its_own_and_one_from_a_data_factory_is_shared
         || actix_web::rt::Runtime::new().unwrap().block_on(handlers_get_backends_of_their_own());
     std::thread::spawn(under_tokio).join().unwrap();
 }
+
+async fn a_block_from_one_workers_data_factory_holds_on_all() {
+    let has_blocked = Arc::new(std::sync::atomic::AtomicBool::new(false));
+    let server = HttpServer::new(move || {
+        let has_blocked = Arc::clone(&has_blocked);
+        let built_later = move || {
+            let is_first = !has_blocked.swap(true, std::sync::atomic::Ordering::SeqCst);
+            async move {
+                actix_trypema_suite::sleep_ms(5).await;
+                actix_trypema_suite::sleep_ms(5).await;
+                let registry = Registry::builder().backend("default", Local::default()).build()?;
+                if is_first {
+                    let client = registry.client("set-up", "127.0.0.1").unwrap();
+                    client.block(std::time::Duration::from_hours(1)).await.unwrap();
+                }
+                Ok::<_, actix_trypema::ConfigError>(registry)
+            }
+        };
+        App::new().data_factory(built_later).service(five)
+    });
+    let server = server.workers(3).disable_signals().bind("127.0.0.1:0").unwrap();
+    assert_eq!(admitted_by(server.addrs(), server.run(), ["/attribute"]).await, [0]);
+}
+
+#[test]
+fn what_a_data_factory_does_to_its_backend_stays_in_force() {
+    actix_web::rt::System::new().block_on(a_block_from_one_workers_data_factory_holds_on_all());
+}

@@ -8,6 +8,7 @@ mod controls;
 mod distance;
 mod floods;
 mod healing;
+mod holds;
 mod hybrid;
 mod instances;
 mod key_floods;

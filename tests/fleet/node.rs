@@ -78,6 +78,16 @@ async fn export() -> actix_web::HttpResponse {
     }))
 }
 
+/// Holds its estimate for as long as its caller stays.
+#[rate_limit(namespace = "held", per_second = 1, burst = 100, cost = reserve(100), key = global, backend_timeout = "5s")]
+#[get("/held")]
+async fn held(cost: actix_trypema::ActualCost) -> actix_web::HttpResponse {
+    actix_web::HttpResponse::Ok().streaming(futures_util::stream::once(async move {
+        let _held = cost;
+        std::future::pending::<actix_web::Result<web::Bytes>>().await
+    }))
+}
+
 #[get("/stop")]
 async fn stop() -> &'static str {
     actix_web::rt::spawn(SERVER.get().unwrap().stop(true));
@@ -104,7 +114,10 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     std::mem::forget(registry.clone());
 
     let app = move || {
-        App::new().app_data(registry.clone()).configure(routes).service((heap, flood, export, stop))
+        App::new()
+            .app_data(registry.clone())
+            .configure(routes)
+            .service((heap, flood, export, held, stop))
     };
     let server = HttpServer::new(app).workers(2).bind("127.0.0.1:0")?;
     println!("http://{}/", server.addrs()[0]);
