@@ -44,7 +44,7 @@ pub enum Options {
     Failures,
     Reserve,
     Concurrent,
-    /// That many limiters, each with a namespace of its own. Peers have as many.
+    /// That many limiters, each with a namespace of its own. actix-governor's cannot be nested, so it has one.
     Stack(usize),
     /// A window of a second, so that each of a client's requests starts a bucket.
     Brief,
@@ -72,6 +72,8 @@ pub struct Load {
     pub others: u32,
     /// Whether clients come in bursts, with pauses of 100 to 300 ms.
     pub has_pauses: bool,
+    /// Whether the route, with its one limiter, is in two scopes that requests take by turns.
+    pub has_two_scopes: bool,
 }
 
 pub const PROXY: &str = "10.0.0.1";
@@ -88,6 +90,7 @@ impl Load {
         bans: 0,
         others: 0,
         has_pauses: false,
+        has_two_scopes: false,
     };
 
     /// The client of the `turn`th request. Spread evenly, each comes once a cycle.
@@ -122,7 +125,10 @@ impl Load {
 
     pub fn request(&self, turn: u64) -> Request {
         let client = self.client(turn);
-        let request = TestRequest::get().peer_addr(SocketAddr::new(self.address(client), 4000));
+        let mut request = TestRequest::get().peer_addr(SocketAddr::new(self.address(client), 4000));
+        if self.has_two_scopes {
+            request = request.uri(["/a/", "/b/"][turn as usize % 2]);
+        }
         match self.key {
             Key::Header => request.insert_header(("x-api-key", Self::token(client))).to_request(),
             Key::Forwarded => (request.peer_addr(SocketAddr::new(PROXY.parse().unwrap(), 4000)))

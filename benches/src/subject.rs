@@ -51,6 +51,18 @@ impl Subject {
     /// `None` where the subject has nothing like the load. A peer's Redis connection runs on the
     /// calling thread.
     pub async fn setup(self, load: Load, redis_url: &str) -> Option<Setup> {
+        let route = self.route(load, redis_url).await?;
+        if !load.has_two_scopes {
+            return Some(route);
+        }
+        Some(Arc::new(move |app| {
+            for path in ["/a", "/b"] {
+                app.service(web::scope(path).configure(|scope| route(scope)));
+            }
+        }))
+    }
+
+    async fn route(self, load: Load, redis_url: &str) -> Option<Setup> {
         static RUN: AtomicU32 = AtomicU32::new(0);
         let prefix = format!("bench-{}", RUN.fetch_add(1, Relaxed));
         let (key, hour) = (RedisKey::new_or_panic(prefix.clone()), WindowSize::hours_or_panic(1));
@@ -60,8 +72,6 @@ impl Subject {
         );
         Some(match (self, load.store) {
             (Self::Bare, _) => Arc::new(|app| _ = app.service(web::resource("/").to(empty))),
-            // Its middleware cannot wrap another of its kind.
-            (Self::Governor, _) if matches!(load.options, Options::Stack(_)) => return None,
             (Self::Governor, Store::Local) => peers::governor(load),
             (Self::Extensible, Store::Local) => peers::extensible_in_process(load),
             (Self::Extensible, Store::Redis | Store::Hybrid) => {
