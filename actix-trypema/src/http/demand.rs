@@ -3,14 +3,15 @@
 use std::ops::Deref;
 
 use actix_web::{Error, dev::ServiceRequest};
+use arrayvec::ArrayVec;
 
 use crate::{
     key::{Key, Plain, StoredKey},
-    limiter::{Charge, Claim, Given, Handle, Patience},
+    limiter::{Charge, Claim, Given, Handle, Reason},
     policy::{
         extract::{KeyError, route},
         http_limiter::HttpLimiter,
-        options::{HeaderMode, KeyErrorPolicy},
+        options::KeyErrorPolicy,
         request::Args,
     },
 };
@@ -20,84 +21,107 @@ pub(crate) trait HttpHandle: Handle + Deref<Target = HttpLimiter> {}
 
 impl<L: Handle + Deref<Target = HttpLimiter>> HttpHandle for L {}
 
-/// What a limiter makes of a request, before any store is asked.
-pub(crate) enum Demand {
-    Counted {
-        key: StoredKey,
-        cost: u64,
-        is_by_address: bool,
-        computed_limit: Option<u64>,
-    },
-    Uncounted,
-    Banned,
-    /// It has no key, or its limit cannot be enforced.
-    Faulty(Error),
+#[derive(Clone, Copy)]
+pub(crate) struct RequestContext<'a> {
+    pub request: &'a ServiceRequest,
+    /// Whether the handler asks for the outcome, whatever the policy says.
+    pub wants_outcome: bool,
+    /// Whether a limiter that is yet to decide, or decides with another, may spend from the same budget.
+    pub may_overlap: bool,
+    /// Whether more of the entry point's limiters decide later, after extraction.
+    pub has_later_point: bool,
 }
 
-pub(super) fn read(http: &HttpLimiter, request: &ServiceRequest, args: Option<&Args>) -> Demand {
+/// Adds the limiter's claim, and returns whether it counts the request. The error turns the request away.
+#[inline(always)]
+pub(super) fn add_claim<L: HttpHandle, const N: usize>(
+    claims: &mut ArrayVec<Claim<L>, N>,
+    limiter: L,
+    context: RequestContext<'_>,
+    args: Option<&Args>,
+) -> Result<bool, Error> {
+    let (http, request) = (&*limiter, context.request);
     let (policy, options) = (&http.policy, &http.policy.request);
     if http.has_exemptions && policy.exempts(request) {
-        return Demand::Uncounted;
+        return uncounted(http);
     }
-    let address = policy.client_ip_for_bans().map(|client_ip| client_ip.extract(request));
-    if let Some(Ok(address)) = &address
-        && policy.ban_on(address).is_some()
-    {
-        return Demand::Banned;
+    if let Some(error) = http.refuse_if_banned(request) {
+        return Err(error);
     }
-    let plan = match args.and_then(|args| args.plan.as_ref()).map(|it| policy.budget.check_plan(it))
-    {
-        Some(Ok(rules)) => rules,
-        Some(Err(fix)) => return Demand::Faulty(http.misconfigured(&fix)),
+    let plan = match args.and_then(|args| args.plan.as_ref()) {
+        Some(plan) => match policy.budget.check_plan(plan) {
+            Ok(rules) => rules,
+            Err(fix) => return faulty(http, http.misconfigured(&fix)),
+        },
         None => &[],
     };
     if http.limiter.is_bypassed(plan) {
-        return Demand::Uncounted;
+        return uncounted(http);
     }
     let cost = match &options.cost_fn {
         Some(cost_fn) => cost_fn(request),
         None => args.and_then(|args| args.cost).unwrap_or(policy.budget.cost),
     };
     if cost == 0 && !policy.budget.reserves {
-        return Demand::Uncounted;
+        return uncounted(http);
     }
 
-    let other;
-    let extracted = match &address {
-        Some(address) if options.key_is_ip => address,
-        _ => {
-            other = key(http, request, args);
-            &other
-        }
-    };
-    let key = match extracted {
+    let extracted = key(http, request, args);
+    let key = match &extracted {
         Ok(key) => key,
         // It is asked for only to see whether the client is blocked.
-        Err(_) if http.limiter.is_unlimited(plan) => return Demand::Uncounted,
+        Err(_) if http.limiter.is_unlimited(plan) => return uncounted(http),
         Err(error) => {
             http.explain(error);
             match options.on_key_error {
-                KeyErrorPolicy::Reject => return Demand::Faulty(error.clone().into()),
-                KeyErrorPolicy::Bypass => return Demand::Uncounted,
+                KeyErrorPolicy::Reject => return faulty(http, error.clone().into()),
+                KeyErrorPolicy::Bypass => return uncounted(http),
                 KeyErrorPolicy::UseGlobalKey => &Key::GLOBAL,
             }
         }
     };
     if http.has_exemptions && options.allowed.has_key(key) {
-        return Demand::Uncounted;
+        return uncounted(http);
     }
-    Demand::Counted {
-        computed_limit: options.limit_fn.as_ref().map(|limit_fn| limit_fn(request, &key.text())),
-        is_by_address: options.key_is_ip || matches!(key.0, Plain::Address(_) | Plain::Embedded(_)),
-        key: if options.per_route {
-            StoredKey::of(&route::key(request, key))
-        } else {
-            StoredKey::of(key)
-        },
-        cost,
+    let computed_limit = [options.limit_fn.as_ref().map(|limit_fn| limit_fn(request, &key.text()))];
+    let given = match args {
+        Some(Args { plan: Some(plan), .. }) => Given::Plan(plan.rules()),
+        Some(args) => Given::Limits(&args.limits),
+        None => Given::Limits(&computed_limit),
+    };
+    let stored = if options.per_route { route_key(request, key) } else { StoredKey::of(key) };
+    let is_by_address =
+        options.key_is_ip || matches!(key.0, Plain::Address(_) | Plain::Embedded(_));
+    let manner = http.manner;
+
+    let index = claims.len();
+    claims.push(Claim::new(limiter, stored, cost, given));
+    let claim = &mut claims[index];
+    claim.manner = manner;
+    claim.manner.wants_details |= context.wants_outcome
+        || (!claim.subject.has_first_rules() && claim.subject.limiter.headers.shows_rules());
+    // A limit by address is what guards the extraction, so a refusal after that does not undo it.
+    claim.outlasts_refusal = is_by_address;
+    if context.has_later_point && !is_by_address && manner.charge == Charge::Final {
+        claim.make_returnable();
     }
+    Ok(true)
 }
 
+#[expect(clippy::unnecessary_wraps, reason = "it is what `add_claim` returns")]
+fn uncounted(http: &HttpLimiter) -> Result<bool, Error> {
+    http.limiter.note_bypass();
+    Ok(false)
+}
+
+/// For a request that has no key, or whose limit cannot be enforced.
+#[cold]
+fn faulty(http: &HttpLimiter, error: Error) -> Result<bool, Error> {
+    http.limiter.note_rejection(Reason::Key, None);
+    if http.policy.budget.permissive { Ok(false) } else { Err(error) }
+}
+
+#[inline(always)]
 fn key<'r>(
     http: &HttpLimiter,
     request: &'r ServiceRequest,
@@ -110,31 +134,9 @@ fn key<'r>(
     }
 }
 
-/// `computed_limit` is what `rate_fn` returned.
-pub(super) fn given<'a>(args: Option<&'a Args>, computed_limit: &'a [Option<u64>; 1]) -> Given<'a> {
-    match args {
-        Some(Args { plan: Some(plan), .. }) => Given::Plan(plan.rules()),
-        Some(args) => Given::Limits(&args.limits),
-        None => Given::Limits(computed_limit),
-    }
-}
-
-/// Gives a request's claim what its policy says. `may_go_back` says that a later decision of the same
-/// entry point would give its cost back.
-pub(super) fn apply_policy<L: HttpHandle>(claim: &mut Claim<L>, may_go_back: bool) {
-    let http = &*claim.subject.limiter;
-    claim.is_request = true;
-    claim.wants_details |=
-        http.wants_details || (http.headers.shows_rules() && !claim.subject.has_first_rules());
-    claim.wants_quotas = http.policy.response.headers == HeaderMode::OpenAi;
-    if http.limiter.max_delay.is_some() {
-        claim.patience = Patience::Brief;
-    }
-    if http.policy.holds_cost() {
-        claim.charge = Charge::Held;
-    } else if may_go_back {
-        claim.make_returnable();
-    }
+#[inline(never)]
+fn route_key(request: &ServiceRequest, key: &Key<'_>) -> StoredKey {
+    StoredKey::of(&route::key(request, key))
 }
 
 /// Finds the plain key again, if a refusal would be listed under it. Keeping it from the start would

@@ -6,13 +6,13 @@ use arrayvec::ArrayVec;
 
 use super::{
     actual_cost::ActualCost,
-    demand::{self, Demand, HttpHandle},
+    demand::{self, HttpHandle, RequestContext},
     outcome::RateLimitInfo,
     refusal,
     slot_body::hold_until_sent,
 };
 use crate::{
-    limiter::{Claim, Deciding, Ends, Holds, Payments, Reason, Settling, decide, settle},
+    limiter::{Claim, Deciding, Ends, Holds, Payments, Settling, decide, settle},
     policy::{headers::Nesting, request::Args},
 };
 
@@ -26,18 +26,6 @@ pub(crate) struct Passage<L: HttpHandle, const N: usize> {
     is_refused: bool,
     /// Whether an earlier limiter has left its payments in the request.
     has_payments: bool,
-}
-
-#[derive(Clone, Copy)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
-pub(crate) struct RequestContext<'a> {
-    pub request: &'a ServiceRequest,
-    /// Whether the handler asks for the outcome, whatever the policy says.
-    pub wants_outcome: bool,
-    /// Whether a limiter that is yet to decide, or decides with another, may spend from the same budget.
-    pub may_overlap: bool,
-    /// Whether more of the entry point's limiters decide later, after extraction.
-    pub has_later_point: bool,
 }
 
 /// Why a request cannot go on to its handler yet.
@@ -54,6 +42,7 @@ impl<L: HttpHandle, const N: usize> Passage<L, N> {
 
     /// Decides the limiters as one, as far as it can without waiting. `args` is empty, or has the
     /// values for each of them.
+    #[inline(always)]
     pub fn check<const COUNT: usize>(
         &mut self,
         context: RequestContext<'_>,
@@ -68,7 +57,10 @@ impl<L: HttpHandle, const N: usize> Passage<L, N> {
             if self.has_payments && has_met(request, &limiter) {
                 continue;
             }
-            match self.claim(context, limiter, args.get(index)) {
+            if context.wants_outcome || limiter.policy.records() {
+                RateLimitInfo::of(request).expect(&limiter.policy.budget.namespace);
+            }
+            match demand::add_claim(&mut self.claims, limiter, context, args.get(index)) {
                 Ok(true) => own_args.push(args.get(index)),
                 Ok(false) => {}
                 Err(error) => {
@@ -77,7 +69,7 @@ impl<L: HttpHandle, const N: usize> Passage<L, N> {
                 }
             }
         }
-        let claims = &mut self.claims[first..];
+        let claims = at_most(COUNT, &mut self.claims[first..]);
         if self.has_payments || (context.may_overlap && claims.len() > 1) {
             request.extensions_mut().get_or_insert_with(Payments::default).deduct(claims);
         }
@@ -88,48 +80,13 @@ impl<L: HttpHandle, const N: usize> Passage<L, N> {
             }
         }
         match deciding {
-            None => self.conclude(context, first).map(Stop::Respond),
+            None => {
+                let response = conclude(claims, context, self.has_payments)?;
+                self.stop(request, first);
+                Some(Stop::Respond(response))
+            }
             Some(deciding) => Some(Stop::Wait(first, deciding)),
         }
-    }
-
-    /// Adds the limiter's claim, if it counts the request. The error turns the request away.
-    fn claim(
-        &mut self,
-        context: RequestContext<'_>,
-        limiter: L,
-        args: Option<&Args>,
-    ) -> Result<bool, Error> {
-        if context.wants_outcome || limiter.policy.records() {
-            RateLimitInfo::of(context.request).expect(&limiter.policy.budget.namespace);
-        }
-        match demand::read(&limiter, context.request, args) {
-            Demand::Counted { key, cost, is_by_address, computed_limit } => {
-                let computed_limit = [computed_limit];
-                self.claims.push(Claim::new(
-                    limiter,
-                    key,
-                    cost,
-                    demand::given(args, &computed_limit),
-                ));
-                let index = self.claims.len() - 1;
-                let claim = &mut self.claims[index];
-                claim.wants_details = context.wants_outcome;
-                // A limit by address is what guards the extraction, so a refusal after that does not undo it.
-                claim.outlasts_refusal = is_by_address;
-                demand::apply_policy(claim, context.has_later_point && !is_by_address);
-                return Ok(true);
-            }
-            Demand::Uncounted => limiter.limiter.note_bypass(),
-            Demand::Banned => return Err(limiter.banned()),
-            Demand::Faulty(error) => {
-                limiter.limiter.note_rejection(Reason::Key, None);
-                if !limiter.policy.budget.permissive {
-                    return Err(error);
-                }
-            }
-        }
-        Ok(false)
     }
 
     /// Returns the response that takes the place of the handler's, if the request is not served.
@@ -142,42 +99,24 @@ impl<L: HttpHandle, const N: usize> Passage<L, N> {
             Stop::Respond(response) => Some(response),
             Stop::Wait(first, deciding) => {
                 Box::pin(deciding.finish(&mut self.claims[first..])).await;
-                self.conclude(context, first)
+                let response = conclude(&mut self.claims[first..], context, self.has_payments)?;
+                self.stop(context.request, first);
+                Some(response)
             }
         }
-    }
-
-    fn conclude(&mut self, context: RequestContext<'_>, first: usize) -> Option<Box<HttpResponse>> {
-        let (request, claims) = (context.request, &mut self.claims[first..]);
-        let mut is_stopped = false;
-        for claim in &mut *claims {
-            let http = &*claim.subject.limiter;
-            if claim.wants_details && (context.wants_outcome || http.policy.records()) {
-                RateLimitInfo::of(request).record(&http.policy.budget.namespace, &claim.outcome);
-            }
-            http.headers.stamp(&mut claim.outcome);
-            is_stopped |= claim.stops_request();
-        }
-        if is_stopped {
-            let response = refusal::respond(claims);
-            self.claims.truncate(first);
-            self.stop(request);
-            return response;
-        }
-        if context.may_overlap || self.has_payments {
-            note_payments(request, claims);
-        }
-        None
     }
 
     #[cold]
     pub fn reject(&mut self, request: &ServiceRequest, error: Error) -> Stop {
-        self.stop(request);
+        self.stop(request, self.claims.len());
         Stop::Respond(Box::new(HttpResponse::from_error(error)))
     }
 
-    /// Notes that one of the entry point's limiters has turned the request away.
-    fn stop(&mut self, request: &ServiceRequest) {
+    /// Notes that one of the entry point's limiters has turned the request away, and drops the claims from
+    /// that index on.
+    #[cold]
+    fn stop(&mut self, request: &ServiceRequest, first: usize) {
+        self.claims.truncate(first);
         self.is_refused = true;
         ActualCost::note_not_started(request);
     }
@@ -192,16 +131,19 @@ impl<L: HttpHandle, const N: usize> Passage<L, N> {
 
     /// Whether [`settle`](Self::settle) must come before [`advertise`](Self::advertise).
     pub fn must_settle(&self) -> bool {
-        self.claims.iter().any(|claim| claim.has_open_cost() || claim.has_slot())
+        self.claims.iter().take(N).any(|claim| claim.has_open_cost() || claim.has_slot())
     }
 
     pub fn has_headers(&self) -> bool {
-        self.claims.iter().any(|claim| claim.subject.limiter.headers.are_on())
+        self.claims.iter().take(N).any(|claim| claim.subject.limiter.headers.are_on())
     }
 
-    /// The outermost limiter that has counted the request.
-    pub fn first(&self) -> Option<&L> {
-        self.claims.first().map(|claim| &claim.subject.limiter)
+    /// Readies it for another request. Nothing must be left to settle.
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        self.claims.clear();
+        self.actual_cost = None;
+        self.is_refused = false;
     }
 
     /// Keeps or gives back the open costs by how the request ended, and has the response's body hold
@@ -211,8 +153,8 @@ impl<L: HttpHandle, const N: usize> Passage<L, N> {
         ending: Result<&mut HttpResponse, &Error>,
         is_head: bool,
     ) -> Option<Settling> {
-        let actual_cost = self.actual_cost.take();
-        for claim in self.claims.iter_mut().filter(|claim| claim.has_open_cost()) {
+        let (actual_cost, claims) = (self.actual_cost.take(), at_most(N, &mut self.claims));
+        for claim in claims.iter_mut().filter(|claim| claim.has_open_cost()) {
             let (ending, policy) =
                 (ending.as_deref().map_err(|error| *error), &claim.subject.limiter.policy);
             let actual_cost = actual_cost.as_ref().filter(|_| policy.budget.reserves);
@@ -223,7 +165,6 @@ impl<L: HttpHandle, const N: usize> Passage<L, N> {
                 actual_cost.conclude(claim, ending);
             }
         }
-        let claims = &mut self.claims;
         let mut settling = None;
         match ending {
             Ok(response) if !self.is_refused && claims.iter().any(Claim::has_slot) => {
@@ -232,7 +173,9 @@ impl<L: HttpHandle, const N: usize> Passage<L, N> {
                         if is_as_good_as_sent { Ends::CostAndSharedSlot } else { Ends::Cost };
                     settling = settle(claims, |_| ends);
                     let mut slots = Holds::default();
-                    claims.iter_mut().for_each(|claim| slots.take_slot(claim));
+                    for claim in &mut *claims {
+                        slots.take_slot(claim);
+                    }
                     slots
                 });
             }
@@ -243,7 +186,7 @@ impl<L: HttpHandle, const N: usize> Passage<L, N> {
 
     /// Adds the limiters' headers, from the innermost outwards.
     pub fn advertise<B>(&self, response: &mut HttpResponse<B>, nesting: Nesting) {
-        for (index, claim) in self.claims.iter().enumerate().rev() {
+        for (index, claim) in self.claims[..self.claims.len().min(N)].iter().enumerate().rev() {
             let headers = &claim.subject.limiter.headers;
             if headers.are_on() && claim.outcome.is_admitted() {
                 headers.admitted(
@@ -267,6 +210,37 @@ impl<L: HttpHandle, const N: usize> Drop for Passage<L, N> {
     }
 }
 
+/// The same claims. Knowing how many there can be, the compiler needs no loops for one.
+#[inline(always)]
+fn at_most<T>(count: usize, claims: &mut [T]) -> &mut [T] {
+    let len = claims.len().min(count);
+    &mut claims[..len]
+}
+
+/// Records a decision. Returns the response that takes the place of the handler's, if it stops the request.
+#[inline(always)]
+fn conclude<L: HttpHandle>(
+    claims: &mut [Claim<L>],
+    context: RequestContext<'_>,
+    has_payments: bool,
+) -> Option<Box<HttpResponse>> {
+    for claim in claims.iter_mut().filter(|claim| claim.manner.wants_details) {
+        let http = &*claim.subject.limiter;
+        if context.wants_outcome || http.policy.records() {
+            RateLimitInfo::of(context.request)
+                .record(&http.policy.budget.namespace, &claim.outcome);
+        }
+        http.headers.stamp(&mut claim.outcome);
+    }
+    if claims.iter().any(Claim::stops_request) {
+        return refusal::respond(claims);
+    }
+    if context.may_overlap || has_payments {
+        note_payments(context.request, claims);
+    }
+    None
+}
+
 #[inline(never)]
 fn has_met(request: &ServiceRequest, limiter: &impl HttpHandle) -> bool {
     request
@@ -280,5 +254,7 @@ fn has_met(request: &ServiceRequest, limiter: &impl HttpHandle) -> bool {
 fn note_payments<L: HttpHandle>(request: &ServiceRequest, claims: &mut [Claim<L>]) {
     let mut extensions = request.extensions_mut();
     let payments = extensions.get_or_insert_with(Payments::default);
-    claims.iter_mut().for_each(|claim| payments.note(claim));
+    for claim in &mut *claims {
+        payments.note(claim);
+    }
 }

@@ -6,7 +6,7 @@ use super::{
     limiter::{Handle, Limiter},
     line,
     reason::Reason,
-    subject::{Given, Subject},
+    subject::{Fallback, Given, Subject},
 };
 use crate::{
     key::StoredKey,
@@ -17,27 +17,33 @@ use crate::{
 
 /// A cost to be spent, and then what it holds. Dropping it settles that cost and frees its slot, so a
 /// panic or a cancelled request leaves nothing behind.
-#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Claim<L: Handle> {
     pub subject: Subject<L>,
     pub cost: u64,
-    pub charge: Charge,
-    pub patience: Patience,
-    pub is_request: bool,
+    pub manner: Manner,
     /// Whether its cost stays if a later decision refuses the request.
     pub outlasts_refusal: bool,
-    pub wants_details: bool,
-    /// Whether its quotas will be shown even if another claim is refused.
-    pub wants_quotas: bool,
     pub outcome: Outcome,
     /// While the store has yet to be told: what the cost comes to, unless that is changed first.
     pub(super) open_cost: Option<u64>,
     pub(super) slot: Slot,
 }
 
+/// How a cost is spent. It is much the same for all of a limiter's requests.
+#[derive(Clone, Copy, Default)]
+pub struct Manner {
+    pub charge: Charge,
+    pub patience: Patience,
+    pub is_request: bool,
+    pub wants_details: bool,
+    /// Whether its quotas will be shown even if another claim is refused.
+    pub wants_quotas: bool,
+}
+
 /// What can still happen to a cost once it is spent.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Charge {
+    #[default]
     Final,
     /// It is given back if a later decision refuses the request.
     Returnable,
@@ -46,8 +52,9 @@ pub enum Charge {
 }
 
 /// What follows a refusal.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Patience {
+    #[default]
     None,
     /// It is tried again, for its limiter's `max_delay`.
     Brief,
@@ -65,20 +72,18 @@ pub(super) enum Slot {
 
 impl<L: Handle> Claim<L> {
     /// A final cost, from outside any request.
+    #[inline(always)]
     pub fn new(limiter: L, key: StoredKey, cost: u64, given: Given<'_>) -> Self {
         Self::of(Subject::new(limiter, key, given), cost.min(MAX_COUNT))
     }
 
+    #[inline(always)]
     fn of(subject: Subject<L>, cost: u64) -> Self {
         Self {
             subject,
             cost,
-            charge: Charge::Final,
-            patience: Patience::None,
-            is_request: false,
+            manner: Manner::default(),
             outlasts_refusal: false,
-            wants_details: false,
-            wants_quotas: false,
             outcome: Outcome::default(),
             open_cost: None,
             slot: Slot::None,
@@ -96,16 +101,18 @@ impl<L: Handle> Claim<L> {
         // a cost that may yet be given back must start no block for another request.
         let must_hold = self.subject.rules().iter().any(|rule| rule.kind.is_bucket())
             || (terms.block_for.is_some() && terms.strategy == Strategy::Absolute);
-        self.charge = if must_hold { Charge::Held } else { Charge::Returnable };
+        self.manner.charge = if must_hold { Charge::Held } else { Charge::Returnable };
     }
 
     /// The operation that spends it, and the store for that.
+    #[inline(always)]
     pub(super) fn spend(&mut self, position: usize) -> (&dyn Store, Operation<'_>) {
-        let Self { cost, is_request, wants_quotas, wants_details, .. } = *self;
-        let is_held = self.charge == Charge::Held;
+        let (cost, Manner { is_request, wants_quotas, wants_details, .. }) =
+            (self.cost, self.manner);
+        let is_held = self.manner.charge == Charge::Held;
         let spend = Action::Spend(Spend { cost, is_held, is_request, wants_quotas, draw: 0.0 });
         let operation = self.subject.operation(spend, &mut self.outcome);
-        (&**self.subject.store(), Operation { position, wants_details, ..operation })
+        (&**self.subject.store(), Operation { wants_details, position, ..operation })
     }
 
     /// Whether a limit or a failure policy keeps its request from being served.
@@ -129,6 +136,7 @@ impl<L: Handle> Claim<L> {
     }
 
     /// Takes on what the store has charged. Its cost comes to `cost`, or stays as it is without one.
+    #[inline(always)]
     pub(super) fn hold(&mut self, cost: Option<u64>) {
         if self.is_charged() {
             self.open_cost = cost;
@@ -180,7 +188,7 @@ impl<L: Handle> Claim<L> {
     pub(super) fn detach(&mut self, is_cost: bool) -> Claim<Arc<Limiter>> {
         let (limiter, extras) = (Arc::clone(self.limiter()), self.subject.extras.clone());
         let mut other = Claim::of(Subject { limiter, key: self.subject.key, extras }, self.cost);
-        other.charge = self.charge;
+        other.manner.charge = self.manner.charge;
         other.outcome.ticket = self.outcome.ticket;
         if is_cost {
             other.open_cost = self.open_cost.take();
@@ -191,9 +199,10 @@ impl<L: Handle> Claim<L> {
     }
 
     /// Makes its cost final. Returns what a shared store must be told of that.
+    #[inline(always)]
     pub(super) fn end_cost(&mut self) -> Option<Action> {
         let cost = self.open_cost.take()?;
-        let (charged, is_held) = (self.cost, self.charge == Charge::Held);
+        let (charged, is_held) = (self.cost, self.manner.charge == Charge::Held);
         if self.subject.extras.is_some() {
             self.share_final_cost(cost);
         }
@@ -218,6 +227,7 @@ impl<L: Handle> Claim<L> {
     }
 
     /// Frees its slot. Returns what a shared store must be told of that.
+    #[inline(always)]
     pub(super) fn end_slot(&mut self) -> Option<Action> {
         let action = match std::mem::replace(&mut self.slot, Slot::None) {
             Slot::None => return None,
@@ -239,14 +249,12 @@ impl<L: Handle> Claim<L> {
     }
 
     /// Tells the stores in this process at once, and returns what is left for a shared one.
+    #[inline(always)]
     fn end(&self, action: impl Fn(Ticket) -> Option<Action>) -> Option<Action> {
-        let (subject, mut outcome) = (&self.subject, Outcome::default());
-        if let Some(fallback) = subject.fallback()
+        if let Some(fallback) = self.subject.fallback()
             && let Some(action) = action(fallback.ticket)
         {
-            let operation =
-                Operation { rules: &fallback.rules, ..subject.operation(action, &mut outcome) };
-            fallback.store.apply(&mut [operation], &mut Vec::new());
+            self.tell_fallback(fallback, action);
         }
         let action = action(self.outcome.ticket?)?;
         if self.limiter().is_shared {
@@ -256,9 +264,16 @@ impl<L: Handle> Claim<L> {
         None
     }
 
+    #[cold]
+    fn tell_fallback(&self, fallback: &Fallback, action: Action) {
+        let mut outcome = Outcome::default();
+        let operation = self.subject.operation(action, &mut outcome);
+        fallback.store.apply(&mut [Operation { rules: &fallback.rules, ..operation }]);
+    }
+
     fn tell(&self, action: Action) {
         let (subject, mut outcome) = (&self.subject, Outcome::default());
-        subject.store().apply(&mut [subject.operation(action, &mut outcome)], &mut Vec::new());
+        subject.store().apply(&mut [subject.operation(action, &mut outcome)]);
         line::wake(self.limiter(), &subject.key);
     }
 

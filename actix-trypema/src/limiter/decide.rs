@@ -24,14 +24,23 @@ pub struct Attempt {
 
 /// The claims have their outcomes when this returns `None`, or once what it returns has finished. If the
 /// request is served they then hold their slots, and the costs that are not final.
+#[inline(always)]
 pub(super) fn attempt<L: Handle>(claims: &mut [Claim<L>]) -> Option<Attempt> {
-    let (stopwatch, mut calls) = (Stopwatch::start(), Vec::new());
-    ask(claims, &mut calls);
-    if calls.is_empty() {
+    let stopwatch = Stopwatch::start();
+    let calls = match claims {
+        [claim] => {
+            let (store, operation) = claim.spend(0);
+            store.apply(&mut [operation])
+        }
+        _ => ask_each_store(claims),
+    };
+    let Some(calls) = calls else {
         conclude(claims, stopwatch, false);
         return None;
+    };
+    for claim in &mut *claims {
+        claim.hold(Some(0));
     }
-    claims.iter_mut().for_each(|claim| claim.hold(Some(0)));
     Some(Attempt { calls, stopwatch })
 }
 
@@ -47,28 +56,21 @@ impl Attempt {
             if !claims.iter().any(Claim::vetoes) {
                 let undecided = claims.iter_mut().filter(|claim| claim.outcome.is_undecided());
                 undecided.for_each(|claim| claim.outcome = Outcome::default());
-                ask_each_store(claims, &mut self.calls);
-                claims.iter_mut().for_each(|claim| claim.hold(Some(0)));
+                self.calls = ask_each_store(claims).unwrap_or_default();
+                for claim in &mut *claims {
+                    claim.hold(Some(0));
+                }
             }
         }
         conclude(claims, self.stopwatch, true);
     }
 }
 
-fn ask<L: Handle>(claims: &mut [Claim<L>], calls: &mut Vec<Pending>) {
-    match claims {
-        [claim] => {
-            let (store, operation) = claim.spend(0);
-            store.apply(&mut [operation], calls);
-        }
-        _ => ask_each_store(claims, calls),
-    }
-}
-
 /// Hands each store its undecided claims in one call. It stops at a store that refuses at once, so that
 /// a flood which one backend stops does not reach the next.
 #[inline(never)]
-fn ask_each_store<L: Handle>(claims: &mut [Claim<L>], calls: &mut Vec<Pending>) {
+fn ask_each_store<L: Handle>(claims: &mut [Claim<L>]) -> Option<Vec<Pending>> {
+    let mut calls: Option<Vec<_>> = None;
     let address = |claim: &Claim<L>| Arc::as_ptr(claim.subject.store()).addr();
     for first in 0..claims.len() {
         let own = address(&claims[first]);
@@ -83,10 +85,14 @@ fn ask_each_store<L: Handle>(claims: &mut [Claim<L>], calls: &mut Vec<Pending>) 
                 operations.push(operation);
             }
         }
-        store.inspect(|store| store.apply(&mut operations, calls));
+        if let Some(more) = store.and_then(|store| store.apply(&mut operations)) {
+            calls.get_or_insert_default().extend(more);
+        }
     }
+    calls
 }
 
+#[inline(always)]
 fn conclude<L: Handle>(claims: &mut [Claim<L>], stopwatch: Stopwatch, has_waited: bool) {
     let mut are_all_admitted = true;
     for claim in &mut *claims {
@@ -97,7 +103,7 @@ fn conclude<L: Handle>(claims: &mut [Claim<L>], stopwatch: Stopwatch, has_waited
             are_all_admitted = false;
             conclude_other(claim, stopwatch, has_waited);
         }
-        claim.hold((claim.charge != Charge::Final).then_some(claim.cost));
+        claim.hold((claim.manner.charge != Charge::Final).then_some(claim.cost));
     }
     if !are_all_admitted {
         tell_stores(claims);
@@ -115,7 +121,7 @@ fn conclude_other<L: Handle>(claim: &mut Claim<L>, stopwatch: Stopwatch, has_wai
     apply_failure_policy(claim);
     if claim.outcome.admits() {
         claim.limiter().meter.admitted_by_policy();
-    } else if !claim.vetoes() || claim.patience == Patience::None {
+    } else if !claim.vetoes() || claim.manner.patience == Patience::None {
         // One that may wait is counted only when it gives up.
         claim.note_refusal();
     }
@@ -125,14 +131,17 @@ fn conclude_other<L: Handle>(claim: &mut Claim<L>, stopwatch: Stopwatch, has_wai
 #[cold]
 fn tell_stores<L: Handle>(claims: &mut [Claim<L>]) {
     if claims.iter().any(Claim::stops_request) {
-        claims.iter_mut().for_each(|claim| claim.hold(Some(0)));
+        for claim in &mut *claims {
+            claim.hold(Some(0));
+        }
         settle(claims, |_| Ends::All);
         claims.iter_mut().for_each(Claim::forget_charge);
         return;
     }
     // A store that timed out must learn that the request was served.
     let is_awaited = |claim: &Claim<L>| {
-        claim.charge == Charge::Final && matches!(claim.outcome.ticket, Some(Ticket::Followed(_)))
+        claim.manner.charge == Charge::Final
+            && matches!(claim.outcome.ticket, Some(Ticket::Followed(_)))
     };
     claims
         .iter_mut()

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     error::BackendFailure,
     limit::Rule,
-    record::{FailureAction, Operation, Outcome, Prior},
+    record::{FailureAction, Operation, Prior},
     store::Store,
 };
 
@@ -34,7 +34,7 @@ pub(super) fn apply_failure_policy<L: Handle>(claim: &mut Claim<L>) {
             return;
         }
     };
-    if action == FailureAction::Admit && claim.patience == Patience::Endless {
+    if action == FailureAction::Admit && claim.manner.patience == Patience::Endless {
         fall_back(limiter.store.fallback(), claim);
     } else if let Some(failure) = &mut claim.outcome.details_mut().failure {
         failure.action = action;
@@ -47,10 +47,10 @@ fn fall_back<L: Handle>(store: Option<Arc<dyn Store>>, claim: &mut Claim<L>) {
     let known = claim.outcome.quotas().iter();
     let (rules, priors): (Vec<_>, Vec<_>) =
         known.map(|quota| (quota.rule, Prior { used: quota.used, ..quota.prior })).unzip();
-    let ticket = std::mem::replace(&mut claim.outcome, Outcome::default()).ticket;
+    let ticket = std::mem::take(&mut claim.outcome).ticket;
     let operation =
         Operation { rules: &rules, priors: &priors, wants_details: true, ..claim.spend(0).1 };
-    store.apply(&mut [operation], &mut Vec::new());
+    store.apply(&mut [operation]);
     if let Some(ticket) = std::mem::replace(&mut claim.outcome.ticket, ticket) {
         claim.subject.extras().fallback = Some(Box::new(Fallback { store, rules, ticket }));
     }

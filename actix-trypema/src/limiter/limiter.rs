@@ -101,19 +101,26 @@ impl Limiter {
         self.first_rules_hold.store(are_first, Release);
     }
 
+    #[inline]
     pub(super) fn first_rules_hold(&self) -> bool {
         self.first_rules_hold.load(Acquire)
     }
 
     /// Whether a request with this plan, if it has one, has nothing to be counted under.
+    #[inline]
     pub fn is_unlimited(&self, plan: &[Rule]) -> bool {
         self.has_no_rules.load(Acquire) && plan.is_empty()
     }
 
     /// Whether it need not even ask if its client is blocked.
+    #[inline]
     pub fn is_bypassed(&self, plan: &[Rule]) -> bool {
-        self.is_unlimited(plan)
-            && !self.store.controls().has_blocks(self.terms.namespace.name(), Duration::ZERO)
+        self.is_unlimited(plan) && !self.may_have_blocks()
+    }
+
+    #[cold]
+    fn may_have_blocks(&self) -> bool {
+        self.store.controls().has_blocks(self.terms.namespace.name(), Duration::ZERO)
     }
 
     pub fn clock(&self) -> &Clock {

@@ -188,11 +188,13 @@ impl Drop for Place {
 }
 
 /// While this holds, a request passes nobody by not joining a line.
+#[inline]
 pub(super) fn nobody_waits() -> bool {
     WAITING.load(Relaxed) == 0
 }
 
 /// Has the first in the client's line ask again, as it may now have room.
+#[inline]
 pub(super) fn wake(limiter: &Limiter, key: &StoredKey) {
     if !nobody_waits() {
         let client = client(limiter, key);

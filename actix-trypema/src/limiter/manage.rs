@@ -24,14 +24,13 @@ impl Limiter {
         given: Given<'_>,
     ) -> Result<Outcome, BackendFailure> {
         let subject = Subject::new(Arc::clone(self), key, given);
-        let (mut outcome, mut calls) = (Outcome::default(), Vec::new());
+        let mut outcome = Outcome::default();
         if let (Action::Reset, Some(fallback)) = (action, self.fallback()) {
-            fallback.apply(&mut [subject.operation(action, &mut Outcome::default())], &mut calls);
+            fallback.apply(&mut [subject.operation(action, &mut Outcome::default())]);
         }
         let operation =
             Operation { wants_details: true, ..subject.operation(action, &mut outcome) };
-        self.store.apply(&mut [operation], &mut calls);
-        if let Some(call) = calls.pop() {
+        for call in self.store.apply(&mut [operation]).unwrap_or_default() {
             outcome = call.await.pop().unwrap_or_default().1;
         }
         if action != Action::Read {

@@ -22,7 +22,7 @@ mod waiting;
 
 pub use self::{
     budget::Budget,
-    claim::{Charge, Claim, Patience},
+    claim::{Charge, Claim, Manner, Patience},
     limiter::{FailurePolicy, Handle, Limiter},
     payments::Payments,
     reason::Reason,

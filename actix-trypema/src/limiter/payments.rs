@@ -70,11 +70,11 @@ impl Payments {
                 }
                 // If another limiter gives back what covers this cost, this one must charge it after all.
                 if may_change {
-                    claim.charge = Charge::Held;
+                    claim.manner.charge = Charge::Held;
                 }
                 if priors.iter().any(|prior| prior.covered > 0) {
                     claim.subject.extras().priors = priors;
-                    claim.wants_details = true;
+                    claim.manner.wants_details = true;
                 }
                 self.add(claim, true, |_, _| Arc::default());
             }
@@ -91,7 +91,7 @@ impl Payments {
             shared.unwrap_or_else(|| Arc::new(earlier.settled(count).into()))
         });
         let (earlier, own) = self.0.split_at(first);
-        if claim.charge == Charge::Held {
+        if claim.manner.charge == Charge::Held {
             claim.subject.extras().settled =
                 own.iter().filter_map(|it| it.settled.clone()).collect();
             return;
@@ -113,7 +113,7 @@ impl Payments {
         for quota in claim.subject.quotas() {
             let count = Count::new(claim, &quota.rule);
             let charged = if is_charged { quota.demand(claim.cost) } else { 0 };
-            let settled = (claim.charge == Charge::Held).then(|| share(self, count));
+            let settled = (claim.manner.charge == Charge::Held).then(|| share(self, count));
             self.0.push(Payment {
                 limiter: Arc::as_ptr(claim.limiter()).addr(),
                 count,

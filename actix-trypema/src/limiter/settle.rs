@@ -29,6 +29,7 @@ pub type Settling = Pin<Box<dyn Future<Output = ()> + Send>>;
 pub struct Holds(SmallVec<[Claim<Arc<Limiter>>; 1]>);
 
 /// What is returned waits until the stores have it all.
+#[inline(always)]
 pub fn settle<L: Handle>(
     claims: &mut [Claim<L>],
     ends: impl Fn(&Claim<L>) -> Ends,
@@ -36,13 +37,17 @@ pub fn settle<L: Handle>(
     let mut shared = Vec::new();
     for (index, claim) in claims.iter_mut().enumerate() {
         let ends = ends(claim);
-        let cost = if ends == Ends::Nothing { None } else { claim.end_cost() };
+        if ends != Ends::Nothing
+            && let Some(action) = claim.end_cost()
+        {
+            shared.push((index, action, Outcome::default()));
+        }
         let slot = match ends {
             Ends::Nothing | Ends::Cost => None,
             Ends::CostAndSharedSlot => claim.withdraw_slot(),
             Ends::All => claim.end_slot(),
         };
-        for action in [cost, slot].into_iter().flatten() {
+        if let Some(action) = slot {
             shared.push((index, action, Outcome::default()));
         }
     }
@@ -61,7 +66,8 @@ fn send<L: Handle>(
             position: *index,
             ..claims[*index].subject.operation(*action, outcome)
         });
-        store.apply(&mut operations.collect::<SmallVec<[_; 2]>>(), &mut calls);
+        calls
+            .extend(store.apply(&mut operations.collect::<SmallVec<[_; 2]>>()).unwrap_or_default());
     }
     for (index, _, outcome) in &actions {
         let (limiter, key) = (claims[*index].limiter(), &claims[*index].subject.key);

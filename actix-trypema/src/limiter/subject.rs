@@ -61,6 +61,7 @@ impl<'a> Given<'a> {
 
 impl<L: Handle> Subject<L> {
     /// Under the rules that are now in force.
+    #[inline(always)]
     pub(super) fn new(limiter: L, key: StoredKey, given: Given<'_>) -> Self {
         let is_usual = limiter.limiter().first_rules_hold() && matches!(given, Given::Limits(_));
         let extras = (!is_usual).then(|| with_rules(&limiter.limiter().rules.load(), given));
@@ -117,6 +118,7 @@ impl<L: Handle> Subject<L> {
         &self.limiter.limiter().store
     }
 
+    #[inline(always)]
     pub(super) fn operation<'a>(
         &'a self,
         action: Action,

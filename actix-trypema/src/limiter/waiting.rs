@@ -30,8 +30,9 @@ pub enum Deciding {
 /// Spends each claim's cost from its limiter's budget, or none of them.
 ///
 /// The claims have their outcomes when this returns `None`, or once what it returns has finished.
+#[inline(always)]
 pub fn decide<L: Handle>(claims: &mut [Claim<L>]) -> Option<Box<Deciding>> {
-    let patient = claims.iter().position(|claim| claim.patience != Patience::None);
+    let patient = claims.iter().position(|claim| claim.manner.patience != Patience::None);
     // A request that is decided at once, while nobody waits, passes nobody.
     let must_queue =
         patient.is_some() && (!nobody_waits() || claims.iter().any(|it| it.limiter().is_shared));
@@ -63,12 +64,14 @@ impl Deciding {
 async fn wait_in_line<L: Handle>(claims: &mut [Claim<L>], index: usize) {
     let limiter = Arc::clone(claims[index].limiter());
     let (clock, start) = (limiter.clock(), limiter.clock().now());
-    let max_delay = limiter.max_delay.filter(|_| claims[index].patience == Patience::Brief);
+    let max_delay = limiter.max_delay.filter(|_| claims[index].manner.patience == Patience::Brief);
     let deadline = max_delay.map_or(Nanos::MAX, |delay| start + nanos(delay));
     let (key, cost) = (claims[index].subject.key, claims[index].cost);
     let blank = Outcome::blank(claims[index].subject.quotas());
     let turn_away = |claims: &mut [Claim<L>], refused: Option<Outcome>| {
-        claims.iter_mut().for_each(|claim| claim.outcome = Outcome::default());
+        for claim in &mut *claims {
+            claim.outcome = Outcome::default();
+        }
         claims[index].outcome = refused.unwrap_or_else(|| {
             let mut outcome = blank.clone();
             outcome.refuse(Refusal::provisional(0));
@@ -97,7 +100,9 @@ async fn wait_in_line<L: Handle>(claims: &mut [Claim<L>], index: usize) {
         }
 
         let asked = clock.now();
-        claims.iter_mut().for_each(|claim| claim.outcome = Outcome::default());
+        for claim in &mut *claims {
+            claim.outcome = Outcome::default();
+        }
         if let Some(attempt) = attempt(claims) {
             attempt.finish(claims).await;
         }

@@ -29,11 +29,18 @@ impl Policy {
 }
 
 impl HttpLimiter {
-    /// For a limiter that decides only after the handler's extractors or a lookup have run, which a
-    /// banned client must not set off.
-    #[inline]
+    /// The error is what a banned client is told.
+    #[inline(always)]
     pub fn refuse_if_banned(&self, request: &ServiceRequest) -> Option<Error> {
-        self.policy.ban_on(&self.policy.client_ip_for_bans()?.extract(request).ok()?)?;
+        self.refuse_address(self.policy.client_ip_for_bans()?, request)
+    }
+
+    fn refuse_address(
+        &self,
+        client_ip: &dyn KeyExtractor,
+        request: &ServiceRequest,
+    ) -> Option<Error> {
+        self.policy.ban_on(client_ip.extract(request).as_ref().ok()?)?;
         (!self.policy.exempts(request)).then(|| self.banned())
     }
 

@@ -17,6 +17,7 @@ use smallvec::SmallVec;
 use super::{
     extract::KeyError,
     headers::HeaderWriter,
+    options::HeaderMode,
     policy::{OnError, Policy},
     responder::{RejectionInfo, rule_to_name},
 };
@@ -24,7 +25,7 @@ use crate::{
     error::ConfigError,
     key::StoredKey,
     limit::Strategy,
-    limiter::{FailurePolicy, Handle, Limiter},
+    limiter::{Charge, FailurePolicy, Handle, Limiter, Manner, Patience},
     record::{FailureAction, Outcome, Quota},
     store::Store,
     throttle::Throttle,
@@ -37,14 +38,14 @@ pub(crate) struct HttpLimiter {
     pub policy: Policy,
     pub limiter: Arc<Limiter>,
     pub headers: HeaderWriter,
-    /// Whether it shows or records more of an outcome than its `Standing`.
-    pub wants_details: bool,
+    pub manner: Manner,
     /// Whether any request or key could be let through uncounted.
     pub has_exemptions: bool,
     no_peer_logged: Once,
 }
 
 impl Handle for &HttpLimiter {
+    #[inline]
     fn limiter(&self) -> &Arc<Limiter> {
         &self.limiter
     }
@@ -61,18 +62,17 @@ impl HttpLimiter {
         };
         let limiter = Arc::new(Limiter::new(&policy.budget, store, on_failure)?);
         let headers = HeaderWriter::new(&policy, limiter.clock().clone());
-        let wants_details = policy.records() || headers.shows_reset();
+        let manner = Manner {
+            charge: if policy.holds_cost() { Charge::Held } else { Charge::Final },
+            patience: limiter.max_delay.map_or(Patience::None, |_| Patience::Brief),
+            is_request: true,
+            wants_details: policy.records() || headers.shows_reset(),
+            wants_quotas: policy.response.headers == HeaderMode::OpenAi,
+        };
         let has_exemptions = policy.is_disabled
             || !policy.request.excludes.is_empty()
             || !policy.request.allowed.is_empty();
-        Ok(Self {
-            policy,
-            limiter,
-            headers,
-            wants_details,
-            has_exemptions,
-            no_peer_logged: Once::new(),
-        })
+        Ok(Self { policy, limiter, headers, manner, has_exemptions, no_peer_logged: Once::new() })
     }
 
     #[cfg(feature = "utoipa")]

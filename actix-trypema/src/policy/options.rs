@@ -75,6 +75,7 @@ impl Count {
     }
 
     /// `ending` is the response or an inner middleware's error, whose response can be built only once.
+    #[inline]
     pub(crate) fn keeps(self, ending: Result<&HttpResponse, &actix_web::Error>) -> bool {
         match (self, ending) {
             (Self::Failures, Ok(response)) => {

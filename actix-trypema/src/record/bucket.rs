@@ -26,6 +26,7 @@ pub struct Bucket {
 }
 
 impl Bucket {
+    #[inline(always)]
     pub fn new(window: u32, rate: u64) -> Self {
         let rate = rate.clamp(1, MAX_RATE);
         Self { window, rate, interval: interval(window, rate) }
@@ -33,6 +34,7 @@ impl Bucket {
 
     /// The time until it is full, and whether the record says otherwise: it may have another rate, or
     /// holds that have lapsed.
+    #[inline(always)]
     fn debt(self, open: &OpenRecord<'_>) -> (Nanos, bool) {
         let now = open.now.steady;
         let stored = open.live(Kind::BUCKET.of(self.window));
@@ -73,6 +75,7 @@ impl Bucket {
     }
 
     /// The tokens that running requests hold.
+    #[inline(always)]
     pub fn held(self, open: &mut OpenRecord<'_>) -> u64 {
         if open.record.only().is_some_and(|only| only.kind == Kind::BUCKET) {
             return 0;
@@ -90,6 +93,7 @@ impl Bucket {
     }
 
     /// The tokens that it lacks. One that has partly refilled is still missing.
+    #[inline(always)]
     pub fn used(self, open: &mut OpenRecord<'_>) -> u64 {
         self.debt(open).0.div_ceil(self.interval) + self.held(open)
     }
@@ -100,6 +104,7 @@ impl Bucket {
     }
 
     /// Takes `taken` tokens, whether or not it has them, less `returned`.
+    #[inline(always)]
     pub fn amend(self, open: &mut OpenRecord<'_>, taken: u64, returned: u64) {
         let (debt, is_outdated) = self.debt(open);
         if taken == returned && !is_outdated {

@@ -28,6 +28,7 @@ pub enum Counter {
 }
 
 /// With the client's override, if it has one.
+#[inline(always)]
 pub fn in_force(open: &OpenRecord<'_>, mut quota: Quota) -> Quota {
     if let Some(limit) = overrides::get(open, quota.rule.kind.seconds()) {
         quota.set_override(limit);
@@ -36,6 +37,7 @@ pub fn in_force(open: &OpenRecord<'_>, mut quota: Quota) -> Quota {
 }
 
 impl Counter {
+    #[inline(always)]
     pub fn of(quota: &Quota, strategy: Strategy) -> Self {
         match quota.rule.kind {
             RuleKind::Sliding(seconds) => {
@@ -53,6 +55,7 @@ impl Counter {
         }
     }
 
+    #[inline(always)]
     pub fn used(self, open: &mut OpenRecord<'_>) -> u64 {
         match self {
             Self::Window(window) => open.total(window.id),
@@ -82,6 +85,7 @@ impl Counter {
     }
 
     /// Counts the amount from now, whatever the limit.
+    #[inline(always)]
     pub fn charge(self, open: &mut OpenRecord<'_>, amount: u64) {
         match self {
             Self::Window(window) => window.charge(open, amount),
@@ -92,6 +96,7 @@ impl Counter {
     }
 
     /// As [`charge`](Self::charge), for an amount that will be settled.
+    #[inline(always)]
     pub fn hold(self, open: &mut OpenRecord<'_>, ticket: Nanos, amount: u64) {
         match self {
             Self::Bucket(bucket) => bucket.hold(open, ticket, amount),
@@ -105,6 +110,7 @@ impl Counter {
 
     /// Takes `charged` back, and counts `due` from now. A window that the charge has already left gets
     /// only the excess. Returns whether the charge was still there.
+    #[inline(always)]
     pub fn settle(
         self,
         open: &mut OpenRecord<'_>,
@@ -174,6 +180,7 @@ impl Counter {
         (wait, cost + freed - excess)
     }
 
+    #[inline(always)]
     fn has_left(self, open: &OpenRecord<'_>, charged_at: Nanos) -> bool {
         match self {
             Self::Window(window) => window.expiry(charged_at) <= open.now.steady,
@@ -183,6 +190,7 @@ impl Counter {
     }
 
     /// The series in which a window notes its holds.
+    #[inline(always)]
     fn holds(self) -> SeriesId {
         Kind::HELD.of(match self {
             Self::Window(window) => window.id.window,
@@ -192,6 +200,7 @@ impl Counter {
     }
 
     /// When the note of a hold expires, and how finely such notes are kept.
+    #[inline(always)]
     fn hold_place(
         self,
         open: &OpenRecord<'_>,
@@ -204,11 +213,13 @@ impl Counter {
         }
     }
 
+    #[inline(always)]
     fn note_hold(self, open: &mut OpenRecord<'_>, charged_at: Nanos, held_at: Nanos, amount: u64) {
         let (expires, width) = self.hold_place(open, charged_at, held_at);
         open.current_or_new(self.holds()).add(Entry { expires, amount }, width);
     }
 
+    #[inline(always)]
     fn end_hold(self, open: &mut OpenRecord<'_>, charged_at: Nanos, held_at: Nanos, amount: u64) {
         let (expires, width) = self.hold_place(open, charged_at, held_at);
         if let Some(holds) = open.current(self.holds()) {

@@ -14,6 +14,7 @@ pub trait Records {
 
 /// For operations that are all on one client.
 impl Records for OpenRecord<'_> {
+    #[inline(always)]
     fn with<T>(&mut self, _: usize, step: impl FnOnce(&mut OpenRecord<'_>) -> T) -> T {
         step(self)
     }
@@ -23,6 +24,7 @@ impl Records for OpenRecord<'_> {
 ///
 /// Spending is all or nothing: if one operation is refused, the others are left `Undecided`, and none
 /// is charged.
+#[inline(always)]
 pub fn decide(records: &mut impl Records, operations: &mut [Operation<'_>]) {
     let (mut is_vetoed, mut any_may_shed) = (false, false);
     for (index, operation) in operations.iter_mut().enumerate() {

@@ -15,6 +15,7 @@ use super::{
 use crate::{clock::SECOND, limit::Strategy};
 
 /// With details, the outcome is a refusal if the client is blocked.
+#[inline(never)]
 pub fn manage(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>) {
     match operation.action {
         Action::Settle(ref settlement) => settle(open, operation, settlement),
@@ -24,7 +25,7 @@ pub fn manage(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>) {
             Slots::change(open, |count| count.saturating_sub(freed).max(least).min(most));
         }
         Action::AddShedLoad { rule, cost } => {
-            Load(operation.rules[rule].kind.seconds()).add(open, cost)
+            Load(operation.rules[rule].kind.seconds()).add(open, cost);
         }
         Action::Reset => reset(open),
         Action::Block(length) => blocks::start_manual(open, length),
@@ -51,14 +52,18 @@ pub fn manage(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>) {
 
 fn settle(open: &mut OpenRecord<'_>, operation: &Operation<'_>, settle: &Settle) {
     let strategy = operation.terms.strategy;
-    for quota in operation.quotas() {
-        let quota = in_force(open, quota);
-        let (charged, due) = (quota.takes(settle.charged), quota.needs(settle.cost));
-        let was_there = Counter::of(&quota, strategy).settle(open, settle, charged, due);
-        if strategy == Strategy::Suppressed && was_there {
-            Load(quota.rule.kind.seconds()).refund(open, settle.ticket.time(), charged);
-        }
-    }
+    operation.all_quotas(
+        #[inline(always)]
+        |quota| {
+            let quota = in_force(open, quota);
+            let (charged, due) = (quota.takes(settle.charged), quota.needs(settle.cost));
+            let was_there = Counter::of(&quota, strategy).settle(open, settle, charged, due);
+            if strategy == Strategy::Suppressed && was_there {
+                Load(quota.rule.kind.seconds()).refund(open, settle.ticket.time(), charged);
+            }
+            true
+        },
+    );
 }
 
 fn renew(open: &mut OpenRecord<'_>, operation: &Operation<'_>, hold: &Settle) {

@@ -74,11 +74,13 @@ impl Config {
 }
 
 impl OpenRecord<'_> {
+    #[inline(always)]
     pub fn live(&self, id: SeriesId) -> Option<Entry> {
         self.record.live(id, self.now.of(id.kind))
     }
 
     /// The series without what has expired, if the record has it.
+    #[inline(always)]
     pub fn current(&mut self, id: SeriesId) -> Option<&mut Series> {
         let series = self.record.get_mut(id)?;
         drop_expired(series, self.now.of(id.kind), self.archive);
@@ -86,17 +88,20 @@ impl OpenRecord<'_> {
     }
 
     /// As [`current`](Self::current), for a series that is about to be added to.
+    #[inline(always)]
     pub fn current_or_new(&mut self, id: SeriesId) -> &mut Series {
         let series = self.record.series(id);
         drop_expired(series, self.now.of(id.kind), self.archive);
         series
     }
 
+    #[inline(always)]
     pub fn total(&mut self, id: SeriesId) -> u64 {
         self.current(id).map_or(0, |series| series.total())
     }
 
     /// Makes the series one entry.
+    #[inline(always)]
     pub fn put(&mut self, id: SeriesId, expires: Nanos, amount: u64) {
         self.record.series(id).set(Entry { expires, amount });
     }
@@ -125,6 +130,7 @@ impl OpenRecord<'_> {
 
     /// The time of a charge that is made now. One that follows a reset at the same moment must be told
     /// from one that came before it.
+    #[inline(always)]
     pub fn ticket(&self) -> Nanos {
         let reset = self.live(Kind::LAST_RESET.of(0)).filter(|it| it.amount >= self.now.steady);
         reset.map_or(self.now.steady, |reset| reset.amount + TICK)
@@ -141,6 +147,7 @@ impl OpenRecord<'_> {
     }
 }
 
+#[inline(always)]
 fn drop_expired(series: &mut Series, now: Nanos, archive: Option<&dyn Archive>) {
     if series.oldest().expires > now {
         return;

@@ -9,7 +9,11 @@ use super::{
 use crate::{
     clock::Nanos,
     key::{Namespace, StoredKey},
-    limit::{Rule, Strategy},
+    limit::{
+        Rule,
+        RuleKind::{Bucket, Sliding},
+        Strategy,
+    },
 };
 
 /// One action on one client. It brings its rules, so a store has no limits of its own.
@@ -25,6 +29,10 @@ pub struct Operation<'a> {
     /// of a client with an override.
     pub wants_details: bool,
     /// The caller's name for it, with which an outcome that comes later is returned.
+    #[cfg_attr(
+        not(feature = "redis"),
+        allow(dead_code, reason = "only shared stores answer later")
+    )]
     pub position: usize,
     pub outcome: &'a mut Outcome,
 }
@@ -117,6 +125,26 @@ impl<'a> Operation<'a> {
     /// A quota for each rule, with nothing read yet.
     pub fn quotas(&self) -> impl Iterator<Item = Quota> + use<'a> {
         Quota::each(self.rules, self.priors)
+    }
+
+    /// Whether `step` holds for each of its [`quotas`](Self::quotas) in turn.
+    ///
+    /// Most rules are windows or buckets without a prior. Naming those has the compiler build `step` for
+    /// each of them alone, which halves its time.
+    #[inline(always)]
+    pub fn all_quotas(&self, mut step: impl FnMut(Quota) -> bool) -> bool {
+        for (index, &rule) in self.rules.iter().enumerate() {
+            let plain = |kind| Quota::new(Rule { kind, ..rule }, Prior::default());
+            let holds = match (rule.kind, self.priors.get(index)) {
+                (Sliding(seconds), None) => step(plain(Sliding(seconds))),
+                (Bucket(seconds, size), None) => step(plain(Bucket(seconds, size))),
+                (_, prior) => step(Quota::new(rule, prior.copied().unwrap_or_default())),
+            };
+            if !holds {
+                return false;
+            }
+        }
+        true
     }
 
     /// Whether a limit has refused it, and so its whole request.

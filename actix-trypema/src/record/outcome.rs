@@ -102,19 +102,23 @@ impl Outcome {
         Self { details: Some(details.into()), ..Self::default() }
     }
 
+    #[inline]
     pub fn is_admitted(&self) -> bool {
         self.verdict == Verdict::Admitted
     }
 
+    #[inline]
     pub fn is_undecided(&self) -> bool {
         self.verdict == Verdict::Undecided
     }
 
+    #[inline]
     pub fn is_refused(&self) -> bool {
         self.verdict == Verdict::Refused
     }
 
     /// Whether a limit or a failure policy lets the request through.
+    #[inline]
     pub fn admits(&self) -> bool {
         self.is_admitted() || self.failure().is_some_and(|it| it.action == FailureAction::Admit)
     }
@@ -132,6 +136,7 @@ impl Outcome {
         self.details.as_ref().filter(|_| self.is_refused()).map(|details| &details.refusal)
     }
 
+    #[inline]
     pub fn failure(&self) -> Option<&Failure> {
         self.details.as_ref().filter(|_| self.verdict == Verdict::Failed)?.failure.as_ref()
     }

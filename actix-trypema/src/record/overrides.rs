@@ -6,6 +6,7 @@ use crate::clock::Nanos;
 /// When an override expires: 2^53 microseconds, which stands for never.
 const FOREVER: Nanos = 1000 << 53;
 
+#[inline(always)]
 pub fn get(open: &OpenRecord<'_>, window: u32) -> Option<u64> {
     open.live(Kind::OVERRIDE.of(window)).map(|it| it.amount)
 }

@@ -2,7 +2,7 @@ use smallvec::SmallVec;
 
 use super::{
     ledger::Entry,
-    series::{Series, SeriesId},
+    series::{Kind, Series, SeriesId},
 };
 use crate::clock::Nanos;
 
@@ -26,9 +26,27 @@ impl Record {
         self.rest.is_none().then_some(&self.first)
     }
 
+    /// The first series, and the others.
+    fn parts(&self) -> (&Series, &[Series]) {
+        (&self.first, self.rest.as_deref().map_or(&[], |rest| rest))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Series> {
-        let rest = self.rest.as_deref().map_or(&[][..], |rest| rest);
-        std::iter::once(&self.first).chain(rest)
+        let (first, rest) = self.parts();
+        std::iter::once(first).chain(rest)
+    }
+
+    #[inline(always)]
+    pub fn sum(&self, amount: impl Fn(&Series) -> u64) -> u64 {
+        let (first, rest) = self.parts();
+        amount(first) + rest.iter().map(&amount).sum::<u64>()
+    }
+
+    /// Even if that series has expired.
+    #[inline(always)]
+    pub fn has_kind(&self, is_it: impl Fn(Kind) -> bool) -> bool {
+        let (first, rest) = self.parts();
+        is_it(first.kind) || rest.iter().any(|series| is_it(series.kind))
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Series> {
@@ -36,41 +54,50 @@ impl Record {
         std::iter::once(&mut self.first).chain(rest)
     }
 
+    #[inline(always)]
     pub fn get(&self, id: SeriesId) -> Option<&Series> {
-        if self.first.id() == id {
+        if self.first.is(id) {
             return Some(&self.first);
         }
-        self.rest.as_deref()?.iter().find(|series| series.id() == id)
+        self.rest.as_deref()?.iter().find(|series| series.is(id))
     }
 
+    #[inline(always)]
     pub fn get_mut(&mut self, id: SeriesId) -> Option<&mut Series> {
-        if self.first.id() == id {
+        if self.first.is(id) {
             return Some(&mut self.first);
         }
-        self.rest.as_deref_mut()?.iter_mut().find(|series| series.id() == id)
+        self.rest.as_deref_mut()?.iter_mut().find(|series| series.is(id))
     }
 
     /// The series, which is added empty if the record lacks it.
+    #[inline(always)]
     pub fn series(&mut self, id: SeriesId) -> &mut Series {
-        if self.first.id() == id { &mut self.first } else { self.other_series(id) }
+        if self.first.is(id) {
+            return &mut self.first;
+        }
+        match self.parts().1.iter().position(|series| series.is(id)) {
+            Some(index) => &mut self.rest.get_or_insert_default()[index],
+            None => self.push(id),
+        }
     }
 
-    fn other_series(&mut self, id: SeriesId) -> &mut Series {
-        let new = || Series { window: id.window, kind: id.kind, ..Series::default() };
+    #[inline(never)]
+    fn push(&mut self, id: SeriesId) -> &mut Series {
+        let new = Series { window: id.window, kind: id.kind, ..Series::default() };
         if self.is_empty() {
-            self.first = new();
+            self.first = new;
             return &mut self.first;
         }
         let rest = self.rest.get_or_insert_default();
-        let index = rest.iter().position(|series| series.id() == id).unwrap_or_else(|| {
-            rest.reserve_exact(1);
-            rest.push(new());
-            rest.len() - 1
-        });
+        let index = rest.len();
+        rest.reserve_exact(1);
+        rest.push(new);
         &mut rest[index]
     }
 
     /// The newest entry of a series, unless it has expired.
+    #[inline(always)]
     pub fn live(&self, id: SeriesId, now: Nanos) -> Option<Entry> {
         self.get(id).map(|series| series.newest).filter(|entry| entry.expires > now)
     }

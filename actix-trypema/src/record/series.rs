@@ -84,10 +84,15 @@ impl Kind {
 }
 
 impl Series {
+    pub fn is(&self, id: SeriesId) -> bool {
+        self.kind == id.kind && self.window == id.window
+    }
+
     pub fn id(&self) -> SeriesId {
         self.kind.of(self.window)
     }
 
+    #[inline(always)]
     pub fn total(&self) -> u64 {
         let older = self.older.as_deref().map_or(0, |older| match older {
             Older::Ledger(ledger) => ledger.total,
@@ -96,6 +101,7 @@ impl Series {
         older + self.newest.amount
     }
 
+    #[inline(always)]
     pub fn oldest(&self) -> Entry {
         let older = self.older.as_deref().and_then(|older| match older {
             Older::Ledger(ledger) => ledger.entries.front().copied(),
@@ -152,6 +158,7 @@ impl Series {
     }
 
     /// Adds to the entry that expires at most `width` sooner, or else as an entry of its own.
+    #[inline(always)]
     pub fn add(&mut self, entry: Entry, width: Nanos) {
         if entry.expires < self.newest.expires {
             self.ledger().insert(entry, width);
@@ -164,6 +171,7 @@ impl Series {
     }
 
     /// Undoes an `add`, and returns how much of the amount was there. An open entry stays open.
+    #[inline(always)]
     pub fn take(&mut self, charge: Entry, width: Nanos) -> u64 {
         if charge.expires < self.newest.expires {
             return if self.older.is_some() { self.ledger().take(charge, width) } else { 0 };
@@ -175,6 +183,7 @@ impl Series {
     }
 
     /// As [`take`](Self::take), and leaves no empty entry.
+    #[inline(always)]
     pub fn remove(&mut self, charge: Entry, width: Nanos) -> u64 {
         let taken = self.take(charge, width);
         self.drop_empty_newest();

@@ -20,13 +20,12 @@ impl Slots {
     /// On all instances.
     pub fn used(open: &OpenRecord<'_>) -> u64 {
         let now = open.now.steady;
-        let live = open.record.iter().filter(|series| series.newest.expires > now);
-        let running = live.map(|series| match series.kind {
+        open.record.sum(|series| match series.kind {
+            _ if series.newest.expires <= now => 0,
             Kind::INSTANCE_SLOTS => series.newest.amount,
             Kind::REQUEST_SLOTS => series.entries().count() as u64,
             _ => 0,
-        });
-        running.sum()
+        })
     }
 
     /// Changes and renews the caller's count.

@@ -19,28 +19,34 @@ use crate::{
 };
 
 /// Whether the cost fits under every rule. If so, the outcome gets the standing that it would leave.
+#[inline(always)]
 pub fn fits(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, cost: u64) -> bool {
-    let mut tightest: Option<Standing> = None;
-    for quota in operation.quotas() {
-        let mut quota = in_force(open, quota);
-        quota.used += Counter::of(&quota, operation.terms.strategy).used(open);
-        if !quota.has_room_for(cost) {
-            return false;
-        }
-        quota.used += quota.needs(cost);
-        operation.wants_details |= quota.is_overridden;
-        let is_tighter =
-            |it: &Standing| tightest.is_none_or(|other| it.remaining <= other.remaining);
-        tightest = quota.standing().filter(is_tighter).or(tightest);
-    }
+    let (mut tightest, mut is_overridden) = (None::<Standing>, false);
+    let has_room = operation.all_quotas(
+        #[inline(always)]
+        |quota| {
+            let mut quota = in_force(open, quota);
+            quota.used += Counter::of(&quota, operation.terms.strategy).used(open);
+            if !quota.has_room_for(cost) {
+                return false;
+            }
+            quota.used += quota.needs(cost);
+            is_overridden |= quota.is_overridden;
+            let is_tighter =
+                |it: &Standing| tightest.is_none_or(|other| it.remaining <= other.remaining);
+            tightest = quota.standing().filter(is_tighter).or(tightest);
+            true
+        },
+    );
+    operation.wants_details |= is_overridden;
     operation.outcome.standing = tightest;
-    !is_barred(open, operation)
+    has_room && !is_barred(open, operation)
 }
 
 /// Whether the client is refused whatever its windows have left.
+#[inline(always)]
 fn is_barred(open: &OpenRecord<'_>, operation: &Operation<'_>) -> bool {
-    let may_bar = |kind| matches!(kind, Kind::OVERRIDE | Kind::BLOCK | Kind::MANUAL_BLOCK);
-    open.record.iter().any(|series| may_bar(series.kind))
+    open.record.has_kind(|kind| matches!(kind, Kind::OVERRIDE | Kind::BLOCK | Kind::MANUAL_BLOCK))
         && (overrides::any_is_zero(open)
             || Blocked::of(open, operation.terms.block_for.is_some()).is_some())
 }
@@ -68,29 +74,42 @@ pub fn offer(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, spend: Sp
     is_admitted
 }
 
+#[inline(always)]
 pub fn charge(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, spend: Spend) {
     let (ticket, strategy) = (open.ticket(), operation.terms.strategy);
-    for (index, quota) in operation.quotas().enumerate() {
-        let quota = in_force(open, quota);
-        let (counter, amount) = (Counter::of(&quota, strategy), quota.takes(spend.cost));
-        if amount == 0 {
-            continue;
-        }
-        if spend.is_held {
-            counter.hold(open, ticket, amount);
-        } else {
-            counter.charge(open, amount);
-        }
-        if strategy == Strategy::Suppressed && quota.rule.kind.is_window() {
-            let load = Load(quota.rule.kind.seconds());
-            match operation.outcome.details.as_ref().and_then(|details| details.offered_to) {
-                Some(offered_to) if offered_to == index => load.note(open, amount),
-                _ => load.add(open, amount),
+    operation.all_quotas(
+        #[inline(always)]
+        |quota| {
+            let quota = in_force(open, quota);
+            let counter = Counter::of(&quota, strategy);
+            match quota.takes(spend.cost) {
+                0 => {}
+                amount if spend.is_held => counter.hold(open, ticket, amount),
+                amount => counter.charge(open, amount),
             }
-        }
+            true
+        },
+    );
+    if strategy == Strategy::Suppressed {
+        add_load(open, operation, spend.cost);
     }
     operation.outcome.verdict = Verdict::Admitted;
     operation.outcome.ticket = Some(Ticket::Charged(ticket));
+}
+
+/// Counts an admitted cost in the load that each window is shed by.
+#[inline(never)]
+fn add_load(open: &mut OpenRecord<'_>, operation: &Operation<'_>, cost: u64) {
+    let offered_to = operation.outcome.details.as_ref().and_then(|details| details.offered_to);
+    for (index, quota) in operation.quotas().enumerate().filter(|(_, it)| it.rule.kind.is_window())
+    {
+        let load = Load(quota.rule.kind.seconds());
+        match quota.takes(cost) {
+            0 => {}
+            amount if offered_to == Some(index) => load.note(open, amount),
+            amount => load.add(open, amount),
+        }
+    }
 }
 
 /// Says why the cost is refused and for how long, and starts a block if one is due.
@@ -158,6 +177,7 @@ pub fn update_buckets(open: &mut OpenRecord<'_>, operation: &Operation<'_>) {
 }
 
 /// Gives the outcome a quota for each rule.
+#[inline(never)]
 pub fn describe(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>) {
     let mut details = operation.outcome.details.take().unwrap_or_default();
     details.quotas.clear();

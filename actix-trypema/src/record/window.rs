@@ -29,6 +29,7 @@ impl Window {
         series.map_or(0, |series| series.oldest().expires - now)
     }
 
+    #[inline(always)]
     pub fn charge(self, open: &mut OpenRecord<'_>, amount: u64) {
         let expires = self.expiry(open.now.steady);
         let width = open.config.bucket_width(self.id.window);
@@ -36,13 +37,12 @@ impl Window {
         if series.is_open(expires, width) {
             series.add_to_newest(amount);
         } else {
-            self.start_bucket(open, expires);
-            open.record.series(self.id).add_to_newest(amount);
+            self.start_bucket(open, expires, amount);
         }
     }
 
     #[cold]
-    fn start_bucket(self, open: &mut OpenRecord<'_>, expires: Nanos) {
+    fn start_bucket(self, open: &mut OpenRecord<'_>, expires: Nanos, amount: u64) {
         // A held cost is about to be amended, which an archive cannot do once its bucket has closed.
         if open.total(Kind::HELD.of(self.id.window)) > 0 && open.total(self.id) > 0 {
             open.recalled(self.id);
@@ -52,9 +52,11 @@ impl Window {
         if !archive.is_some_and(|archive| archive.start_bucket(series, expires, self.limit)) {
             series.start_entry(expires);
         }
+        series.add_to_newest(amount);
     }
 
     /// Undoes a charge, in the time bucket that it went to.
+    #[inline]
     pub fn refund(self, open: &mut OpenRecord<'_>, charged_at: Nanos, amount: u64) {
         let charge = Entry { expires: self.expiry(charged_at), amount };
         let width = open.config.bucket_width(self.id.window);
@@ -83,6 +85,7 @@ impl Window {
     }
 
     /// Where a hold is noted, and how finely. It ends when its cost leaves the window.
+    #[inline]
     pub fn hold_place(
         self,
         open: &OpenRecord<'_>,

@@ -168,7 +168,7 @@ impl RegistryBuilder {
             match Site::of_namespace(namespace) {
                 [] => drop(registry.namespace_limiter(namespace)?),
                 _ => {
-                    drop(registry.with(namespace, |state| registry.0.config.backend(state, None))?)
+                    drop(registry.with(namespace, |state| registry.0.config.backend(state, None))?);
                 }
             }
         }

@@ -181,7 +181,7 @@ fn rules_under(policy: &Policy, over: Option<&[Rule]>) -> Result<Vec<Rule>, Conf
     if rules.is_empty() && over.is_none() && !policy.budget.has_plan {
         return Err(ConfigError::MissingLimit(policy.budget.namespace.to_string()));
     }
-    policy.check(&rules).map(|_| rules)
+    policy.check(&rules).map(|()| rules)
 }
 
 impl Watcher for Inner {

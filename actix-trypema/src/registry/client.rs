@@ -155,7 +155,7 @@ impl Client {
         let Some(given) = self.counts(cost)? else { return Ok(Admitted::with(None)) };
         let (http, key) = &self.limiters[0];
         let mut claims = [Claim::new(&**http, *key, cost, given)];
-        claims[0].patience = patience;
+        claims[0].manner.patience = patience;
         claims[0].subject.waive_slot();
         if let Some(deciding) = decide(&mut claims) {
             Box::pin(deciding.finish(&mut claims)).await;

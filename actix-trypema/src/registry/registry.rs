@@ -193,6 +193,7 @@ impl Registry {
         })
     }
 
+    #[inline]
     pub(crate) fn is_enabled(&self) -> bool {
         !self.0.config.defaults.is_disabled
     }

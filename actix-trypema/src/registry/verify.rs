@@ -21,12 +21,12 @@ impl Registry {
         let (config, mut faults) = (&self.0.config, Vec::new());
         for &site in Site::all() {
             let mut report = |error| {
-                faults.push(Fault { location: site.location, namespace: site.namespace, error })
+                faults.push(Fault { location: site.location, namespace: site.namespace, error });
             };
             let state = self.with(site.namespace, |state| state.clone());
             match (config.backend(&state, Some(site)), config.extractor(&site.key)) {
                 (Ok(_), Ok(_)) => {
-                    config.resolve(site, &state).err().into_iter().for_each(&mut report)
+                    config.resolve(site, &state).err().into_iter().for_each(&mut report);
                 }
                 (backend, key) => backend.err().into_iter().chain(key.err()).for_each(&mut report),
             }

@@ -20,8 +20,8 @@ pub trait Store: Send + Sync {
     /// another is refused. Those have a ticket, with which the caller gives their cost back.
     ///
     /// What can be decided at once is decided in place. The other outcomes come from the calls that are
-    /// added to `calls`. If they are `Undecided` though none was refused, apply those operations again.
-    fn apply(&self, operations: &mut [Operation<'_>], calls: &mut Vec<Pending>);
+    /// returned. If they are `Undecided` though none was refused, apply those operations again.
+    fn apply(&self, operations: &mut [Operation<'_>]) -> Option<Vec<Pending>>;
 
     fn settings(&self) -> &Settings;
 

@@ -20,8 +20,9 @@ use arrayvec::ArrayVec;
 use crate::{
     http::{
         actual_cost::ActualCost,
+        demand::RequestContext,
         outcome::RateLimitInfo,
-        passage::{Passage, RequestContext, Stop},
+        passage::{Passage, Stop},
     },
     limiter::Settling,
     policy::{
@@ -132,7 +133,9 @@ impl<'a, const N: usize> HandlerGuard<'a, N> {
             Err(fix) => return Some(self.misconfigured(sites[0], fix)),
         };
         if !registry.is_enabled() {
-            sites.into_iter().for_each(|site| self.skip(site));
+            for site in sites {
+                self.skip(site);
+            }
             return None;
         }
         let mut limiters = ArrayVec::<_, COUNT>::new();

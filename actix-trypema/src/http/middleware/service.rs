@@ -1,5 +1,5 @@
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::HashMap,
     ops::Deref,
     pin::Pin,
@@ -19,7 +19,8 @@ use pin_project_lite::pin_project;
 use crate::{
     http::{
         actual_cost::ActualCost,
-        passage::{Passage, RequestContext, Stop},
+        demand::RequestContext,
+        passage::{Passage, Stop},
     },
     key::Namespace,
     limiter::{Handle, Limiter, Reason},
@@ -44,27 +45,38 @@ struct Worker {
     /// Whether a limiter with the same namespace may be inside it.
     may_overlap: bool,
     awaited: Awaited,
+    /// What the last request has left. Each layer around a middleware moves its future, so a passage is
+    /// kept outside that.
+    spare: Cell<Option<OnePassage>>,
+}
+
+type OnePassage = Box<Passage<WorkerLimiter, 1>>;
+
+/// What a middleware does with a request.
+enum Step {
+    Call(Option<Finish>),
+    Stop(OnePassage, Stop),
 }
 
 impl WorkerLimiter {
-    fn new(http: Arc<HttpLimiter>) -> Self {
+    /// Services are built from the inside out, so only a middleware that is finished by now can be inside
+    /// this one. Yielding once lets those that stand side by side all start before any is finished.
+    async fn new(http: Arc<HttpLimiter>) -> Self {
         thread_local! {
-            static NAMESAKES: RefCell<HashMap<Namespace, Weak<()>>> = RefCell::default();
+            static FINISHED: RefCell<HashMap<Namespace, Weak<()>>> = RefCell::default();
         }
-        let namesakes = NAMESAKES.with_borrow_mut(|all| {
-            let known = all.entry(http.limiter.terms.namespace).or_default();
-            let namesakes = known.upgrade().unwrap_or_default();
-            *known = Rc::downgrade(&namesakes);
-            namesakes
-        });
-        // A service is built before any that wraps it, so only an earlier middleware can be inside.
-        let may_overlap = Rc::strong_count(&namesakes) > 1
-            || !Site::of_namespace(&http.policy.budget.namespace).is_empty();
+        let namespace = http.limiter.terms.namespace;
+        let finished = || FINISHED.with_borrow(|all| all.get(&namespace).and_then(Weak::upgrade));
+        let may_overlap = finished().is_some() || !Site::of_namespace(namespace.name()).is_empty();
+        tokio::task::yield_now().await;
+        let namesakes = finished().unwrap_or_default();
+        FINISHED.with_borrow_mut(|all| all.insert(namespace, Rc::downgrade(&namesakes)));
         Self(Rc::new(Worker {
             http,
             _namesakes: namesakes,
             may_overlap,
             awaited: Awaited::default(),
+            spare: Cell::default(),
         }))
     }
 
@@ -72,6 +84,45 @@ impl WorkerLimiter {
     fn context<'a>(&self, request: &'a ServiceRequest) -> RequestContext<'a> {
         let may_overlap = self.0.may_overlap;
         RequestContext { request, wants_outcome: false, may_overlap, has_later_point: false }
+    }
+
+    #[inline(always)]
+    fn check(&self, request: &ServiceRequest, args: &[Args]) -> Step {
+        let mut passage = self.0.spare.take().unwrap_or_else(|| Box::new(Passage::new()));
+        if self.policy.budget.reserves {
+            passage.actual_cost = Some(ActualCost::of(request));
+        }
+        match passage.check(self.context(request), [self.clone()], args) {
+            None => Step::Call(self.finish(passage)),
+            Some(stop) => Step::Stop(passage, stop),
+        }
+    }
+
+    #[inline(never)]
+    fn check_without_args(&self, request: &ServiceRequest) -> Step {
+        self.check(request, &[])
+    }
+
+    #[inline(never)]
+    fn check_with(&self, request: &ServiceRequest, args: Args) -> Step {
+        self.check(request, &[args])
+    }
+
+    /// What is left to do once the response is there, if anything is.
+    #[inline(always)]
+    fn finish(&self, passage: OnePassage) -> Option<Finish> {
+        if !passage.must_settle() && !passage.has_headers() {
+            self.recycle(passage);
+            return None;
+        }
+        self.0.awaited.add();
+        Some(Finish { passage, limiter: Awaiting(self.clone()) })
+    }
+
+    #[inline(always)]
+    fn recycle(&self, mut passage: OnePassage) {
+        passage.clear();
+        self.0.spare.set(Some(passage));
     }
 }
 
@@ -85,6 +136,7 @@ impl Deref for WorkerLimiter {
 }
 
 impl Handle for WorkerLimiter {
+    #[inline]
     fn limiter(&self) -> &Arc<Limiter> {
         &self.limiter
     }
@@ -96,8 +148,8 @@ pub struct LimiterService<S> {
 }
 
 impl<S> LimiterService<S> {
-    pub(super) fn new(limiter: Arc<HttpLimiter>, service: S) -> Self {
-        Self { limiter: WorkerLimiter::new(limiter), service: Rc::new(service) }
+    pub(super) async fn new(limiter: Arc<HttpLimiter>, service: S) -> Result<Self, ()> {
+        Ok(Self { limiter: WorkerLimiter::new(limiter).await, service: Rc::new(service) })
     }
 }
 
@@ -121,7 +173,7 @@ where
                     None => self.look_up(lookup(request.request().clone()), request),
                 }
             }
-            _ => self.check(request, &[]),
+            _ => self.follow(self.limiter.check_without_args(&request), request),
         }
     }
 }
@@ -138,7 +190,7 @@ where
             // The lookup's clone of the request must be gone before the request is routed.
             let found = lookup.await;
             match found {
-                Ok(args) => this.check(request, &[args]).await,
+                Ok(args) => this.follow(this.limiter.check_with(&request, args), request).await,
                 Err(error) => {
                     this.limiter.limiter.note_rejection(Reason::Key, None);
                     Self::turn_away(request, error).await
@@ -154,57 +206,65 @@ where
         Limited::stopped(request, Box::new(HttpResponse::from_error(error)))
     }
 
-    fn check(&self, request: ServiceRequest, args: &[Args]) -> Limited<S::Future, B> {
-        let (mut passage, context) = (Passage::new(), self.limiter.context(&request));
-        if self.limiter.policy.budget.reserves {
-            passage.actual_cost = Some(ActualCost::of(&request));
-        }
-        match passage.check(context, [self.limiter.clone()], args) {
-            None => Limited::calling(&*self.service, request, passage),
-            Some(Stop::Respond(response)) => Limited::stopped(request, response),
-            Some(stop) => {
-                let (limiter, service) = (self.limiter.clone(), Rc::clone(&self.service));
-                let rest = Box::pin(async move {
-                    match passage.wait(limiter.context(&request), stop).await {
-                        None => Limited::calling(&*service, request, passage).await,
-                        Some(response) => Limited::<S::Future, B>::stopped(request, response).await,
-                    }
-                });
-                Limited::Waiting { rest }
+    #[inline(always)]
+    fn follow(&self, next: Step, request: ServiceRequest) -> Limited<S::Future, B> {
+        match next {
+            Step::Call(finish) => Limited::Calling { call: self.service.call(request), finish },
+            Step::Stop(passage, Stop::Respond(response)) => {
+                self.limiter.recycle(passage);
+                Limited::stopped(request, response)
             }
+            Step::Stop(passage, stop) => self.wait(passage, stop, request),
         }
+    }
+
+    #[inline(never)]
+    fn wait(
+        &self,
+        mut passage: OnePassage,
+        stop: Stop,
+        request: ServiceRequest,
+    ) -> Limited<S::Future, B> {
+        let this = Self { limiter: self.limiter.clone(), service: Rc::clone(&self.service) };
+        let rest = Box::pin(async move {
+            let next = match passage.wait(this.limiter.context(&request), stop).await {
+                None => Step::Call(this.limiter.finish(passage)),
+                Some(response) => Step::Stop(passage, Stop::Respond(response)),
+            };
+            this.follow(next, request).await
+        });
+        Limited::Waiting { rest }
     }
 }
 
 pub struct Finish {
-    passage: Passage<WorkerLimiter, 1>,
-    limiter: WorkerLimiter,
+    passage: OnePassage,
+    limiter: Awaiting,
 }
 
-impl Drop for Finish {
+/// Counts a request among those that the middleware is waiting for.
+struct Awaiting(WorkerLimiter);
+
+impl Drop for Awaiting {
     #[inline]
     fn drop(&mut self) {
-        self.limiter.0.awaited.remove();
+        self.0.0.awaited.remove();
     }
 }
 
 impl Finish {
     #[inline]
-    fn new(passage: Passage<WorkerLimiter, 1>) -> Option<Self> {
-        let limiter =
-            passage.first().filter(|_| passage.must_settle() || passage.has_headers())?.clone();
-        limiter.0.awaited.add();
-        Some(Self { passage, limiter })
-    }
-
-    #[inline]
     fn advertise<B>(self, result: &mut Result<ServiceResponse<B>, Error>) {
-        let nesting = self.limiter.0.awaited.nesting();
+        let nesting = self.limiter.0.0.awaited.nesting();
         match result {
-            Ok(response) => self.passage.advertise(response.response_mut(), nesting),
+            Ok(response) => {
+                self.passage.advertise(response.response_mut(), nesting);
+                self.limiter.0.recycle(self.passage);
+            }
             // An inner middleware's error becomes a response further out.
             Err(error) => error.add_response_mapper(move |mut response| {
-                self.passage.advertise(&mut response, nesting);
+                let Self { passage, limiter: _awaiting } = &self;
+                passage.advertise(&mut response, nesting);
                 response
             }),
         }
@@ -247,16 +307,6 @@ pin_project! {
 }
 
 impl<F, B> Limited<F, B> {
-    #[inline]
-    fn calling(
-        service: &impl Service<ServiceRequest, Future = F>,
-        request: ServiceRequest,
-        passage: Passage<WorkerLimiter, 1>,
-    ) -> Self {
-        let finish = Finish::new(passage);
-        Self::Calling { call: service.call(request), finish }
-    }
-
     fn stopped(request: ServiceRequest, response: Box<HttpResponse>) -> Self {
         Self::Stopped { parts: Some((request.into_parts().0, response)) }
     }

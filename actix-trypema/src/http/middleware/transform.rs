@@ -1,8 +1,4 @@
-use std::{
-    fmt,
-    future::{Ready, ready},
-    sync::Arc,
-};
+use std::{fmt, pin::Pin, sync::Arc};
 
 use actix_web::{
     Error,
@@ -57,9 +53,9 @@ where
     type Error = Error;
     type Transform = LimiterService<S>;
     type InitError = ();
-    type Future = Ready<Result<Self::Transform, ()>>;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Transform, ()>>>>;
 
     fn new_transform(&self, service: S) -> Self::Future {
-        ready(Ok(LimiterService::new(Arc::clone(&self.0), service)))
+        Box::pin(LimiterService::new(Arc::clone(&self.0), service))
     }
 }

@@ -91,11 +91,13 @@ impl HeaderWriter {
     }
 
     /// Whether it shows each rule, so that a request with rules of its own needs its quotas.
+    #[inline]
     pub fn shows_rules(&self) -> bool {
         self.mode == HeaderMode::Ietf
     }
 
     /// Notes when the outcome was decided, if a header will give a time that counts from then.
+    #[inline]
     pub fn stamp(&self, outcome: &mut Outcome) {
         if self.mode == HeaderMode::GitHub {
             outcome.details_mut().decided_at = self.clock.unix_time();
@@ -103,6 +105,7 @@ impl HeaderWriter {
     }
 
     /// Adds nothing to an inner limiter's refusal, but for one of OpenAI's sets that it lacks.
+    #[inline(always)]
     pub fn admitted<B>(&self, outcome: &Outcome, response: &mut HttpResponse<B>, nesting: Nesting) {
         let extensions = response.extensions();
         if extensions.contains::<RejectionInfo>() && self.mode != HeaderMode::OpenAi {
@@ -113,7 +116,7 @@ impl HeaderWriter {
         let headers = response.headers_mut();
         match self.mode {
             HeaderMode::Legacy | HeaderMode::GitHub => {
-                self.write_one_limit(outcome, headers, &mut written)
+                self.write_one_limit(outcome, headers, &mut written);
             }
             HeaderMode::OpenAi => self.write_set(outcome, headers, &mut written),
             HeaderMode::Ietf => self.write_policies(outcome, headers, &mut written),
@@ -125,6 +128,7 @@ impl HeaderWriter {
     }
 
     /// Shows the window with the least left, unless an inner limiter has one with less.
+    #[inline(always)]
     fn write_one_limit(&self, outcome: &Outcome, headers: &mut HeaderMap, written: &mut Written) {
         let Some(Standing { limit, remaining }) = outcome.standing else { return };
         if written.shown.is_some_and(|shown| shown <= (remaining, limit.get())) {
@@ -133,12 +137,23 @@ impl HeaderWriter {
         let mut is_ours = written.shown.is_some();
         replace(headers, &LIMIT, Some(self.limit(limit.get())), &mut is_ours);
         written.shown = is_ours.then_some((remaining, limit.get()));
-        replace(
-            headers,
-            &REMAINING,
-            self.shows_remaining.then(|| number(remaining)),
-            &mut written.remaining,
-        );
+        let has_more = written.remaining || written.reset || written.suppression;
+        if has_more || self.shows_remaining || self.shows_factor {
+            self.write_state(outcome, remaining, headers, written);
+        }
+    }
+
+    /// Sets or removes the headers that go with the one limit.
+    #[inline(never)]
+    fn write_state(
+        &self,
+        outcome: &Outcome,
+        remaining: u64,
+        headers: &mut HeaderMap,
+        written: &mut Written,
+    ) {
+        let remaining = self.shows_remaining.then(|| number(remaining));
+        replace(headers, &REMAINING, remaining, &mut written.remaining);
         let details = outcome.details.as_ref().filter(|_| self.mode == HeaderMode::GitHub);
         let reset = details.and_then(|it| {
             tightest(&it.quotas).map(|quota| reset_time(it.decided_at, quota, quota.frees_in()))
@@ -293,7 +308,6 @@ fn reset_time(unix_time: Nanos, quota: &Quota, after: Option<Duration>) -> u64 {
 
 /// Sets or removes a header, unless it is the handler's.
 #[inline(always)]
-#[expect(clippy::inline_always, reason = "most calls have nothing to do")]
 fn replace(headers: &mut HeaderMap, name: &HeaderName, new: Option<HeaderValue>, ours: &mut bool) {
     if std::mem::take(ours) {
         headers.remove(name);

@@ -36,20 +36,17 @@ impl Memory {
 }
 
 /// The bytes that a client takes, in Trypema too.
+#[inline(always)]
 pub(super) fn weigh(record: &Record) -> u32 {
-    let contents = match record.only() {
-        Some(only) => weigh_series(only),
-        None => weigh_several(record),
-    };
-    (CLIENT + contents).try_into().unwrap_or(u32::MAX)
+    let [list, spilled] = record.allocations();
+    let own = (CLIENT + allocation(list) + allocation(spilled)) as u64;
+    (own + record.sum(|series| weigh_series(series) as u64)).try_into().unwrap_or(u32::MAX)
 }
 
-fn weigh_several(record: &Record) -> usize {
-    record.allocations().into_iter().map(allocation).chain(record.iter().map(weigh_series)).sum()
-}
-
+#[inline(always)]
 fn weigh_series(series: &Series) -> usize {
     let (own, buckets) = match series.older.as_deref() {
+        None if series.is_archived => return in_trypema(0),
         None => (0, 0),
         Some(Older::Archived(summary)) => {
             (allocation(size_of::<Older>()), summary.longest as usize)
@@ -63,7 +60,11 @@ fn weigh_series(series: &Series) -> usize {
     if !series.is_archived && series.kind != Kind::OFFERED {
         return own;
     }
-    own + TRYPEMA_KEY + TRYPEMA_BUCKET * (buckets + 1).next_power_of_two().max(4)
+    own + in_trypema(buckets)
+}
+
+fn in_trypema(closed_buckets: usize) -> usize {
+    TRYPEMA_KEY + TRYPEMA_BUCKET * (closed_buckets + 1).next_power_of_two().max(4)
 }
 
 fn allocation(size: usize) -> usize {

@@ -81,7 +81,7 @@ impl LocalStore {
             let place = stripe.place(&from.key, hash, table.stripes.hasher());
             let row = &mut stripe.rows[place];
             other.open(theirs, from, now, |from| {
-                self.open(table, row, now, |open| open.merge(from))
+                self.open(table, row, now, |open| open.merge(from));
             });
             self.after_change(table, row);
         });
@@ -96,11 +96,13 @@ impl LocalStore {
     }
 
     /// Reading the time of day takes as long as a decision, so it is done only where it is needed.
+    #[inline(always)]
     fn moment(&self, with_calendar: bool) -> Moment {
         let clock = &self.settings.clock;
         Moment { steady: clock.now(), unix: if with_calendar { clock.unix_time() } else { 0 } }
     }
 
+    #[inline(always)]
     fn table(&self, terms: &Terms) -> &Table {
         let index = terms.namespace.index();
         self.tables.get(index).unwrap_or_else(|| self.new_table(terms))
@@ -121,6 +123,7 @@ impl LocalStore {
         }
     }
 
+    #[inline(always)]
     fn open<T>(
         &self,
         table: &Table,
@@ -136,6 +139,7 @@ impl LocalStore {
     }
 
     /// Returns whether the client has grown or shrunk.
+    #[inline(always)]
     fn after_change(&self, table: &Table, row: &mut Row) -> bool {
         if self.trypema.is_watched.load(Relaxed) {
             self.archive(table, &row.key).update(&mut row.record);
@@ -148,6 +152,7 @@ impl LocalStore {
     }
 
     /// As [`after_change`](Self::after_change). A newcomer that has left nothing gets no row.
+    #[inline(always)]
     fn after_operation(
         &self,
         table: &Table,
@@ -165,6 +170,7 @@ impl LocalStore {
         is_resized
     }
 
+    #[inline(always)]
     fn apply_one(&self, operation: &mut Operation<'_>) {
         let (table, key) = (self.table(operation.terms), operation.key);
         let hash = table.stripes.hash(key);
@@ -251,11 +257,12 @@ impl LocalStore {
 }
 
 impl Store for LocalStore {
-    fn apply(&self, operations: &mut [Operation<'_>], _: &mut Vec<Pending>) {
+    fn apply(&self, operations: &mut [Operation<'_>]) -> Option<Vec<Pending>> {
         match operations {
             [operation] => self.apply_one(operation),
             _ => self.apply_together(operations),
         }
+        None
     }
 
     fn settings(&self) -> &Settings {

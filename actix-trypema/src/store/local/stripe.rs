@@ -48,10 +48,13 @@ struct Stake {
 
 impl Stripe {
     /// The place of the client's row, which is added empty if it has none.
+    #[inline(always)]
     pub fn place(&mut self, key: &StoredKey, hash: u64, hasher: &RandomState) -> usize {
         let found = self.index.find(hash, |&place| self.rows[place as usize].key == *key);
-        let place =
-            found.map(|&place| place as usize).unwrap_or_else(|| self.push(key, hash, hasher));
+        let place = match found {
+            Some(&place) => place as usize,
+            None => self.push(key, hash, hasher),
+        };
         self.rows[place].seen = self.arrivals;
         place
     }
@@ -149,6 +152,7 @@ impl Stripe {
 }
 
 impl Row {
+    #[inline(always)]
     pub fn note(&mut self, operation: &Operation<'_>) {
         let outcome = &operation.outcome;
         match operation.action {

@@ -83,9 +83,9 @@ impl ClientArchive<'_> {
     pub fn update(&self, record: &mut Record) {
         for window in record.iter_mut().filter(|it| it.is_archived && it.newest.expires > 0) {
             let buckets = self.buckets(window.window);
-            let limit = buckets.replace_limit(&RateLimit::max()).unwrap_or(RateLimit::max());
-            buckets.fill_open(window, &limit);
-            buckets.replace_limit(&limit);
+            let limit = buckets.replace_limit(RateLimit::max()).unwrap_or(RateLimit::max());
+            buckets.fill_open(window, limit);
+            buckets.replace_limit(limit);
         }
     }
 }
@@ -111,8 +111,8 @@ impl Archive for ClientArchive<'_> {
                 1,
             );
         } else {
-            buckets.fill_open(window, &limit);
-            buckets.add(&limit, 1);
+            buckets.fill_open(window, limit);
+            buckets.add(limit, 1);
             let closed = window.newest;
             let summary = summary(window);
             summary.in_open_bucket = 1;
@@ -211,22 +211,22 @@ impl Buckets<'_> {
     }
 
     /// Returns the one before, which is the only way to read it.
-    fn replace_limit(&self, limit: &RateLimit) -> Option<RateLimit> {
-        self.provider.absolute().set_rate_limit(self.key(), limit)
+    fn replace_limit(&self, limit: RateLimit) -> Option<RateLimit> {
+        self.provider.absolute().set_rate_limit(self.key(), &limit)
     }
 
     /// Starts a bucket, whatever the limit.
-    fn add(&self, limit: &RateLimit, amount: u64) {
+    fn add(&self, limit: RateLimit, amount: u64) {
         let limiter = self.provider.absolute();
-        if limiter.inc(self.key(), limit, amount) != RateLimitDecision::Allowed {
-            self.replace_limit(&RateLimit::max());
-            limiter.inc(self.key(), limit, amount);
+        if limiter.inc(self.key(), &limit, amount) != RateLimitDecision::Allowed {
+            self.replace_limit(RateLimit::max());
+            limiter.inc(self.key(), &limit, amount);
             self.replace_limit(limit);
         }
     }
 
     /// Makes Trypema's newest bucket hold what the window's open one does. An empty one is removed.
-    fn fill_open(&self, window: &mut Series, limit: &RateLimit) {
+    fn fill_open(&self, window: &mut Series, limit: RateLimit) {
         let amount = window.newest.amount;
         let summary = summary(window);
         let before = std::mem::replace(&mut summary.in_open_bucket, amount);
@@ -242,7 +242,7 @@ impl Buckets<'_> {
             let (unchanged, new) = (RateLimitComparator::Eq(total), total - before + amount);
             let limiter = self.provider.absolute();
             let outcome =
-                limiter.set_if_preserve_history(self.key(), limit, unchanged, new, preserved);
+                limiter.set_if_preserve_history(self.key(), &limit, unchanged, new, preserved);
             if outcome.matched {
                 break;
             }
@@ -258,7 +258,7 @@ impl Buckets<'_> {
         let rest = total - summary.oldest.take().map_or(0, |oldest| oldest.amount);
         // Trypema tells of its oldest bucket only in a refusal, so bring one about.
         let refusing = self.rate(0);
-        let limit = self.replace_limit(&refusing);
+        let limit = self.replace_limit(refusing);
         let unchanged = RateLimitComparator::Eq(total);
         let outcome =
             limiter.set_if_preserve_history(self.key(), &refusing, unchanged, rest, PreserveNewest);
@@ -272,7 +272,7 @@ impl Buckets<'_> {
             summary.oldest =
                 Some(Entry { expires, amount: amount.min(closed) }).filter(|it| it.amount > 0);
         }
-        limit.inspect(|limit| _ = self.replace_limit(limit));
+        limit.inspect(|&limit| _ = self.replace_limit(limit));
         summary.total = summary.oldest.map_or(0, |_| closed);
         summary.len = summary.len.saturating_sub(1).min(closed.try_into().unwrap_or(u32::MAX));
         outcome.matched

@@ -137,7 +137,7 @@ impl Unsure {
 }
 
 impl Store for Unsure {
-    fn apply(&self, operations: &mut [Operation<'_>], calls: &mut Vec<Pending>) {
+    fn apply(&self, operations: &mut [Operation<'_>]) -> Option<Vec<Pending>> {
         let Siblings { are_in_app, own_stores } = &*self.siblings;
         // The lock keeps an operation from reaching its own store after that has been absorbed.
         let mut unsure = (!are_in_app.load(Acquire)).then(|| lock(own_stores));
@@ -152,7 +152,7 @@ impl Store for Unsure {
                 .for_each(|it| self.shared.absorb(&it));
             are_in_app.store(true, Release);
         }
-        self.current().apply(operations, calls);
+        self.current().apply(operations)
     }
 
     fn settings(&self) -> &Settings {

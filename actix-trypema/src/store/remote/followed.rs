@@ -69,14 +69,14 @@ impl Followed {
     }
 
     /// Sends a hold's renewal, unless an earlier call for it is still on its way.
-    pub fn renew(&mut self, id: u64, send: impl FnOnce(Order) -> Option<Receipt>) {
+    pub fn renew(&mut self, id: u64, queue: impl FnOnce(Order) -> Option<Receipt>) {
         let Some(spend) = self.spends.get_mut(&id) else { return };
         spend.charge.update();
         let Answer::Known(Some(charge @ Charge { time: Some(_), .. })) = spend.charge else {
             return;
         };
         let renewal = Action::Renew(charge.settlement(&spend.order, spend.order.cost()));
-        let Some(receipt) = send(spend.order.followed_by(renewal)) else { return };
+        let Some(receipt) = queue(spend.order.followed_by(renewal)) else { return };
         spend.renew_at = Instant::now() + RENEW_AFTER;
         spend.charge = Answer::Awaited(Box::pin(async move {
             let replies = receipt.replies().await.unwrap_or_default();

@@ -233,18 +233,19 @@ impl RemoteHandle {
 }
 
 impl Store for RemoteHandle {
-    fn apply(&self, operations: &mut [Operation<'_>], calls: &mut Vec<Pending>) {
+    fn apply(&self, operations: &mut [Operation<'_>]) -> Option<Vec<Pending>> {
         let mut asking = SmallVec::<[(usize, u64); 4]>::new();
         for (index, operation) in operations.iter_mut().enumerate() {
             if let Some(lease) = self.lease_for(operation) {
                 asking.push((index, lease));
             }
         }
-        match asking.first().map(|&(index, _)| operations[index].action) {
-            Some(Action::Spend(_)) => self.spend(operations, &asking, calls),
-            Some(_) => self.manage(operations, &asking, calls),
-            None => {}
+        let (&(first, _), mut calls) = (asking.first()?, Vec::new());
+        match operations[first].action {
+            Action::Spend(_) => self.spend(operations, &asking, &mut calls),
+            _ => self.manage(operations, &asking, &mut calls),
         }
+        Some(calls).filter(|calls| !calls.is_empty())
     }
 
     fn settings(&self) -> &Settings {

@@ -93,7 +93,7 @@ impl Order {
     }
 
     /// A quota for each rule, with nothing read yet.
-    pub fn quotas(&self) -> impl DoubleEndedIterator<Item = Quota> {
+    pub fn quotas(&self) -> impl Iterator<Item = Quota> {
         Quota::each(&self.rules, &self.priors)
     }
 
