@@ -18,7 +18,6 @@ pub type Nanos = u64;
 pub const SECOND: Nanos = 1_000_000_000;
 
 /// Lengths beyond 292 years count as that, so that adding a window to one cannot overflow.
-#[inline]
 pub fn nanos(length: Duration) -> Nanos {
     Nanos::try_from(length.as_nanos()).unwrap_or(Nanos::MAX).min(Nanos::MAX / 2)
 }
@@ -39,14 +38,12 @@ pub enum Clock {
 }
 
 impl Clock {
-    #[inline]
     pub fn system() -> Self {
         static CLOCK: LazyLock<quanta::Clock> = LazyLock::new(quanta::Clock::new);
         Self::System(&CLOCK)
     }
 
     /// The time since some moment in the past. It never steps.
-    #[inline]
     pub fn now(&self) -> Nanos {
         match self {
             Self::System(clock) => clock.delta_as_nanos(0, clock.raw()),

@@ -8,7 +8,6 @@ use std::{
 use foldhash::fast::RandomState;
 
 /// Ignores poisoning, as one panic must not take every later request with it.
-#[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -71,7 +70,6 @@ impl<T> Default for OnceArray<T> {
 }
 
 impl<T> OnceArray<T> {
-    #[inline]
     pub fn cell(&self, index: usize) -> &OnceLock<T> {
         let segment = (index + 1).ilog2() as usize;
         let len = 1 << segment;
@@ -79,7 +77,6 @@ impl<T> OnceArray<T> {
         &cells[index + 1 - len]
     }
 
-    #[inline]
     pub fn get(&self, index: usize) -> Option<&T> {
         let segment = (index + 1).ilog2() as usize;
         self.0.get(segment)?.get()?.get(index + 1 - (1 << segment))?.get()

@@ -48,20 +48,17 @@ impl Namespace {
     }
 
     /// A small number that no other namespace has.
-    #[inline]
     pub fn index(self) -> usize {
         self.0.index
     }
 
     /// The client's key as stores keep it, and as `RejectionInfo` shows it.
-    #[inline]
     pub fn key_text(self, key: &StoredKey) -> KeyText {
         self.0.stem.with(key)
     }
 }
 
 impl PartialEq for Namespace {
-    #[inline]
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self.0, other.0)
     }
@@ -70,7 +67,6 @@ impl PartialEq for Namespace {
 impl Eq for Namespace {}
 
 impl Hash for Namespace {
-    #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.index().hash(state);
     }

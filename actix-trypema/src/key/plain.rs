@@ -39,7 +39,6 @@ impl Key<'_> {
     }
 
     /// The addresses that it stands for, if it is a client's address.
-    #[inline]
     pub(crate) fn network(&self) -> Option<IpNet> {
         match &self.0 {
             Plain::Address(client) => Some(*client),

@@ -60,7 +60,6 @@ impl StoredKey {
         Self::new(Kind::DIGEST, digest.first_chunk().copied().map_or(0, u128::from_be_bytes))
     }
 
-    #[inline]
     #[expect(clippy::cast_possible_truncation, reason = "it is split in halves")]
     pub(super) fn new(kind: Kind, bits: u128) -> Self {
         Self { high: (bits >> 64) as u64, low: bits as u64, kind }
@@ -76,14 +75,12 @@ impl StoredKey {
         Some(Key(Plain::Address(network)))
     }
 
-    #[inline]
     pub(super) fn bits(&self) -> u128 {
         u128::from(self.high) << 64 | u128::from(self.low)
     }
 }
 
 impl Hash for StoredKey {
-    #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_u128(self.bits());
     }

@@ -94,7 +94,6 @@ impl KeyText {
         stem
     }
 
-    #[inline]
     #[must_use]
     pub fn with(mut self, key: &StoredKey) -> Self {
         let bytes = key.bits().to_be_bytes();
@@ -111,7 +110,6 @@ impl KeyText {
         self
     }
 
-    #[inline]
     pub fn as_str(&self) -> &str {
         // Whole blocks are validated several times faster than the bytes of a part of one.
         let blocks = std::str::from_utf8(&self.bytes[..self.len.next_multiple_of(16)]);
@@ -119,7 +117,6 @@ impl KeyText {
     }
 
     /// In decimal, with dots between.
-    #[inline]
     fn push_octets(&mut self, octets: &[u8]) {
         let mut len = self.len;
         for &octet in octets {
@@ -167,7 +164,6 @@ impl KeyText {
         }
     }
 
-    #[inline]
     fn push(&mut self, ascii: &[u8]) {
         self.bytes[self.len..self.len + ascii.len()].copy_from_slice(ascii);
         self.len += ascii.len();

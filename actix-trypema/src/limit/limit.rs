@@ -189,7 +189,6 @@ impl Limit {
     }
 
     /// For a limit that has been checked.
-    #[inline]
     pub(crate) fn rules(&self) -> &[Rule] {
         &self.rules
     }

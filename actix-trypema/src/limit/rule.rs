@@ -74,7 +74,6 @@ impl Rule {
     }
 
     /// With the limit that a request has brought. A bucket without one is counted as a window.
-    #[inline]
     pub(crate) fn given(self, limit: Option<u64>) -> Self {
         match (self.kind, limit) {
             (RuleKind::Bucket(seconds, _), None) => Self::new(RuleKind::Sliding(seconds), None),
@@ -83,7 +82,6 @@ impl Rule {
     }
 
     /// The most that can be spent at once, which is the limit that is advertised.
-    #[inline]
     pub(crate) fn size(self) -> Option<u64> {
         match (self.kind, self.limit) {
             (RuleKind::Bucket(_, burst), Some(1..)) => Some(burst),
@@ -125,7 +123,6 @@ impl Rule {
 }
 
 /// The time in which a bucket gains one token, cut down as the governor crate does.
-#[inline]
 pub fn interval(seconds: u32, rate: u64) -> Nanos {
     (u64::from(seconds) * SECOND / rate.max(1)).max(1)
 }
@@ -137,7 +134,6 @@ impl RuleKind {
     }
 
     /// The window's length. A month is known as 30 days, as it is in Trypema, and `AtOnce` as 0.
-    #[inline]
     pub(crate) fn seconds(self) -> u32 {
         match self {
             Self::Sliding(seconds) | Self::Calendar(seconds, _) | Self::Bucket(seconds, _) => {
@@ -158,17 +154,14 @@ impl RuleKind {
     }
 
     /// Whether it bounds a cost over time, as a bucket does too.
-    #[inline]
     pub(crate) fn is_window(self) -> bool {
         !matches!(self, Self::AtOnce)
     }
 
-    #[inline]
     pub(crate) fn is_calendar(self) -> bool {
         matches!(self, Self::Calendar(..) | Self::Month(_))
     }
 
-    #[inline]
     pub(crate) fn is_bucket(self) -> bool {
         matches!(self, Self::Bucket(..))
     }

@@ -107,7 +107,6 @@ impl Limiter {
     }
 
     /// Whether a request with this plan, if it has one, has nothing to be counted under.
-    #[inline]
     pub fn is_unlimited(&self, plan: &[Rule]) -> bool {
         self.has_no_rules.load(Acquire) && plan.is_empty()
     }

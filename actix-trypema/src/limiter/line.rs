@@ -26,9 +26,9 @@ const MAX_WAITING: usize = 20_000;
 const MAX_ASKING: usize = 256;
 
 /// The store's address, and the client in it.
-type Client = (usize, Namespace, StoredKey);
+type LineId = (usize, Namespace, StoredKey);
 
-static LINES: LazyLock<Stripes<HashMap<Client, Line>>> = LazyLock::new(|| Stripes::new(usize::MAX));
+static LINES: LazyLock<Stripes<HashMap<LineId, Line>>> = LazyLock::new(|| Stripes::new(usize::MAX));
 /// In all lines. While it is 0, nobody need look for one.
 static WAITING: AtomicUsize = AtomicUsize::new(0);
 
@@ -82,7 +82,7 @@ pub(super) enum Turn {
 
 /// A place in a client's line. Dropping it leaves the line.
 pub(super) struct Place {
-    client: Client,
+    client: LineId,
     number: u64,
     /// What the budget is known to have left, and so how much of the line may go together.
     pub room: u64,
@@ -188,7 +188,6 @@ impl Drop for Place {
 }
 
 /// While this holds, a request passes nobody by not joining a line.
-#[inline]
 pub(super) fn nobody_waits() -> bool {
     WAITING.load(Relaxed) == 0
 }
@@ -207,7 +206,7 @@ pub(super) fn wake(limiter: &Limiter, key: &StoredKey) {
     }
 }
 
-fn client(limiter: &Limiter, key: &StoredKey) -> Client {
+fn client(limiter: &Limiter, key: &StoredKey) -> LineId {
     (Arc::as_ptr(&limiter.store).addr(), limiter.terms.namespace, *key)
 }
 

@@ -30,7 +30,7 @@ pub struct Payments(SmallVec<[Payment; 1]>);
 struct Payment {
     /// Its address.
     limiter: usize,
-    count: Count,
+    count: Tally,
     charged: u64,
     /// For a cost that is held: the highest final cost so far, which all that share the count update.
     settled: Option<Arc<AtomicU64>>,
@@ -38,7 +38,7 @@ struct Payment {
 
 /// One of a client's counts in one store.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Count {
+struct Tally {
     /// Its address.
     store: usize,
     namespace: Namespace,
@@ -62,7 +62,7 @@ impl Payments {
             for claim in claims.iter_mut().filter(|it| it.limiter().terms.is_shadow == is_shadow) {
                 let (mut priors, mut may_change) = (Vec::new(), false);
                 for rule in claim.subject.rules() {
-                    let count = Count::new(claim, rule);
+                    let count = Tally::new(claim, rule);
                     let (counted, covered) =
                         (charged(&self.0[..decided], count), charged(&self.0, count));
                     may_change |= rule.kind.is_window() && covered > self.settled(count);
@@ -108,10 +108,10 @@ impl Payments {
         &mut self,
         claim: &Claim<L>,
         is_charged: bool,
-        share: impl Fn(&Self, Count) -> Arc<AtomicU64>,
+        share: impl Fn(&Self, Tally) -> Arc<AtomicU64>,
     ) {
         for quota in claim.subject.quotas() {
-            let count = Count::new(claim, &quota.rule);
+            let count = Tally::new(claim, &quota.rule);
             let charged = if is_charged { quota.demand(claim.cost) } else { 0 };
             let settled = (claim.manner.charge == Charge::Held).then(|| share(self, count));
             self.0.push(Payment {
@@ -124,18 +124,18 @@ impl Payments {
     }
 
     /// The highest cost that is final.
-    fn settled(&self, count: Count) -> u64 {
+    fn settled(&self, count: Tally) -> u64 {
         let settled = |it: &Payment| it.settled.as_ref().map_or(it.charged, |it| it.load(Relaxed));
         self.0.iter().filter(|it| it.count == count).map(settled).max().unwrap_or(0)
     }
 }
 
 /// The highest cost so far, held or not.
-fn charged(payments: &[Payment], count: Count) -> u64 {
+fn charged(payments: &[Payment], count: Tally) -> u64 {
     payments.iter().filter(|it| it.count == count).map(|it| it.charged).max().unwrap_or(0)
 }
 
-impl Count {
+impl Tally {
     fn new<L: Handle>(claim: &Claim<L>, rule: &Rule) -> Self {
         let terms = &claim.limiter().terms;
         Self {

@@ -37,13 +37,11 @@ impl AllowList {
         self.keys.is_empty() && self.key_ranges.is_empty() && self.addresses.is_none()
     }
 
-    #[inline]
     pub(crate) fn has_key(&self, key: &Key<'_>) -> bool {
         (!self.keys.is_empty() && self.keys.contains(&*key.text()) && !is_forged(key))
             || (!self.key_ranges.is_empty() && is_within(key, &self.key_ranges))
     }
 
-    #[inline]
     pub(crate) fn has_sender_of(&self, request: &ServiceRequest) -> bool {
         self.addresses.as_ref().is_some_and(|(ranges, client_ip)| {
             client_ip.extract(request).is_ok_and(|address| is_within(&address, ranges))

@@ -45,7 +45,6 @@ pub(crate) struct HttpLimiter {
 }
 
 impl Handle for &HttpLimiter {
-    #[inline]
     fn limiter(&self) -> &Arc<Limiter> {
         &self.limiter
     }

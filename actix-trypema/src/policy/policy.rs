@@ -133,20 +133,17 @@ impl Policy {
     }
 
     /// Whether the request is let through before its key is looked for.
-    #[inline]
     pub(crate) fn exempts(&self, request: &ServiceRequest) -> bool {
         self.is_disabled
             || self.request.excludes.iter().any(|excludes| excludes(request))
             || self.request.allowed.has_sender_of(request)
     }
 
-    #[inline]
     pub(crate) fn holds_cost(&self) -> bool {
         self.budget.reserves || self.response.count.gives_back()
     }
 
     /// Whether outcomes are recorded even if the handler does not ask for them.
-    #[inline]
     pub(crate) fn records(&self) -> bool {
         self.response.record_outcome || self.budget.permissive
     }

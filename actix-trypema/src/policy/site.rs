@@ -95,7 +95,6 @@ impl Site {
     }
 
     /// A small number that no other attribute has, under which registries keep its limiter.
-    #[inline]
     pub(crate) fn index(&self) -> usize {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         *self.state.index.get_or_init(|| NEXT.fetch_add(1, Relaxed))

@@ -102,17 +102,14 @@ impl Outcome {
         Self { details: Some(details.into()), ..Self::default() }
     }
 
-    #[inline]
     pub fn is_admitted(&self) -> bool {
         self.verdict == Verdict::Admitted
     }
 
-    #[inline]
     pub fn is_undecided(&self) -> bool {
         self.verdict == Verdict::Undecided
     }
 
-    #[inline]
     pub fn is_refused(&self) -> bool {
         self.verdict == Verdict::Refused
     }
@@ -136,7 +133,6 @@ impl Outcome {
         self.details.as_ref().filter(|_| self.is_refused()).map(|details| &details.refusal)
     }
 
-    #[inline]
     pub fn failure(&self) -> Option<&Failure> {
         self.details.as_ref().filter(|_| self.verdict == Verdict::Failed)?.failure.as_ref()
     }

@@ -38,20 +38,17 @@ pub struct Standing {
 }
 
 impl Quota {
-    #[inline]
     pub fn new(rule: Rule, prior: Prior) -> Self {
         Self { rule, is_overridden: false, prior, used: prior.used, frees_in: 0 }
     }
 
     /// One for each rule. `priors` has one for each too, or none at all.
-    #[inline]
     pub fn each(rules: &[Rule], priors: &[Prior]) -> impl Iterator<Item = Self> {
         let prior = |index| priors.get(index).copied().unwrap_or_default();
         rules.iter().enumerate().map(move |(index, &rule)| Self::new(rule, prior(index)))
     }
 
     /// Whether a spend under these takes a slot of its own if it is admitted.
-    #[inline]
     pub fn takes_slot(rules: &[Rule], priors: &[Prior]) -> bool {
         matches!(rules.last(), Some(Rule { kind: RuleKind::AtOnce, limit: Some(_), .. }))
             && priors.last().is_none_or(|prior| prior.covered == 0)
@@ -101,19 +98,16 @@ impl Quota {
     }
 
     /// What a request of this cost comes to under the rule. Without a limit, no slot is taken.
-    #[inline]
     pub fn demand(&self, cost: u64) -> u64 {
         if self.rule.kind.is_window() { cost } else { self.rule.limit.is_some().into() }
     }
 
     /// The part of the demand that there must be room for.
-    #[inline]
     pub fn needs(&self, cost: u64) -> u64 {
         self.demand(cost).saturating_sub(self.prior.counted)
     }
 
     /// The part of the demand that this operation charges.
-    #[inline]
     pub fn takes(&self, cost: u64) -> u64 {
         self.demand(cost).saturating_sub(self.prior.covered)
     }

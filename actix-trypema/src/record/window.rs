@@ -56,7 +56,6 @@ impl Window {
     }
 
     /// Undoes a charge, in the time bucket that it went to.
-    #[inline]
     pub fn refund(self, open: &mut OpenRecord<'_>, charged_at: Nanos, amount: u64) {
         let charge = Entry { expires: self.expiry(charged_at), amount };
         let width = open.config.bucket_width(self.id.window);
@@ -85,7 +84,6 @@ impl Window {
     }
 
     /// Where a hold is noted, and how finely. It ends when its cost leaves the window.
-    #[inline]
     pub fn hold_place(
         self,
         open: &OpenRecord<'_>,

@@ -56,7 +56,6 @@ const FORMS: [fn(&ServiceRequest) -> Option<&Registry>; 9] = [
     wrapped::<&'static Registry>,
 ];
 
-#[inline]
 fn wrapped<T: Deref<Target: Borrow<Registry>> + 'static>(
     request: &ServiceRequest,
 ) -> Option<&Registry> {

@@ -116,7 +116,8 @@ impl RegistryBuilder {
 
     /// What `key = ip` means. The default is [`PeerIp`](crate::extract::PeerIp).
     pub fn client_ip(mut self, extractor: impl KeyExtractor) -> Self {
-        (self.config.client_ip, self.has_client_ip) = (Arc::new(extractor), true);
+        self.config.client_ip = Arc::new(extractor);
+        self.has_client_ip = true;
         self
     }
 

@@ -25,12 +25,10 @@ impl Drop for Counted {
     }
 }
 
-#[inline]
 pub(super) fn count() -> usize {
     LIVE.load(Relaxed)
 }
 
-#[inline]
 pub(super) fn any_on_redis() -> bool {
     ON_REDIS.load(Relaxed) > 0
 }

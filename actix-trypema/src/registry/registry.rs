@@ -178,7 +178,6 @@ impl Registry {
         })
     }
 
-    #[inline]
     pub(super) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -193,7 +192,6 @@ impl Registry {
         })
     }
 
-    #[inline]
     pub(crate) fn is_enabled(&self) -> bool {
         !self.0.config.defaults.is_disabled
     }

@@ -29,7 +29,6 @@ pub struct Admitted {
 }
 
 impl Admitted {
-    #[inline]
     pub(super) fn with(standing: Option<Standing>) -> Self {
         Self { remaining: standing.map(|standing| standing.remaining) }
     }

@@ -44,7 +44,6 @@ impl FromRequest for RawRequest {
     type Error = Infallible;
     type Future = Ready<Result<Self, Infallible>>;
 
-    #[inline]
     fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
         let request = ServiceRequest::from_request(request.clone());
         ready(Ok(Self { request, payload: payload.take() }))
@@ -54,7 +53,6 @@ impl FromRequest for RawRequest {
 impl RawRequest {
     /// Starts guarding with `N` attributes. `may_overlap` says that two of the handler's attributes have one namespace,
     /// and `has_later_point` that some are decided after extraction.
-    #[inline]
     pub fn guard<const N: usize>(
         &mut self,
         may_overlap: bool,
@@ -85,7 +83,6 @@ pub struct Stopped(Stop);
 
 impl<'a, const N: usize> HandlerGuard<'a, N> {
     /// Turns on outcome recording if `T`, a parameter of the handler, is `RateLimitInfo`.
-    #[inline]
     pub fn record_for<T: 'static>(&mut self) {
         let readers = [
             TypeId::of::<RateLimitInfo>(),
@@ -170,7 +167,6 @@ impl<'a, const N: usize> HandlerGuard<'a, N> {
     }
 
     /// Starts the handler's own extractors.
-    #[inline]
     pub fn extract<T: FromRequest>(&mut self) -> T::Future {
         self.context.has_later_point = false;
         T::from_request(self.context.request.request(), self.payload)
@@ -184,7 +180,6 @@ impl<'a, const N: usize> HandlerGuard<'a, N> {
 
     /// Notes that the handler's body is about to run, and whether attributes were decided both before and
     /// after extraction.
-    #[inline]
     pub fn start(&mut self, had_two_points: bool) {
         if had_two_points {
             self.passage.commit();
@@ -193,7 +188,6 @@ impl<'a, const N: usize> HandlerGuard<'a, N> {
     }
 
     /// Turns what the handler's body returned into a response.
-    #[inline]
     #[expect(clippy::missing_panics_doc, reason = "it cannot")]
     pub fn respond<R: Responder>(&self, output: R) -> Guarded<R> {
         let mut response = Some(output.respond_to(self.context.request.request()));
@@ -228,7 +222,6 @@ pub struct Guarded<R> {
 
 impl<R> Guarded<R> {
     /// Wraps a response, such as a refusal.
-    #[inline]
     #[must_use]
     pub fn new(response: HttpResponse) -> Self {
         Self { response, output: PhantomData }
@@ -238,7 +231,6 @@ impl<R> Guarded<R> {
 impl<R> Responder for Guarded<R> {
     type Body = BoxBody;
 
-    #[inline]
     fn respond_to(self, _: &HttpRequest) -> HttpResponse {
         self.response
     }

@@ -78,7 +78,8 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
     /// Names the budget: 1 to 32 of `a-z`, `0-9` and `-`. Limiters with one namespace and one
     /// backend share it.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        (self.namespace, self.follows) = (Some(namespace.into()), false);
+        self.namespace = Some(namespace.into());
+        self.follows = false;
         self.policy.request.shows_keys = false;
         self
     }
@@ -103,7 +104,9 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         let window = window_of(self.backend.clone());
         let kind = RuleKind::sliding(window.as_seconds());
         self.policy.budget.rules = vec![Rule::new(kind, Some(limit_of(rate, window)))];
-        (self.limit, self.policy.request.limit_fn, self.follows) = (None, None, false);
+        self.limit = None;
+        self.policy.request.limit_fn = None;
+        self.follows = false;
         self
     }
 
@@ -119,7 +122,8 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
             limit: None,
             is_given: true,
         }];
-        (self.limit, self.follows) = (None, false);
+        self.limit = None;
+        self.follows = false;
         self.policy.request.limit_fn =
             Some(Arc::new(move |req, key| limit_of(rate(req, key), window)));
         self
@@ -127,7 +131,9 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
 
     /// One or more windows of any length, in place of [`rate`](Self::rate) and the backend's window.
     pub fn limit(mut self, limit: Limit) -> Self {
-        (self.limit, self.policy.request.limit_fn, self.follows) = (Some(limit), None, false);
+        self.limit = Some(limit);
+        self.policy.request.limit_fn = None;
+        self.follows = false;
         self
     }
 
@@ -196,7 +202,8 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         cost: impl Fn(&ServiceRequest) -> u64 + Send + Sync + 'static,
     ) -> Self {
         self.policy.request.cost_fn = Some(Arc::new(cost));
-        (self.policy.budget.reserves, self.policy.budget.has_cost) = (false, true);
+        self.policy.budget.reserves = false;
+        self.policy.budget.has_cost = true;
         self
     }
 
@@ -207,7 +214,8 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         estimate: impl Fn(&ServiceRequest) -> u64 + Send + Sync + 'static,
     ) -> Self {
         self.policy.request.cost_fn = Some(Arc::new(estimate));
-        (self.policy.budget.reserves, self.policy.budget.has_cost) = (true, true);
+        self.policy.budget.reserves = true;
+        self.policy.budget.has_cost = true;
         self
     }
 

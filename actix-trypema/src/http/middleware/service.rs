@@ -80,7 +80,6 @@ impl WorkerLimiter {
         }))
     }
 
-    #[inline]
     fn context<'a>(&self, request: &'a ServiceRequest) -> RequestContext<'a> {
         let may_overlap = self.0.may_overlap;
         RequestContext { request, wants_outcome: false, may_overlap, has_later_point: false }
@@ -129,14 +128,12 @@ impl WorkerLimiter {
 impl Deref for WorkerLimiter {
     type Target = HttpLimiter;
 
-    #[inline]
     fn deref(&self) -> &HttpLimiter {
         &self.0.http
     }
 }
 
 impl Handle for WorkerLimiter {
-    #[inline]
     fn limiter(&self) -> &Arc<Limiter> {
         &self.limiter
     }

@@ -28,7 +28,6 @@ impl Header {
     }
 
     /// Every spelling of an `authorization` header's scheme is the same client.
-    #[inline]
     fn key<'a>(&self, value: &'a str) -> Key<'a> {
         for scheme in if self.name == AUTHORIZATION { &["Bearer", "Basic"][..] } else { &[] } {
             if let Some(credentials) = credentials(value, scheme) {
@@ -54,7 +53,6 @@ impl KeyExtractor for Header {
 }
 
 /// The header's value, trimmed.
-#[inline]
 pub(super) fn single_value<'r>(
     request: &'r ServiceRequest,
     name: &HeaderName,

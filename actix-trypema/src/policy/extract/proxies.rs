@@ -69,7 +69,6 @@ impl TrustedProxies {
     }
 
     /// `distance` is 0 for the peer, and 1 for the rightmost entry.
-    #[inline]
     pub(super) fn trusts(&self, hop: Hop, distance: usize) -> bool {
         distance < self.hops
             || match hop {
@@ -87,7 +86,6 @@ impl TrustedProxies {
 /// Whether an address is of IPv6, and its bits. These compare faster than an `IpAddr` does.
 type Number = (bool, u128);
 
-#[inline]
 fn number(address: IpAddr) -> Number {
     match address {
         IpAddr::V4(address) => (false, address.to_bits().into()),

@@ -28,13 +28,11 @@ impl Nesting {
 }
 
 impl Awaited {
-    #[inline]
     pub fn add(&self) {
         self.0.update(|count| count + 1);
         ON_THIS_WORKER.set(ON_THIS_WORKER.get() + 1);
     }
 
-    #[inline]
     pub fn remove(&self) {
         self.0.update(|count| count - 1);
         ON_THIS_WORKER.set(ON_THIS_WORKER.get() - 1);

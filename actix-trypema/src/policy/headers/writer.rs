@@ -78,26 +78,22 @@ impl HeaderWriter {
         }
     }
 
-    #[inline]
     pub fn are_on(&self) -> bool {
         self.mode != HeaderMode::Off
     }
 
     /// Whether admitted responses say when there will be more room.
-    #[inline]
     pub fn shows_reset(&self) -> bool {
         matches!(self.mode, HeaderMode::GitHub | HeaderMode::OpenAi)
             || (self.mode == HeaderMode::Ietf && self.shows_remaining)
     }
 
     /// Whether it shows each rule, so that a request with rules of its own needs its quotas.
-    #[inline]
     pub fn shows_rules(&self) -> bool {
         self.mode == HeaderMode::Ietf
     }
 
     /// Notes when the outcome was decided, if a header will give a time that counts from then.
-    #[inline]
     pub fn stamp(&self, outcome: &mut Outcome) {
         if self.mode == HeaderMode::GitHub {
             outcome.details_mut().decided_at = self.clock.unix_time();

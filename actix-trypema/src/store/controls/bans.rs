@@ -65,19 +65,16 @@ pub struct Room<'a>(&'a Bans, Prefix);
 
 impl Bans {
     pub fn new(clock: Clock) -> Self {
-        let (levels, filter, list) = Default::default();
-        Self { clock, levels, filter, list }
+        Self { clock, levels: Default::default(), filter: OnceLock::new(), list: RwLock::default() }
     }
 
     /// While this is false, nobody need find a request's address.
-    #[inline]
     pub fn any(&self) -> bool {
         self.levels[0].load(Relaxed) | self.levels[1].load(Relaxed) != 0
     }
 
     /// What is left of the longest ban on the client. An IPv6 client is a network, and a ban on any
     /// part of that is a ban on the client.
-    #[inline]
     pub fn on(&self, client: IpNet) -> Option<Duration> {
         let client = Prefix::of(client);
         let mut levels = self.levels[usize::from(client.is_v6)].load(Acquire);
@@ -166,7 +163,9 @@ impl Bans {
     fn tidy(&self, list: &mut List) {
         let now = self.clock.now();
         list.ends.retain(|_, ends| *ends > now);
-        (list.lengths, list.changes, list.first_end) = ([0; 2], 0, Nanos::MAX);
+        list.lengths = [0; 2];
+        list.changes = 0;
+        list.first_end = Nanos::MAX;
         let (mut words, mut levels) = (vec![0; FILTER_WORDS], [0; 2]);
         for (prefix, ends) in list.ends.clone() {
             list.note(prefix, ends);
@@ -206,7 +205,6 @@ impl List {
 }
 
 impl Prefix {
-    #[inline]
     fn of(range: IpNet) -> Self {
         let (is_v6, bits) = match range {
             IpNet::V4(range) => (false, u128::from(range.addr().to_bits()) << 96),
@@ -229,13 +227,11 @@ impl Prefix {
 
     /// The length that it is marked by, in steps. That is at most 64 bits, the usual size of an IPv6
     /// client, which must find the mark of a ban on one of its addresses.
-    #[inline]
     fn level(self) -> u32 {
         u32::from(self.len.min(64)) / STEP
     }
 
     /// The filter's word and bit for its first `level` steps.
-    #[inline]
     fn mark(self, level: u32) -> (usize, u64) {
         // The 1 in front tells prefixes of different lengths apart.
         let prefix = ((self.bits >> 65) as u64 | 1 << 63) >> 63_u32.saturating_sub(STEP * level);

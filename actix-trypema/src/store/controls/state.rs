@@ -23,6 +23,8 @@ pub struct Controls {
     clock: Clock,
     /// By namespace. They are text, because another instance may know kinds of limit that this one lacks.
     limits: Mutex<BTreeMap<String, String>>,
+    /// Whether the limits may have changed since the watchers were last told.
+    has_news: AtomicBool,
     /// By namespace: until when some of its clients may be blocked.
     blocks: Mutex<BTreeMap<String, Nanos>>,
     has_blocks: AtomicBool,
@@ -47,9 +49,16 @@ pub trait Watcher: Send + Sync {
 
 impl Controls {
     pub fn new(clock: &Clock) -> Arc<Self> {
-        let (limits, blocks, has_blocks, watchers) = Default::default();
-        let (bans, refused) = (Bans::new(clock.clone()), RefusalCounts::new(clock.clone()));
-        Arc::new(Self { bans, refused, clock: clock.clone(), limits, blocks, has_blocks, watchers })
+        Arc::new(Self {
+            bans: Bans::new(clock.clone()),
+            refused: RefusalCounts::new(clock.clone()),
+            clock: clock.clone(),
+            limits: Mutex::default(),
+            has_news: AtomicBool::new(false),
+            blocks: Mutex::default(),
+            has_blocks: AtomicBool::new(false),
+            watchers: Mutex::default(),
+        })
     }
 
     /// Returns whether it replaced or removed something. After a change of limits, call
@@ -57,10 +66,14 @@ impl Controls {
     pub fn apply(&self, change: Change) -> bool {
         match change {
             Change::Ban(range, length) => self.bans.set(range, length),
-            Change::Limit(namespace, Some(text)) => {
-                lock(&self.limits).insert(namespace, text).is_some()
+            Change::Limit(namespace, text) => {
+                let mut limits = lock(&self.limits);
+                self.has_news.store(true, Relaxed);
+                match text {
+                    Some(text) => limits.insert(namespace, text).is_some(),
+                    None => limits.remove(&namespace).is_some(),
+                }
             }
-            Change::Limit(namespace, None) => lock(&self.limits).remove(&namespace).is_some(),
             Change::Blocks(namespace, length) => {
                 let (mut blocks, ends) = (lock(&self.blocks), self.clock.now() + nanos(length));
                 blocks.entry(namespace).and_modify(|it| *it = ends.max(*it)).or_insert(ends);
@@ -87,6 +100,13 @@ impl Controls {
         self.has_blocks.store(!blocks.is_empty(), Relaxed);
         *lock(&self.blocks) = blocks;
         *lock(&self.limits) = limits;
+        self.has_news.store(true, Relaxed);
+    }
+
+    /// Whether [`notify`](Self::notify) is due. Only one caller is told.
+    #[cfg(feature = "redis")]
+    pub fn take_news(&self) -> bool {
+        self.has_news.swap(false, Relaxed)
     }
 
     pub fn limits(&self) -> BTreeMap<String, String> {
@@ -94,7 +114,6 @@ impl Controls {
     }
 
     /// Whether a [`Change::Blocks`] for the namespace outlasts `length`.
-    #[inline]
     pub fn has_blocks(&self, namespace: &str, length: Duration) -> bool {
         let outlasts = |ends: &Nanos| *ends > self.clock.now() + nanos(length);
         self.has_blocks.load(Relaxed) && lock(&self.blocks).get(namespace).is_some_and(outlasts)

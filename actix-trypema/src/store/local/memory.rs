@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::record::{Entry, Kind, Older, Record, Series};
 
 /// With what the allocator keeps aside, this comes to about 400 MB.
-const DEFAULT_BOUND: usize = 370_000_000;
+const DEFAULT_BOUND: usize = 360_000_000;
 /// A client in its table, with the room that the table keeps free.
 const CLIENT: usize = 84;
 /// A key in Trypema's table, and each place in its list of buckets.
-const TRYPEMA_KEY: usize = 230;
+const TRYPEMA_KEY: usize = 214;
 const TRYPEMA_BUCKET: usize = 32;
 
 #[derive(Default)]
@@ -38,8 +38,8 @@ impl Memory {
 /// The bytes that a client takes, in Trypema too.
 #[inline(always)]
 pub(super) fn weigh(record: &Record) -> u32 {
-    let [list, spilled] = record.allocations();
-    let own = (CLIENT + allocation(list) + allocation(spilled)) as u64;
+    let [inline, spilled] = record.allocations();
+    let own = (CLIENT + allocation(inline) + allocation(spilled)) as u64;
     (own + record.sum(|series| weigh_series(series) as u64)).try_into().unwrap_or(u32::MAX)
 }
 
@@ -52,7 +52,7 @@ fn weigh_series(series: &Series) -> usize {
             (allocation(size_of::<Older>()), summary.longest as usize)
         }
         Some(Older::Ledger(ledger)) => {
-            let entries = allocation(ledger.entries.capacity() * size_of::<Entry>());
+            let entries = list(ledger.entries.capacity(), size_of::<Entry>());
             // Trypema has the load too, in buckets that are half as wide.
             (allocation(size_of::<Older>()) + entries, 2 * ledger.entries.capacity())
         }
@@ -64,7 +64,13 @@ fn weigh_series(series: &Series) -> usize {
 }
 
 fn in_trypema(closed_buckets: usize) -> usize {
-    TRYPEMA_KEY + TRYPEMA_BUCKET * (closed_buckets + 1).next_power_of_two().max(4)
+    TRYPEMA_KEY + list((closed_buckets + 1).next_power_of_two().max(4), TRYPEMA_BUCKET)
+}
+
+/// A list starts with room for four, and doubles. What it has outgrown counts too, as that leaves holes in
+/// the heap which are too small for other lists that grow.
+fn list(capacity: usize, item: usize) -> usize {
+    allocation((2 * capacity).saturating_sub(4) * item)
 }
 
 fn allocation(size: usize) -> usize {

@@ -48,8 +48,8 @@ struct Position {
 impl SharedControls {
     pub fn new(router: Arc<Router>, clock: &Clock) -> Self {
         let (controls, key) = (Controls::new(clock), format!("{}controls", router.root()));
-        let (copy, skew) = Default::default();
-        Self { controls, router, key, copy, changing: Semaphore::new(CHANGES_AT_ONCE), skew }
+        let changing = Semaphore::new(CHANGES_AT_ONCE);
+        Self { controls, router, key, copy: Mutex::default(), changing, skew: AtomicI64::new(0) }
     }
 
     pub fn skew_in_milliseconds(&self) -> i64 {
@@ -103,9 +103,8 @@ impl SharedControls {
         let started = Instant::now();
         let head: Option<String> = self.query(cmd("HGET").arg(&self.key).arg("head")).await?;
         if copy.head != Some(head.unwrap_or_default()) {
-            let limits = self.controls.limits();
             copy.head = Some(self.read_after(copy.head.as_deref().unwrap_or_default()).await?);
-            if self.controls.limits() != limits {
+            if self.controls.take_news() {
                 // Watchers run the app's code, and may drop a backend, which blocks.
                 let controls = Arc::clone(&self.controls);
                 let _ = tokio::task::spawn_blocking(move || controls.notify()).await;

@@ -45,7 +45,8 @@ impl Breakers {
             if open.is_probing || now < open.next_probe {
                 return Err(open.cause.clone());
             }
-            (open.is_probing, open.next_probe) = (true, now + PAUSE_BETWEEN_PROBES);
+            open.is_probing = true;
+            open.next_probe = now + PAUSE_BETWEEN_PROBES;
         }
         Ok(())
     }

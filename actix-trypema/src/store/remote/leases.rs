@@ -9,11 +9,10 @@ use foldhash::HashMap;
 
 use super::{
     lease::{Granted, cost_from_lease, pays_alone},
-    order::{Lease, Order},
+    order::{ClientId, Lease, Order},
 };
 use crate::{
     clock::{Clock, Nanos, nanos},
-    key::{Namespace, StoredKey},
     record::{Operation, Outcome},
     store::settings::Settings,
     sync::{Stripes, lock},
@@ -27,8 +26,6 @@ const FORGOTTEN_AFTER: Nanos = 2_000_000_000;
 const MAX_LEASES: usize = 16_384;
 const RECENT_SETS: usize = 16;
 
-type Client = (Namespace, StoredKey);
-
 pub(super) struct Leases {
     clock: Clock,
     stripes: Stripes<Stripe>,
@@ -37,7 +34,7 @@ pub(super) struct Leases {
 
 #[derive(Default)]
 struct Stripe {
-    clients: HashMap<Client, Entry>,
+    clients: HashMap<ClientId, Entry>,
     /// The hashes of the clients that were last seen, and when. One that comes once costs no memory.
     /// Each has a set of places, so that two clients which take turns do not push each other out.
     recent: [[(u64, Nanos); 4]; RECENT_SETS],
@@ -170,14 +167,14 @@ impl Leases {
         }
     }
 
-    fn lock(&self, client: &Client) -> MutexGuard<'_, Stripe> {
+    fn lock(&self, client: &ClientId) -> MutexGuard<'_, Stripe> {
         lock(self.stripes.of(client))
     }
 }
 
 impl Stripe {
     /// Notes the client, and tells whether it was here a moment ago.
-    fn saw(&mut self, client: &Client, now: Nanos) -> bool {
+    fn saw(&mut self, client: &ClientId, now: Nanos) -> bool {
         let hash = self.clients.hasher().hash_one(client);
         let set = &mut self.recent[(hash >> 32) as usize % RECENT_SETS];
         let own_or_oldest = set.iter_mut().min_by_key(|(who, when)| (*who != hash, *when));

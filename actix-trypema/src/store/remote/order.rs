@@ -23,6 +23,8 @@ pub struct Order {
     pub position: usize,
 }
 
+pub type ClientId = (Namespace, StoredKey);
+
 /// A store's answer to an order.
 #[derive(Clone, Default)]
 pub struct Reply {
@@ -74,7 +76,7 @@ impl Order {
         Self { action, lease: 0, ..self.clone() }
     }
 
-    pub fn client(&self) -> (Namespace, StoredKey) {
+    pub fn client(&self) -> ClientId {
         (self.terms.namespace, self.key)
     }
 

@@ -10,26 +10,21 @@ use std::{
 
 use foldhash::HashMap;
 
-use super::order::Order;
-use crate::{
-    key::{Namespace, StoredKey},
-    record::{Action, Outcome, Quota, Refusal, Terms},
-};
+use super::order::{ClientId, Order};
+use crate::record::{Action, Outcome, Quota, Refusal, Terms};
 
 /// A quarter of a count's lifetime, so that one outlives a few renewals that fail.
 const RENEW_AFTER: Duration = Duration::from_secs(5);
 
-type Client = (Namespace, StoredKey);
-
 /// The counts that it returns must be queued before its lock is released, or they could overtake each other.
 #[derive(Default)]
 pub(super) struct Slots {
-    clients: HashMap<Client, Count>,
+    clients: HashMap<ClientId, ClientSlots>,
     /// When each of those clients is next renewed, the earliest first.
-    renewals: VecDeque<(Instant, Client)>,
+    renewals: VecDeque<(Instant, ClientId)>,
 }
 
-struct Count {
+struct ClientSlots {
     terms: Terms,
     running: u64,
     /// Requests that have asked the store for a slot, and have no answer yet.
@@ -45,12 +40,18 @@ impl Slots {
     pub fn ask(&mut self, order: &Order) {
         let count = self.clients.entry(order.client()).or_insert_with(|| {
             self.renewals.push_back((Instant::now() + RENEW_AFTER, order.client()));
-            Count { terms: order.terms, running: 0, asking: 0, withdrawn: 0, is_stored: false }
+            ClientSlots {
+                terms: order.terms,
+                running: 0,
+                asking: 0,
+                withdrawn: 0,
+                is_stored: false,
+            }
         });
         count.asking += 1;
     }
 
-    pub fn withdrawn(&self, client: Client) -> u64 {
+    pub fn withdrawn(&self, client: ClientId) -> u64 {
         self.clients.get(&client).map_or(0, |count| count.withdrawn)
     }
 
@@ -73,7 +74,7 @@ impl Slots {
     }
 
     /// Carries out one of the three actions that free a slot. Returns what the store must be told.
-    pub fn free(&mut self, client: Client, action: Action) -> Option<Order> {
+    pub fn free(&mut self, client: ClientId, action: Action) -> Option<Order> {
         let count = self.clients.get_mut(&client)?;
         if action == Action::EndSlot {
             count.withdrawn = count.withdrawn.saturating_sub(1);
@@ -104,8 +105,8 @@ impl Slots {
     }
 }
 
-impl Count {
-    fn order(&self, (_, key): Client, freed: u64) -> Order {
+impl ClientSlots {
+    fn order(&self, (_, key): ClientId, freed: u64) -> Order {
         let (least, most) = (self.running, self.running + self.asking);
         Order::on_slots(self.terms, key, Action::CountSlots { freed, least, most })
     }

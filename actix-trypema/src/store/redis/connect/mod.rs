@@ -1,6 +1,7 @@
 //! From a URL to a connection: TLS, credentials and Sentinels. `transport` uses the connections.
 
 mod connection;
+mod connector;
 mod credentials;
 mod sentinel;
 mod server;
@@ -9,7 +10,8 @@ mod tls;
 pub mod url;
 
 pub use self::{
-    connection::{Connection, Connector, in_time, ping},
+    connection::{Connection, in_time, ping},
+    connector::Connector,
     credentials::Credentials,
     sentinel::SENTINEL_RIGHTS,
     server::Access,

@@ -4,7 +4,7 @@
 use redis::{ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, io::tcp::TcpSettings};
 
 use super::{
-    connection::Connector,
+    connector::Connector,
     sentinel::Sentinels,
     server::{Access, Server},
 };

@@ -319,7 +319,8 @@ impl Driver {
             self.context.is_sharded.store(layout != Layout::Whole, Relaxed);
         }
         self.dispatcher.state().is_connected = link.is_some();
-        (self.link, self.is_suspect) = (link, layout == Some(Layout::Unknown));
+        self.link = link;
+        self.is_suspect = layout == Some(Layout::Unknown);
         self.in_flight.iter_mut().for_each(|call| call.is_current = false);
     }
 

@@ -75,8 +75,14 @@ impl Router {
         let (redirects, redirected) = mpsc::unbounded_channel();
         let [is_sharded, is_cluster] = [seeds.is_cluster; 2].map(Into::into);
         let context = Arc::new(Context { packer, prelude, is_sharded, is_cluster, redirects });
-        let (map, is_outdated, workers) = Default::default();
-        let mut router = Self { runtime, context, map, seeds: 0, is_outdated, workers };
+        let mut router = Self {
+            runtime,
+            context,
+            map: RwLock::default(),
+            seeds: 0,
+            is_outdated: Notify::new(),
+            workers: Workers::default(),
+        };
         seeds.connectors.into_iter().for_each(|connector| drop(router.node(connector)));
         let count = router.map().nodes.len();
         router.seeds = count;

@@ -1,4 +1,4 @@
-//! `Local` charges a busy client in advance, and none of that shows.
+//! A busy client on `Local` is counted exactly, and every change reaches its next request.
 
 use std::sync::Barrier;
 
