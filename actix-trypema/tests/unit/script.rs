@@ -118,6 +118,8 @@ struct History<'a> {
     expiries: [Nanos; CLIENTS],
     /// The spends that can still be settled, each with the instance that made it.
     open: Vec<(Order, Settle, u32)>,
+    /// Whether it has few steps but those that the script's short path takes.
+    is_plain: bool,
     log: Vec<String>,
 }
 
@@ -190,6 +192,13 @@ impl History<'_> {
 
     fn step(&mut self) {
         self.config.instance = Some(self.random.u32(1..3));
+        if self.is_plain && self.random.u8(..60) > 0 {
+            let spend = Spend { cost: self.random.u64(1..3), ..Spend::default() };
+            let (order, times) = (self.order(Action::Spend(spend)), self.random.usize(1..3));
+            let times = if order.terms.strategy == Strategy::Absolute { times } else { 1 };
+            self.apply(&[order], times);
+            return;
+        }
         let action = match self.random.u8(..40) {
             0..20 => return self.spend_together(),
             20..32 if !self.open.is_empty() => return self.amend(),
@@ -267,6 +276,7 @@ impl History<'_> {
             14..20 => self.random.i64(0..1_500_000),
             20 => self.random.i64(0..40_000_000),
             21 => 1_000_000 * self.random.i64(1..3),
+            _ if self.is_plain && self.random.u8(..20) > 0 => 0,
             _ => -self.random.i64(0..2_500_000),
         };
         self.unix = self.unix.strict_add_signed(1000 * micros);
@@ -413,6 +423,7 @@ fn the_lua_and_the_rust_give_the_same_bytes_and_answers() {
             values: Default::default(),
             expiries: [0; CLIENTS],
             open: Vec::new(),
+            is_plain: seed % 6 == 0,
             log: vec![format!("seed {seed}, {config:?}")],
         };
         for _ in 0..150 {

@@ -1,10 +1,10 @@
--- Runs a batch of steps on clients' records, as `record/decide.rs` does. It follows rules.lua.
+-- Runs a batch of steps on clients' records, as `record/decide.rs` does. It goes on from where plain.lua stopped.
 -- `script.rs` packs the steps, and reads their answers.
 
 -- A lease is at most this fraction of what is left, so that 8 instances leave under 5% unspent.
 local LEASE_SHARE = 128
 
-local steps, policies, values = ARGV[1], {}, redis.call('MGET', spread(KEYS))
+local policies = {}
 -- The index of the key that is open, the other records that its step has opened, the keys whose records
 -- were damaged, and why the step could not be saved.
 local open_key, set_aside, damaged, write_error
@@ -275,7 +275,6 @@ local function run(at)
   return at, answers
 end
 
-local replies, count, at = {}, 0, 1
 local function run_steps()
   while at <= #steps do
     local ends, answers = run(at)

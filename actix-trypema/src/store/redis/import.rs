@@ -16,7 +16,7 @@ use tokio::{sync::watch, time::sleep};
 use super::{
     connect::Connection,
     lua::LuaScript,
-    script::RECORD,
+    script::{RECORD, START},
     transport::{Prelude, Router},
 };
 use crate::{
@@ -88,7 +88,8 @@ for i = 6, #KEYS do redis.pcall('PEXPIRE', KEYS[i], grace) end
 return #notes
 ";
 
-static SCRIPT: LazyLock<LuaScript> = LazyLock::new(|| LuaScript::new(&[RECORD, LUA].concat()));
+static SCRIPT: LazyLock<LuaScript> =
+    LazyLock::new(|| LuaScript::new(&[START, RECORD, LUA].concat()));
 
 /// While scans find something new, an old instance is still running, and they go on.
 const PAUSE_BETWEEN_SCANS: Duration = Duration::from_mins(15);

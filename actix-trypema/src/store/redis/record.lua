@@ -3,23 +3,8 @@
 --
 -- A record is a set of series, and a series is a list of entries, each an amount that expires. All
 -- times are microseconds on the record's own clock, which never steps back.
-local spread, pack, unpack, sub = unpack, struct.pack, struct.unpack, string.sub
-local min, max, floor, ceil, next, try = math.min, math.max, math.floor, math.ceil, next, redis.pcall
-
-local HEADER, SERIES, ENTRY, ENTRY_SIZE = '<I7I5', '<I5I2I7I7', '<I7I7', 14
--- Each call of `struct` costs as much as a rule, so the header goes with the first series.
-local HEADER_AND_SERIES, HEADER_SIZE = '<I7I5I5I2I7I7', 12
--- A series' id is 256 times its window in seconds, plus one of these.
-local ABSOLUTE, SUPPRESSED, OFFERED, FACTOR, HELD, OVERRIDE, BLOCK, CALENDAR = 0, 1, 2, 3, 4, 5, 6, 7
-local REQUEST_SLOTS, LAST_RESET, INSTANCE_SLOTS, BUCKET, MANUAL_BLOCK = 8, 9, 10, 11, 12
-local HELD_TOKENS, KEEP = 13, 14
-local FOREVER = 2 ^ 53
-local MAX_COUNT = 999999999999999
 -- A series in memory: its newest entry, its total, and its older entries still packed.
 local EXPIRES, AMOUNT, TOTAL, OLDER = 1, 2, 3, 4
-
-local clock = redis.call('TIME')
-local wall = clock[1] * 1e6 + clock[2]
 
 -- The record that is open, its time, how many milliseconds that is ahead of Redis's, whether it
 -- must be saved, the expiry that its key has, and whether any of its overrides is 0.

@@ -1,9 +1,6 @@
 -- What each kind of rule does with the open record. It follows record.lua, and the Rust file for each
 -- rule in `record/` gives the reasons.
-local NONE, SECOND = -1, 1e6
 local HOLD_LIFETIME, SLOT_LIFETIME = 30 * SECOND, 20 * SECOND
--- A bucket's rate must fit in an amount, and its debt is at most 3650 days, in nanoseconds.
-local MAX_RATE, MAX_DEBT = 9e12, 3650 * 86400 * 1e9
 
 -- A policy is a list of rules, and the terms that they are applied under. `script.rs` packs it.
 local function parse_policy(packed)

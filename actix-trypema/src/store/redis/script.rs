@@ -45,9 +45,17 @@ shared_constants! {
 
 const NONE: f64 = -1.0;
 
+pub(super) const START: &str = include_str!("start.lua");
 pub(super) const RECORD: &str = include_str!("record.lua");
 pub(super) static SCRIPT: LazyLock<LuaScript> = LazyLock::new(|| {
-    let parts = [LUA_CONSTANTS, RECORD, include_str!("rules.lua"), include_str!("decide.lua")];
+    let parts = [
+        LUA_CONSTANTS,
+        START,
+        include_str!("plain.lua"),
+        RECORD,
+        include_str!("rules.lua"),
+        include_str!("decide.lua"),
+    ];
     LuaScript::new(&parts.concat())
 });
 
