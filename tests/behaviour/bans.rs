@@ -201,3 +201,29 @@ async fn bans_past_the_bound_are_refused_until_some_end() {
     clock.advance(HOUR);
     registry.ban("192.0.2.1", HOUR).await.unwrap();
 }
+
+#[actix_web::test]
+async fn every_list_of_ranges_is_read_in_one_way() {
+    use actix_trypema::extract::{RealIp, TrustedProxies};
+    let list = "\u{feff}198.51.100.0/24\r\n\r\n \"192.0.2.0 / 25\",\n\u{feff}\n".lines();
+    let (_, allowed) = start(site().allow(list.clone())).await;
+    let (_, proxied) =
+        start(site().client_ip(RealIp::xff(TrustedProxies::new(list.clone()).unwrap()))).await;
+    let (registry, banned) = start(site()).await;
+    for line in list {
+        registry.ban(line, HOUR).await.unwrap();
+    }
+    assert_eq!(registry.known_bans().len(), 2);
+    for peer in ["198.51.100.9", "192.0.2.9"] {
+        assert_eq!(allowed.send(from(peer, "/")).await.limit(), None);
+        assert_eq!(banned.send(from(peer, "/")).await.status, 403);
+        let garbled = from(peer, "/").insert_header(("x-forwarded-for", "nobody"));
+        assert_eq!(proxied.send(garbled).await.status, 400);
+    }
+    for unclear in ["010.0.0.0/8", "10.0.0.1 10.0.0.2"] {
+        assert!(
+            site().allow([unclear]).build().is_err() && TrustedProxies::new([unclear]).is_err()
+        );
+        assert!(registry.ban(unclear, HOUR).await.is_err());
+    }
+}

@@ -172,3 +172,14 @@ proptest! {
         prop_assert_eq!(derived_key(&namespace, &v6.to_string()), stored);
     }
 }
+
+#[actix_web::test]
+async fn an_empty_allowed_key_names_nobody() {
+    let limiter = actix_trypema::TrypemaLimiter::builder(actix_trypema::Local::default())
+        .namespace("empty-allowed")
+        .extractor(actix_trypema::extract::Header::new("key").unwrap())
+        .on_key_error(actix_trypema::KeyErrorPolicy::UseGlobalKey)
+        .allow_keys("a,".split(','))
+        .limit(actix_trypema::Limit::per_hour(1));
+    assert_eq!(TestApp::behind(&limiter.build().unwrap()).await.statuses("/", 2).await, [200, 429]);
+}

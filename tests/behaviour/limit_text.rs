@@ -52,7 +52,6 @@ fn an_error_names_the_part_that_is_wrong() {
         ("1.000/hour", "1.000/hour", "whole number"),
         ("1 0/hour", "1 0/hour", "whole number"),
         ("-1/hour", "-1/hour", "whole number"),
-        ("0/hour", "0/hour", "at least 1"),
         ("99999999999999999999/s", "99999999999999999999/s", "too large"),
         ("5/s; 9/fortnight", "9/fortnight", "not known"),
         ("5/60", "5/60", "not known"),
@@ -61,7 +60,10 @@ fn an_error_names_the_part_that_is_wrong() {
         ("5/9999d", "5/9999d", "3650 days"),
         ("5/8d utc", "5/8d utc", "evenly"),
         ("5/m, 6/60s", "6/60s", "already limited"),
-        ("5/s 9/m", "5/s 9/m", "not known"),
+        ("5/s 9/m", "5/s 9/m", "put a comma"),
+        ("100/minute 5000/day", "100/minute 5000/day", "put a comma"),
+        ("10 per second 50 per day", "10 per second 50 per day", "put a comma"),
+        ("10/s 2 at once", "10/s 2 at once", "put a comma"),
         (" ;", " ;", "write a number"),
         ("1/1s,1/2s,1/3s,1/4s,1/5s,1/6s,1/7s,1/8s,1/9s", "1/9s", "at most 8"),
     ] {
@@ -82,13 +84,74 @@ fn serde_reads_and_writes_the_text() {
     assert!(error.to_string().contains(r#""10/x" is not a limit"#));
 }
 
+fn any_limit() -> impl Strategy<Value = Limit> {
+    let count = || prop_oneof![0..3_u64, 0..100_000_u64, any::<u64>()];
+    let seconds =
+        prop_oneof![1..100_u64, Just(3600), Just(86_400), Just(604_800), 1..400_000_000_u64];
+    let part = prop_oneof![
+        6 => (count(), seconds).prop_map(|(limit, seconds)| per(limit, seconds)),
+        2 => count().prop_map(Limit::per_month),
+        1 => count().prop_map(Limit::at_once),
+        1 => Just(Limit::unlimited()),
+        1 => Just("unlimited/day".parse().unwrap()),
+        2 => ("[+-](0[0-9]|1[0-3]):(00|30|45)", 1..=31).prop_map(|(offset, day)| {
+            format!("9/month from 2027-01-{day:02}T00:30:00{offset}").parse().unwrap()
+        }),
+    ];
+    let steps = proptest::collection::vec((part, 0..12, count(), 0..5_000_000_000_u64), 1..4);
+    steps.prop_map(|steps| {
+        steps.into_iter().fold(Limit::unlimited(), |limit, (part, change, burst, start)| {
+            let limit = limit.and(part);
+            match change {
+                0 => limit.burst(burst),
+                1 => limit.utc(),
+                2 => limit.starting(std::time::UNIX_EPOCH + std::time::Duration::from_secs(start)),
+                #[cfg(feature = "time-zones")]
+                3 => limit.in_zone("Australia/Lord_Howe").unwrap(),
+                _ => limit,
+            }
+        })
+    })
+}
+
+/// As a plan, which may be 0.
+fn usable(limit: &Limit) -> bool {
+    let registry =
+        actix_trypema::Registry::builder().limit("any", Limit::per_day(1)).build().unwrap();
+    let client = registry.client("any", "192.0.2.1").unwrap();
+    futures_executor::block_on(client.with_limit(limit.clone()).usage()).is_ok()
+}
+
+#[test]
+fn a_limit_of_zero_reads_back_but_cannot_be_configured() {
+    let zero: Limit = Limit::per_month(0).to_string().parse().unwrap();
+    assert_eq!(zero, Limit::per_month(0));
+    let error = actix_trypema::Registry::builder().limit("zero", zero).build().unwrap_err();
+    assert!(error.to_string().contains("at least 1"));
+}
+
+#[actix_web::test]
+async fn a_billing_day_keeps_its_offset() {
+    let limit: Limit = "2/month from 2027-03-01T00:00:00+09:00".parse().unwrap();
+    assert_eq!(limit.to_string(), "2/month from 2027-03-01T00:00:00+09:00");
+    let backend =
+        actix_trypema::Local::with_clock(actix_trypema::TestClock::at("2027-03-28T15:00:00Z"));
+    let registry = actix_trypema::Registry::builder().backend("default", backend);
+    let client =
+        registry.limit("tokyo", limit).build().unwrap().client("tokyo", "192.0.2.1").unwrap();
+    client.spend(2).await.unwrap();
+    // That is 1 April at +09:00.
+    let wait = client.spend(1).await.unwrap_err().retry_after();
+    assert_eq!(wait, Some(std::time::Duration::from_hours(72)));
+}
+
 proptest! {
     #![proptest_config(crate::seeded(2000))]
 
     #[test]
-    fn it_reads_back(limits in proptest::array::uniform3(1..u64::MAX), short in 2..2_000_000_u64, long in 3_000_000..315_360_000_u64) {
-        let limit = per(limits[0], short).and(per(limits[1], long)).and(Limit::per_second(limits[2]).utc());
-        prop_assert_eq!(limit.to_string().parse(), Ok(limit));
+    fn every_limit_reads_back_or_else_can_be_neither_read_nor_used(limit in any_limit()) {
+        let can_be_used = usable(&limit);
+        prop_assert_eq!(limit.to_string().parse::<Limit>().ok(), can_be_used.then_some(limit));
     }
 
     #[test]
@@ -132,7 +195,7 @@ fn buckets_periods_slots_and_no_limit_are_read_and_written() {
         (Limit::per_week(9).utc(), ["9/7days utc", "9 per week UTC"]),
         (
             Limit::per_month(9).starting(start),
-            ["9/month from 2027-01-31T09:00:00Z", "9/month from 2027-01-31 10:00:00+01:00"],
+            ["9/month from 2027-01-31T09:00:00Z", "9/month utc from 2027-01-31 10:00:00+01:00"],
         ),
         (
             Limit::at_once(2).and(Limit::per_second(5)),

@@ -36,6 +36,9 @@ pub async fn carry_out(
             (if was_there { action } else { "no-limit" }, namespace)
         }
         "ban" => {
+            if !range.contains(|it: char| it.is_ascii_hexdigit()) {
+                return Err(Mistake::in_field("range", FleetError::InvalidRange(range.into())));
+            }
             let length = duration(form, "length")?;
             registry.ban(range, length).await.map_err(|it| of_fleet(it, Some("range")))?;
             (action, range)

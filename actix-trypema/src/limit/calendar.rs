@@ -1,10 +1,6 @@
 //! When calendar windows turn.
 
-use std::{
-    fmt,
-    ops::Range,
-    time::{Duration, SystemTime},
-};
+use std::{fmt, ops::Range};
 
 use time::{Date, Month, UtcDateTime};
 
@@ -81,12 +77,19 @@ fn around(time: i64, mut index: i64, turn: impl Fn(i64) -> i64) -> Range<u64> {
 /// What follows the window in a limit's text. It is empty for [`Anchor::UTC`].
 impl fmt::Display for Anchor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.zone != Zone::UTC {
-            write!(f, " {}", self.zone)?;
+        if let Ok(name) = self.zone.spelling() {
+            write!(f, " {name}")?;
         }
-        self.start.map_or(Ok(()), |start| {
-            let start = SystemTime::UNIX_EPOCH + Duration::from_secs(start.into());
-            write!(f, " from {}", humantime::format_rfc3339_seconds(start))
-        })
+        let Some(start) = self.start else { return Ok(()) };
+        let offset = self.zone.spelling().err().unwrap_or(0);
+        let local = Zone::Offset(offset).to_local(start.into());
+        let local = UtcDateTime::from_unix_timestamp(local).map_err(|_| fmt::Error)?;
+        let (hour, minute, second) = local.as_hms();
+        write!(f, " from {}T{hour:02}:{minute:02}:{second:02}", local.date())?;
+        match offset {
+            0 => f.write_str("Z"),
+            ..0 => write!(f, "-{:02}:{:02}", -offset / 60, -offset % 60),
+            1.. => write!(f, "+{:02}:{:02}", offset / 60, offset % 60),
+        }
     }
 }

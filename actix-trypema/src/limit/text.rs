@@ -43,7 +43,7 @@ impl FromStr for Limit {
         let parse = |part: &&str| rule(part).map_err(|reason| ParseLimitError::new(part, reason));
         let mut limit =
             Self { rules: parts.iter().map(parse).collect::<Result<_, _>>()?, mistake: None };
-        if let Some((index, reason)) = limit.fault(false) {
+        if let Some((index, reason)) = limit.fault(true) {
             return Err(ParseLimitError::new(parts[index], reason));
         }
         Rule::sort(&mut limit.rules);
@@ -61,6 +61,9 @@ fn rule(part: &str) -> Result<Rule, &'static str> {
         return Err("`M` could be minutes, months or millions; write `m`, `month` or the digits");
     }
     let part = part.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
+    if is_two_limits(&part) {
+        return Err("it has two limits; put a comma between them");
+    }
     if let Some(number) = part.strip_suffix("at once") {
         return Ok(Rule::new(RuleKind::AtOnce, Some(count(number)?)));
     }
@@ -84,13 +87,28 @@ fn rule(part: &str) -> Result<Rule, &'static str> {
         limit = limit.anchored(|anchor| Anchor { zone, ..anchor });
     }
     if let Some(start) = start {
-        limit = limit.starting(self::start(start, zone.unwrap_or(Zone::UTC))?);
+        let (start, offset) = self::start(start, zone.unwrap_or(Zone::UTC))?;
+        limit = limit.starting(start);
+        // Which day of the month it is depends on the offset. Other periods have fixed lengths.
+        if zone.is_none() && matches!(limit.rules[0].kind, RuleKind::Month(_)) {
+            limit = limit.anchored(|anchor| Anchor { zone: offset, ..anchor });
+        }
     }
     if let Some(burst) = burst {
         limit = limit
             .burst(self::count(burst).map_err(|_| "a burst is a whole number, as in `burst 50`")?);
     }
     limit.mistake.map_or(Ok(limit.rules[0]), Err)
+}
+
+/// The `/` in a zone's name follows a letter.
+fn is_two_limits(part: &str) -> bool {
+    let is_count = |text: &str| {
+        let text = text.trim_end();
+        text.ends_with(|c: char| c.is_ascii_digit()) || text.ends_with("unlimited")
+    };
+    let starts = ["/", "per", "at once"].into_iter().flat_map(|word| part.match_indices(word));
+    starts.filter(|&(at, _)| is_count(&part[..at])).count() > 1
 }
 
 /// The text before the word, and after it if it is there.
@@ -104,23 +122,27 @@ fn clause<'a>(text: &'a str, word: &str) -> (&'a str, Option<&'a str>) {
 /// The window, and the zone that follows it.
 fn zone(text: &str) -> Result<(&str, Option<Zone>), &'static str> {
     match text.rsplit_once(' ') {
-        Some((window, name)) if name.contains('/') => Ok((window, Some(Zone::named(name)?))),
-        Some((window, name)) if let Ok(zone) = Zone::named(name) => Ok((window, Some(zone))),
+        Some((window, name)) if name.contains('/') || Zone::named(name).is_ok() => {
+            Ok((window, Some(Zone::named(name)?)))
+        }
         _ => Ok(text.strip_suffix("utc").map_or((text, None), |window| (window, Some(Zone::UTC)))),
     }
 }
 
-/// A date alone is its midnight in `zone`.
-fn start(text: &str, zone: Zone) -> Result<SystemTime, &'static str> {
-    let read =
-        |text: String| OffsetDateTime::parse(&text, &Rfc3339).map(OffsetDateTime::unix_timestamp);
+/// The time, and the offset that it is written with. A date alone is its midnight in `zone`.
+fn start(text: &str, zone: Zone) -> Result<(SystemTime, Zone), &'static str> {
     let text = text.to_uppercase().replacen(' ', "T", 1).replace(" UTC", "Z");
-    let midnight = |_| read(format!("{text}T00:00:00Z")).map(|local| zone.to_unix(local));
-    let seconds = read(text.clone()).or_else(midnight).map_err(|_| {
+    let exact = OffsetDateTime::parse(&text, &Rfc3339)
+        .map(|time| (time.unix_timestamp(), Zone::Offset(time.offset().whole_minutes())));
+    let midnight = |_| {
+        let local = OffsetDateTime::parse(&format!("{text}T00:00:00Z"), &Rfc3339);
+        local.map(|local| (zone.to_unix(local.unix_timestamp()), zone))
+    };
+    let (seconds, offset) = exact.or_else(midnight).map_err(|_| {
         "the start is not a time that exists; write one such as `2027-01-31T09:00:00Z`, with its offset"
     })?;
     let seconds = seconds.try_into().map_err(|_| "a start must be between 1970 and 2105")?;
-    Ok(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))
+    Ok((SystemTime::UNIX_EPOCH + Duration::from_secs(seconds), offset))
 }
 
 fn count(text: &str) -> Result<u64, &'static str> {
@@ -160,7 +182,9 @@ fn window(text: &str) -> Result<RuleKind, &'static str> {
 
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts: Vec<_> = self.rules.iter().map(Rule::to_string).collect();
+        // A text without its mistake would read back as another limit.
+        let mistake = self.mistake.map(|_| "invalid".into());
+        let parts: Vec<_> = self.rules.iter().map(Rule::to_string).chain(mistake).collect();
         f.pad(&if parts.is_empty() { "unlimited".into() } else { parts.join(", ") })
     }
 }

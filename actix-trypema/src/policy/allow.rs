@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use actix_web::dev::ServiceRequest;
 use ipnet::IpNet;
 
-use super::extract::{KeyExtractor, counts_by_address, is_private, network};
+use super::extract::{KeyExtractor, counts_by_address, is_private, range};
 use crate::key::{Key, Plain};
 
 #[derive(Clone, Default)]
@@ -25,7 +25,8 @@ impl AllowList {
 
     /// Returns whether it is a range, and the extractor's keys are addresses.
     pub(crate) fn add_key_range(&mut self, text: &str, extractor: &dyn KeyExtractor) -> bool {
-        let range = network(text.trim()).filter(|_| counts_by_address(extractor));
+        let range =
+            range::entry(text).and_then(range::network).filter(|_| counts_by_address(extractor));
         range.map(|range| self.key_ranges.push(range)).is_some()
     }
 

@@ -6,11 +6,11 @@ use actix_web::{Error, dev::ServiceRequest, error::ErrorForbidden};
 use ipnet::{IpNet, Ipv4Net};
 
 use super::{
-    extract::{KeyExtractor, embedded_ipv4, network},
+    extract::{KeyExtractor, embedded_ipv4, range},
     http_limiter::HttpLimiter,
     policy::Policy,
 };
-use crate::{error::FleetError, key::Key, limit::is_padding, limiter::Reason};
+use crate::{error::FleetError, key::Key, limiter::Reason};
 
 impl Policy {
     /// What finds a request's address. `None` while there are no bans to hold that against.
@@ -58,14 +58,7 @@ pub(crate) fn forbidden() -> Error {
 
 /// The range in the form that clients are counted in, so that each of its spellings is one ban.
 pub(crate) fn parse_range(text: &str) -> Result<IpNet, FleetError> {
-    let compact =
-        text.trim_matches(is_padding).split('/').map(str::trim).collect::<Vec<_>>().join("/");
-    // Some programs read a number that starts with 0 as octal, so it is unclear which is meant.
-    let has_octal = compact.contains('.')
-        && compact
-            .split(['.', '/'])
-            .any(|number| number.len() > 1 && number.starts_with('0') && !number.contains(':'));
-    let range = network(&compact).filter(|_| !has_octal);
+    let range = range::entry(text).and_then(range::network);
     let range = range.ok_or_else(|| FleetError::InvalidRange(text.chars().take(60).collect()))?;
     let range = match [range.network(), range.broadcast()].map(embedded_ipv4) {
         [Some(first), Some(last)] if range.prefix_len() >= 16 => {

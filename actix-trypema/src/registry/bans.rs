@@ -6,7 +6,7 @@ use super::registry::Registry;
 use crate::{
     error::{ConfigError, FleetError},
     key::{Key, Plain},
-    policy::ban::parse_range,
+    policy::{ban::parse_range, extract::range},
     store::Change,
 };
 
@@ -29,7 +29,8 @@ pub struct Ban {
 impl Registry {
     /// Has every limiter of the registry answer an address or a range with 403 for that long, on every
     /// instance that shares the `"default"` backend, within two seconds. The address is the one that
-    /// `client_ip` finds. Banning a range again sets its length anew.
+    /// `client_ip` finds. Banning a range again sets its length anew. A blank text, as from a line of a list,
+    /// is ignored.
     ///
     /// Addresses in `allow`, and requests that a limiter excludes, are let through all the same.
     ///
@@ -38,8 +39,9 @@ impl Registry {
     /// If the text is not a range or is every address, the length is not between 1 millisecond and 3650
     /// days, 100,000 ranges are banned already, or the backend fails.
     pub async fn ban(&self, range: &str, length: Duration) -> Result<(), FleetError> {
-        let (range, store) = (parse_range(range)?, self.0.config.default_backend());
         ConfigError::check_duration("ban", length)?;
+        let Some(range) = range::entry(range) else { return Ok(()) };
+        let (range, store) = (parse_range(range)?, self.0.config.default_backend());
         let _room = store.controls().bans.reserve(range).ok_or(FleetError::TooManyBans)?;
         store.change(Change::Ban(range, length)).await?;
         Ok(())
@@ -51,6 +53,7 @@ impl Registry {
     ///
     /// If the text is not a range, or the backend fails.
     pub async fn unban(&self, range: &str) -> Result<bool, FleetError> {
+        let Some(range) = range::entry(range) else { return Ok(false) };
         let change = Change::Ban(parse_range(range)?, Duration::ZERO);
         Ok(self.0.config.default_backend().change(change).await?)
     }

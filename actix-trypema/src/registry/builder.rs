@@ -12,7 +12,7 @@ use crate::{
     error::ConfigError,
     limit::Limit,
     policy::{
-        extract::{KeyExtractor, network},
+        extract::{KeyExtractor, range},
         failure::BackendErrorPolicy,
         options::HeaderMode,
         policy::OnError,
@@ -97,10 +97,10 @@ impl RegistryBuilder {
     /// add up. Without [`client_ip`](Self::client_ip), a forwarded request is never allowed.
     pub fn allow(mut self, entries: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         for entry in entries {
-            let entry = entry.as_ref().trim();
-            if let Some(range) = network(entry) {
+            let Some(entry) = range::entry(entry.as_ref()) else { continue };
+            if let Some(range) = range::network(entry) {
                 self.allowed.push(range);
-            } else if !entry.is_empty() {
+            } else {
                 self.error.get_or_insert(ConfigError::InvalidAllowedAddress(entry.into()));
             }
         }

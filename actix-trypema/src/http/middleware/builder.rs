@@ -8,7 +8,7 @@ use crate::{
     error::ConfigError,
     limit::{Limit, Rule, RuleKind, Strategy, limit_of},
     policy::{
-        extract::{KeyError, KeyExtractor},
+        extract::{KeyError, KeyExtractor, range},
         failure::BackendErrorPolicy,
         http_limiter::HttpLimiter,
         options::{Count, HeaderMode, KeyErrorPolicy},
@@ -351,6 +351,9 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
             return Err(ConfigError::FallbackWindowMismatch { backend, fallback });
         }
         for (index, text) in self.allowed_keys.iter().enumerate() {
+            if range::entry(text).is_none() {
+                continue;
+            }
             if let Some(key) = policy.parse_key(text) {
                 policy.request.allowed.add_key(&key);
             } else if !extractor

@@ -10,13 +10,13 @@ mod hops;
 mod or;
 mod peer_ip;
 mod proxies;
+pub(crate) mod range;
 mod real_ip;
 pub(crate) mod route;
 
 pub(crate) use self::{
     address::{embedded_ipv4, is_private},
     extractor::{counts_by_address, counts_by_credentials},
-    proxies::network,
 };
 pub use self::{
     bearer::Bearer,

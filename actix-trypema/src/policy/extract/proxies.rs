@@ -1,8 +1,12 @@
 use std::net::IpAddr;
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::IpNet;
 
-use super::{address, hops::Hop};
+use super::{
+    address,
+    hops::Hop,
+    range::{self, network},
+};
 use crate::error::ConfigError;
 
 pub(super) const MAX_TRUSTED_HOPS: usize = 64;
@@ -27,7 +31,7 @@ pub struct TrustedProxies {
 
 impl TrustedProxies {
     /// Each entry is a network (`"10.0.0.0/16"`), an address, or `"unix"` for a peer that has no
-    /// address, as on a Unix socket.
+    /// address, as on a Unix socket. Blank entries are ignored.
     ///
     /// # Errors
     ///
@@ -36,7 +40,7 @@ impl TrustedProxies {
         let mut networks = Vec::new();
         let mut unix_socket = false;
         for entry in entries {
-            let entry = entry.as_ref().trim();
+            let Some(entry) = range::entry(entry.as_ref()) else { continue };
             if address::is_unix(entry) {
                 unix_socket = true;
             } else {
@@ -90,19 +94,5 @@ fn number(address: IpAddr) -> Number {
     match address {
         IpAddr::V4(address) => (false, address.to_bits().into()),
         IpAddr::V6(address) => (true, address.to_bits()),
-    }
-}
-
-/// Reads a network or one address.
-pub(crate) fn network(entry: &str) -> Option<IpNet> {
-    let Ok(network) = entry.parse::<IpNet>() else {
-        return address::parse(entry).map(IpNet::from);
-    };
-    // Peers are compared in their IPv4 form, so an IPv4-mapped network must be as well.
-    match (network, network.network().to_canonical()) {
-        (IpNet::V6(mapped), IpAddr::V4(address)) => {
-            Ipv4Net::new(address, mapped.prefix_len().checked_sub(96)?).ok().map(IpNet::V4)
-        }
-        _ => Some(network),
     }
 }
