@@ -107,6 +107,8 @@ fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
     let record = record.then(|| quote_spanned!(local=> __guard.record();));
     let reserves = sites.iter().any(|site| site.options.reserve.is_some());
     let reserves = reserves.then(|| quote_spanned!(local=> __guard.expect_actual_cost();));
+    let first = &sites[0].name;
+    let catch_up = stop_on(&quote_spanned!(local=> __guard.catch_up(&#first)), &private);
     let bans = has_later_point.then(|| {
         let names = late.iter().map(|site| &site.name);
         stop_on(&quote_spanned!(local=> __guard.check_bans(&[#(&#names),*])), &private)
@@ -127,6 +129,7 @@ fn put_guard_in(function: &mut ItemFn, runtime: &Ident, sites: &[Site<'_>]) {
         #record
         #reserves
         let mut __guarded = 'guard: {
+            #catch_up
             #bans
             #early
             let (#(#values,)*) = match __guard.extract::<(#(#types,)*)>().await {

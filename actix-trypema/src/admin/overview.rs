@@ -25,6 +25,12 @@ pub async fn render(registry: &Registry, form: &Form) -> Markup {
     } else {
         registry.limited().await.map_err(|error| error.to_string())
     };
+    let mut evictions = Vec::new();
+    if health.is_none() {
+        // This also brings the published limits up to date.
+        let _ = registry.bans().await;
+        evictions = registry.evictions().await.unwrap_or_default();
+    }
     let policies = registry.policies();
     let mut namespaces = BTreeMap::new();
     for policy in policies.iter() {
@@ -33,14 +39,18 @@ pub async fn render(registry: &Registry, form: &Form) -> Markup {
     let names: Vec<_> = namespaces.keys().map(ToString::to_string).collect();
     html! {
         header { h1 { "Rate limits" } a href="?" { "Refresh" } }
-        (backends(registry, health.as_ref()))
+        (backends(registry, health.as_ref(), &evictions))
         (clients(limited.as_deref(), &names, form))
         (limits(registry, &namespaces, &names, form))
         (bans(registry, form))
     }
 }
 
-fn backends(registry: &Registry, health: Option<&HealthError>) -> Markup {
+fn backends(
+    registry: &Registry,
+    health: Option<&HealthError>,
+    evictions: &[(String, u64)],
+) -> Markup {
     let failures = health.map_or(&[][..], |health| &health.failures);
     html! {
         section #backends aria-labelledby="backends-title" {
@@ -54,6 +64,12 @@ fn backends(registry: &Registry, health: Option<&HealthError>) -> Markup {
                             None => span.badge.good { "Healthy" },
                         }
                     }
+                }
+            }
+            @for (name, keys) in evictions {
+                p.notice.bad {
+                    "The Redis of " code { (name) } " is full, and has evicted " (number(*keys))
+                    " keys since this instance started. Their clients have lost their counts and blocks."
                 }
             }
             @if !failures.is_empty() {

@@ -256,7 +256,7 @@ pub enum ConfigError {
     /// The Redis user lacks a right that every decision needs.
     #[error(
         "the Redis user may not {lacks}; grant it with `ACL SETUSER <user> ~{prefix}.v* +evalsha \
-         +eval +time +mget +set +scan +hscan +hgetall +hget +hset +hdel +pttl +pexpire +ping +select \
+         +eval +time +mget +set +scan +hscan +hgetall +hget +hset +hdel +pttl +pexpire +info +ping +select \
          +asking +cluster|slots`"
     )]
     RedisPermissions {
@@ -278,6 +278,13 @@ pub enum ConfigError {
          `redis+sentinel://host:port/service`, and else enable `EVAL` and `EVALSHA`"
     )]
     RedisWithoutScripts,
+
+    /// The server runs scripts, but does not tell them the time.
+    #[error(
+        "this server does not allow `TIME` in scripts, as some serverless offers do not; windows \
+         are measured by it, so use a server that does"
+    )]
+    RedisWithoutTime,
 
     /// Redis answered at start-up with an error that waiting will not mend.
     #[error("Redis cannot be used: {0}; check the URL and the server's settings")]

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     limiter::{Claim, Deciding, Ends, Holds, Payments, Settling, decide, settle},
     policy::{headers::Nesting, request::Args},
+    store::CatchingUp,
 };
 
 /// The entry point has at most `N` limiters, and holds each as an `L`.
@@ -33,6 +34,8 @@ pub(crate) enum Stop {
     Respond(Box<HttpResponse>),
     /// For the claims from this index on.
     Wait(usize, Box<Deciding>),
+    /// For the present bans and published limits, before anything is decided.
+    CatchUp(CatchingUp),
 }
 
 impl<L: HttpHandle, const N: usize> Passage<L, N> {
@@ -97,9 +100,18 @@ impl<L: HttpHandle, const N: usize> Passage<L, N> {
     ) -> Option<Box<HttpResponse>> {
         match stop {
             Stop::Respond(response) => Some(response),
+            Stop::CatchUp(catching_up) => {
+                catching_up.await;
+                None
+            }
             Stop::Wait(first, deciding) => {
-                Box::pin(deciding.finish(&mut self.claims[first..])).await;
-                let response = conclude(&mut self.claims[first..], context, self.has_payments)?;
+                let claims = &mut self.claims[first..];
+                let ban =
+                    |claim: &Claim<L>| claim.subject.limiter.refuse_if_banned(context.request);
+                let response = match Box::pin(deciding.finish(claims, ban)).await {
+                    Some(banned) => Box::new(HttpResponse::from_error(banned)),
+                    None => conclude(claims, context, self.has_payments)?,
+                };
                 self.stop(context.request, first);
                 Some(response)
             }

@@ -27,6 +27,8 @@ pub struct Claim<L: Handle> {
     /// While the store has yet to be told: what the cost comes to, unless that is changed first.
     pub(super) open_cost: Option<u64>,
     pub(super) slot: Slot,
+    /// Whether a final cost is held for now, while its request waits in a line.
+    pub(super) is_placeholder: bool,
 }
 
 /// How a cost is spent. It is much the same for all of a limiter's requests.
@@ -58,7 +60,7 @@ pub enum Patience {
     None,
     /// It is tried again, for its limiter's `max_delay`.
     Brief,
-    /// It is tried until it fits, and is paced in process while the store fails.
+    /// It is tried until it fits.
     Endless,
 }
 
@@ -87,6 +89,7 @@ impl<L: Handle> Claim<L> {
             outcome: Outcome::default(),
             open_cost: None,
             slot: Slot::None,
+            is_placeholder: false,
         }
     }
 
@@ -203,7 +206,7 @@ impl<L: Handle> Claim<L> {
     pub(super) fn end_cost(&mut self) -> Option<Action> {
         let cost = self.open_cost.take()?;
         let (charged, is_held) = (self.cost, self.manner.charge == Charge::Held);
-        if self.subject.extras.is_some() {
+        if cost > 0 && self.subject.extras.is_some() {
             self.share_final_cost(cost);
         }
         self.end(|ticket| {

@@ -12,7 +12,8 @@ use super::{
     settle::{Ends, settle},
 };
 use crate::{
-    record::{Outcome, Ticket},
+    limit::Strategy,
+    record::{Outcome, Ticket, Verdict},
     store::Pending,
 };
 
@@ -45,24 +46,51 @@ pub(super) fn attempt<L: Handle>(claims: &mut [Claim<L>]) -> Option<Attempt> {
 }
 
 impl Attempt {
-    pub(super) async fn finish<L: Handle>(mut self, claims: &mut [Claim<L>]) {
-        while !self.calls.is_empty() {
-            for call in self.calls.drain(..) {
-                for (index, outcome) in call.await {
-                    claims[index].outcome = outcome;
-                    claims[index].hold(Some(0));
-                }
-            }
-            if !claims.iter().any(Claim::vetoes) {
-                let undecided = claims.iter_mut().filter(|claim| claim.outcome.is_undecided());
-                undecided.for_each(|claim| claim.outcome = Outcome::default());
-                self.calls = ask_each_store(claims).unwrap_or_default();
-                for claim in &mut *claims {
-                    claim.hold(Some(0));
-                }
+    pub(super) async fn finish<L: Handle>(self, claims: &mut [Claim<L>]) {
+        await_answers(self.calls, claims).await;
+        conclude(claims, self.stopwatch, true);
+    }
+}
+
+async fn await_answers<L: Handle>(mut calls: Vec<Pending>, claims: &mut [Claim<L>]) {
+    while !calls.is_empty() {
+        for claim in &mut *claims {
+            claim.hold(Some(0));
+        }
+        for call in calls.drain(..) {
+            for (index, outcome) in call.await {
+                claims[index].outcome = outcome;
+                claims[index].hold(Some(0));
             }
         }
-        conclude(claims, self.stopwatch, true);
+        if !claims.iter().any(Claim::vetoes) {
+            for claim in claims.iter_mut().filter(|claim| claim.outcome.is_undecided()) {
+                claim.outcome = Outcome::default();
+            }
+            calls = ask_each_store(claims).unwrap_or_default();
+        }
+    }
+}
+
+/// Spends all claims but the one at `waiting`, at a cost that goes back. It counts as a decision only if a
+/// limit refuses it.
+pub(super) async fn place_holders<L: Handle>(claims: &mut [Claim<L>], waiting: usize) {
+    let stopwatch = Stopwatch::start();
+    for claim in claims.iter_mut().filter(|claim| claim.manner.charge == Charge::Final) {
+        claim.is_placeholder = true;
+        let can_hold = claim.limiter().terms.strategy == Strategy::Absolute;
+        claim.manner.charge = if can_hold { Charge::Held } else { Charge::Returnable };
+    }
+    claims[waiting].outcome.verdict = Verdict::Admitted;
+    let calls = ask_each_store(claims).unwrap_or_default();
+    let has_waited = !calls.is_empty();
+    await_answers(calls, claims).await;
+    claims[waiting].outcome = Outcome::default();
+    for claim in &mut *claims {
+        claim.hold(Some(0));
+    }
+    if claims.iter().any(Claim::vetoes) {
+        conclude(claims, stopwatch, has_waited);
     }
 }
 

@@ -34,7 +34,8 @@ pub(super) fn apply_failure_policy<L: Handle>(claim: &mut Claim<L>) {
             return;
         }
     };
-    if action == FailureAction::Admit && claim.manner.patience == Patience::Endless {
+    // A queue is there to set a pace, which would be lost if all who wait were let through.
+    if action == FailureAction::Admit && claim.manner.patience != Patience::None {
         fall_back(limiter.store.fallback(), claim);
     } else if let Some(failure) = &mut claim.outcome.details_mut().failure {
         failure.action = action;

@@ -20,7 +20,7 @@ use crate::{
     key::{KeyText, StoredKey},
     limit::{Rule, Strategy},
     record::{FailureAction, Terms},
-    store::Store,
+    store::{CatchingUp, SharedStores, Store},
 };
 
 pub struct Limiter {
@@ -29,6 +29,7 @@ pub struct Limiter {
     pub max_delay: Option<Duration>,
     pub(super) store: Arc<dyn Store>,
     pub is_shared: bool,
+    obeyed: SharedStores,
     pub(super) on_failure: FailurePolicy,
     pub(super) meter: Meter,
     /// The rules that it was built with, or `Rule::NONE`. Requests borrow them for as long as they last.
@@ -62,6 +63,7 @@ impl Limiter {
     pub fn new(
         budget: &Budget,
         store: Arc<dyn Store>,
+        obeyed: SharedStores,
         on_failure: FailurePolicy,
     ) -> Result<Self, ConfigError> {
         let terms = budget.check(&budget.rules)?;
@@ -79,6 +81,7 @@ impl Limiter {
             is_shared: store.is_shared(),
             meter: Meter::new(&terms, &*store),
             store,
+            obeyed,
             on_failure,
             first_rules: first_rules.into(),
             first_rules_hold: AtomicBool::new(false),
@@ -87,6 +90,12 @@ impl Limiter {
         };
         limiter.set_rules(budget.rules.clone());
         Ok(limiter)
+    }
+
+    /// What a request must wait for before it reads the bans and the rules, if anything.
+    #[inline]
+    pub fn catch_up(&self) -> Option<CatchingUp> {
+        self.obeyed.catch_up(|| self.terms.timeout)
     }
 
     pub fn rules(&self) -> Vec<Rule> {

@@ -198,10 +198,25 @@ pub(super) fn wake(limiter: &Limiter, key: &StoredKey) {
     if !nobody_waits() {
         let client = client(limiter, key);
         if let Some(line) = lock(LINES.of(&client)).get_mut(&client) {
-            if let Some(first) = line.waiters.values_mut().next().filter(|it| it.is_asking()) {
-                first.state = State::AskingAgain;
-            }
-            line.release(0);
+            line.wake();
+        }
+    }
+}
+
+pub(super) fn has_waiters(limiter: &Limiter, key: &StoredKey) -> bool {
+    let client = client(limiter, key);
+    lock(LINES.of(&client)).contains_key(&client)
+}
+
+/// For a limiter whose rules have changed: what its lines were told no longer holds.
+pub fn wake_all(limiter: &Limiter) {
+    let store = Arc::as_ptr(&limiter.store).addr();
+    for mut lines in LINES.each().take_while(|_| !nobody_waits()) {
+        let own =
+            lines.iter_mut().filter(|(id, _)| (id.0, id.1) == (store, limiter.terms.namespace));
+        for (_, line) in own {
+            line.forecast = None;
+            line.wake();
         }
     }
 }
@@ -211,6 +226,13 @@ fn client(limiter: &Limiter, key: &StoredKey) -> LineId {
 }
 
 impl Line {
+    fn wake(&mut self) {
+        if let Some(first) = self.waiters.values_mut().next().filter(|it| it.is_asking()) {
+            first.state = State::AskingAgain;
+        }
+        self.release(0);
+    }
+
     /// Lets the first waiter ask, and those behind it for as long as all of them fit in `room`.
     fn release(&mut self, room: u64) {
         let (mut cost, live) =

@@ -102,6 +102,7 @@ impl Meter {
             handles: ArcSwapOption::empty(),
         };
         count("ratelimit_overflow_total", "Clients that were forgotten to make room for others.");
+        count("ratelimit_lost_updates_total", "Settlements and the like that a backend may lack.");
         describe_counter!(REJECTED, "Stopped, for the reason in the label.");
         for reason in Reason::ALL {
             start_at_zero(&meter.rejected_key(reason));

@@ -24,6 +24,7 @@ pub use self::{
     budget::Budget,
     claim::{Charge, Claim, Manner, Patience},
     limiter::{FailurePolicy, Handle, Limiter},
+    line::wake_all,
     payments::Payments,
     reason::Reason,
     settle::{Ends, Holds, Settling, settle},

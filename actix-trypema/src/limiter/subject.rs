@@ -32,6 +32,9 @@ pub struct Subject<L> {
 pub(super) struct Extras {
     /// Empty where the limiter's first rules hold.
     pub rules: SmallVec<[Rule; 2]>,
+    /// What the request gave for the rules that have no limit of their own.
+    limits: SmallVec<[Option<u64>; 1]>,
+    is_plan: bool,
     /// One for each rule, or none at all, as is the next.
     pub priors: Vec<Prior>,
     /// The highest final cost of the limiters that share the request's count.
@@ -66,6 +69,26 @@ impl<L: Handle> Subject<L> {
         let is_usual = limiter.limiter().first_rules_hold() && matches!(given, Given::Limits(_));
         let extras = (!is_usual).then(|| with_rules(&limiter.limiter().rules.load(), given));
         Self { limiter, key, extras }
+    }
+
+    /// Takes on the rules that are now in force. A plan stays as it is.
+    pub(super) fn follow_rules(&mut self) {
+        let limits = match self.extras.as_deref() {
+            Some(extras) if extras.is_plan => return,
+            Some(extras) => &extras.limits[..],
+            None => &[],
+        };
+        let new = with_rules(&self.limiter.limiter().rules.load(), Given::Limits(limits));
+        if *new.rules != *self.rules() {
+            let prior = |rule: &Rule| {
+                let same = self.quotas().find(|old| old.rule.kind.count() == rule.kind.count());
+                same.map(|old| old.prior).unwrap_or_default()
+            };
+            let priors = new.rules.iter().map(prior).collect();
+            let extras = self.extras();
+            extras.priors = priors;
+            extras.rules = new.rules;
+        }
     }
 
     /// There is at least one.
@@ -141,6 +164,7 @@ fn with_rules(own: &[Rule], given: Given<'_>) -> Box<Extras> {
     let mut extras = Box::<Extras>::default();
     match given {
         Given::Limits(limits) => {
+            extras.limits = SmallVec::from_slice(limits);
             let mut limits = limits.iter().copied();
             for &rule in own {
                 extras.rules.push(if rule.is_given {
@@ -152,6 +176,7 @@ fn with_rules(own: &[Rule], given: Given<'_>) -> Box<Extras> {
         }
         Given::Plan(plan) => {
             let slots = |rules: &[Rule]| rules.last().filter(|it| !it.kind.is_window()).copied();
+            extras.is_plan = true;
             extras.rules.extend_from_slice(plan);
             if let Some(own_slots) = slots(own).filter(|_| slots(plan).is_none()) {
                 extras.rules.push(own_slots);

@@ -3,10 +3,11 @@
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 
 use super::{
-    claim::{Claim, Patience},
-    decide::{Attempt, attempt},
+    claim::{Charge, Claim, Patience},
+    decide::{Attempt, attempt, place_holders},
     limiter::Handle,
-    line::{Place, Turn, nobody_waits},
+    line::{self, Place, Turn, nobody_waits},
+    settle::{Ends, settle},
 };
 use crate::{
     clock::{Nanos, SECOND, nanos},
@@ -48,38 +49,81 @@ pub fn decide<L: Handle>(claims: &mut [Claim<L>]) -> Option<Box<Deciding>> {
 }
 
 impl Deciding {
-    pub async fn finish<L: Handle>(self, claims: &mut [Claim<L>]) {
+    /// `ban` is asked at each turn in a line. What it returns ends the wait, with nothing spent.
+    pub async fn finish<L: Handle, Ban>(
+        self,
+        claims: &mut [Claim<L>],
+        ban: impl Fn(&Claim<L>) -> Option<Ban>,
+    ) -> Option<Ban> {
         match self {
             Self::Asked(attempt) => attempt.finish(claims).await,
             Self::Queued(index) => {
-                Box::pin(wait_in_line(claims, index)).await;
+                let mut banned = None;
+                let own = &claims[index];
+                if !line::has_waiters(own.limiter(), &own.subject.key)
+                    || hold_others(claims, index).await
+                {
+                    let is_banned = |claim: &Claim<L>| {
+                        banned = ban(claim);
+                        banned.is_some()
+                    };
+                    Box::pin(wait_in_line(claims, index, is_banned)).await;
+                }
                 if claims[index].vetoes() {
                     claims[index].note_refusal();
                 }
+                return banned;
             }
+        }
+        None
+    }
+}
+
+/// Has a request that waits hold its room under its other limits. So a client can have no more places in a
+/// shared line than those limits would serve. Returns whether it has that room.
+async fn hold_others<L: Handle>(claims: &mut [Claim<L>], index: usize) -> bool {
+    // Room that was given back to its own namespace would wake its own line.
+    let namespace = claims[index].limiter().terms.namespace;
+    let namesakes = claims.iter().filter(|it| it.limiter().terms.namespace == namespace).count();
+    if claims.len() == 1 || namesakes > 1 {
+        return true;
+    }
+    start_anew(claims);
+    place_holders(claims, index).await;
+    !claims.iter().any(Claim::vetoes)
+}
+
+/// Readies the claims for another attempt, under the rules that are now in force.
+///
+/// A store takes what is given back before any later decision, so nothing waits for that.
+fn start_anew<L: Handle>(claims: &mut [Claim<L>]) {
+    settle(claims, |_| Ends::All);
+    for claim in claims {
+        claim.forget_charge();
+        if std::mem::take(&mut claim.is_placeholder) {
+            claim.manner.charge = Charge::Final;
+        }
+        claim.outcome = Outcome::default();
+        claim.subject.follow_rules();
+        if !claim.manner.is_request {
+            claim.subject.waive_slot();
         }
     }
 }
 
-async fn wait_in_line<L: Handle>(claims: &mut [Claim<L>], index: usize) {
+async fn wait_in_line<L: Handle>(
+    claims: &mut [Claim<L>],
+    index: usize,
+    mut is_banned: impl FnMut(&Claim<L>) -> bool,
+) {
     let limiter = Arc::clone(claims[index].limiter());
     let (clock, start) = (limiter.clock(), limiter.clock().now());
     let max_delay = limiter.max_delay.filter(|_| claims[index].manner.patience == Patience::Brief);
     let deadline = max_delay.map_or(Nanos::MAX, |delay| start + nanos(delay));
     let (key, cost) = (claims[index].subject.key, claims[index].cost);
     let blank = Outcome::blank(claims[index].subject.quotas());
-    let turn_away = |claims: &mut [Claim<L>], refused: Option<Outcome>| {
-        for claim in &mut *claims {
-            claim.outcome = Outcome::default();
-        }
-        claims[index].outcome = refused.unwrap_or_else(|| {
-            let mut outcome = blank.clone();
-            outcome.refuse(Refusal::provisional(0));
-            outcome
-        });
-    };
-    let Some(mut place) = Place::join(&limiter, &key, cost, blank.clone(), start, deadline) else {
-        turn_away(claims, None);
+    let Some(mut place) = Place::join(&limiter, &key, cost, blank, start, deadline) else {
+        turn_away(claims, index, None);
         return;
     };
 
@@ -95,14 +139,18 @@ async fn wait_in_line<L: Handle>(claims: &mut [Claim<L>], index: usize) {
         match turn.await {
             Turn::Go => {}
             Turn::TimeIsUp if retry_at.is_some() => place.ask_again(),
-            Turn::TimeIsUp => return turn_away(claims, None),
-            Turn::Refused(outcome) => return turn_away(claims, Some(outcome)),
+            Turn::TimeIsUp => return turn_away(claims, index, None),
+            Turn::Refused(outcome) => return turn_away(claims, index, Some(outcome)),
         }
 
-        let asked = clock.now();
-        for claim in &mut *claims {
-            claim.outcome = Outcome::default();
+        if let Some(catching_up) = limiter.catch_up() {
+            catching_up.await;
         }
+        start_anew(claims);
+        if is_banned(&claims[index]) {
+            return;
+        }
+        let asked = clock.now();
         if let Some(attempt) = attempt(claims) {
             attempt.finish(claims).await;
         }
@@ -128,5 +176,19 @@ async fn wait_in_line<L: Handle>(claims: &mut [Claim<L>], index: usize) {
         let is_first = place.note_refusal(&own.outcome, cost, clock.now(), asked + least);
         retry_at =
             is_first.then(|| (asked + pause.clamp(SECOND / 1000, LONGEST_PAUSE)).min(latest));
+        if !hold_others(claims, index).await {
+            return;
+        }
     }
+}
+
+/// Without a refusal, it gets one that may end at any moment.
+fn turn_away<L: Handle>(claims: &mut [Claim<L>], index: usize, refused: Option<Outcome>) {
+    start_anew(claims);
+    let own = &mut claims[index];
+    own.outcome = refused.unwrap_or_else(|| {
+        let mut outcome = Outcome::blank(own.subject.quotas());
+        outcome.refuse(Refusal::provisional(0));
+        outcome
+    });
 }

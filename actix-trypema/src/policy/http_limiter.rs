@@ -27,7 +27,7 @@ use crate::{
     limit::Strategy,
     limiter::{Charge, FailurePolicy, Handle, Limiter, Manner, Patience},
     record::{FailureAction, Outcome, Quota},
-    store::Store,
+    store::{SharedStores, Store},
     throttle::Throttle,
 };
 
@@ -59,7 +59,9 @@ impl HttpLimiter {
                 store.fallback().map_or(FailurePolicy::Open, FailurePolicy::Fallback)
             }
         };
-        let limiter = Arc::new(Limiter::new(&policy.budget, store, on_failure)?);
+        let shared = policy.registry.as_ref().map(|registry| registry.shared.clone());
+        let shared = shared.unwrap_or_else(|| SharedStores::among([&store]));
+        let limiter = Arc::new(Limiter::new(&policy.budget, store, shared, on_failure)?);
         let headers = HeaderWriter::new(&policy, limiter.clock().clone());
         let manner = Manner {
             charge: if policy.holds_cost() { Charge::Held } else { Charge::Final },

@@ -16,7 +16,7 @@ use crate::{
     key::{Key, StoredKey, parse_derived_key},
     limit::{Rule, Strategy},
     limiter::Budget,
-    store::Controls,
+    store::{Controls, SharedStores},
 };
 
 /// Everything that an attribute or a middleware builder says.
@@ -47,6 +47,7 @@ pub struct ResponseOptions {
 pub struct RegistryControls {
     pub(crate) controls: Arc<Controls>,
     pub(crate) client_ip: Arc<dyn KeyExtractor>,
+    pub(crate) shared: SharedStores,
 }
 
 /// The option `on_error`.

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     error::{ConfigError, FleetError},
     limit::{Limit, Rule},
+    limiter::wake_all,
     policy::{http_limiter::HttpLimiter, policy::Policy, site::Site},
     store::{Change, Watcher},
     sync::lock,
@@ -171,6 +172,7 @@ impl Registry {
 fn carry_out(plan: Plan) {
     for (http, rules) in plan {
         http.limiter.set_rules(rules);
+        wake_all(&http.limiter);
     }
 }
 

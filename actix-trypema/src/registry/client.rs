@@ -152,13 +152,16 @@ impl Client {
     }
 
     async fn decide(&self, cost: u64, patience: Patience) -> Result<Admitted, Refused> {
+        self.catch_up().await;
         let Some(given) = self.counts(cost)? else { return Ok(Admitted::with(None)) };
         let (http, key) = &self.limiters[0];
         let mut claims = [Claim::new(&**http, *key, cost, given)];
         claims[0].manner.patience = patience;
         claims[0].subject.waive_slot();
-        if let Some(deciding) = decide(&mut claims) {
-            Box::pin(deciding.finish(&mut claims)).await;
+        if let Some(deciding) = decide(&mut claims)
+            && let Some(banned) = Box::pin(deciding.finish(&mut claims, |_| self.ban())).await
+        {
+            return Err(banned);
         }
         let [claim] = &mut claims;
         if claim.vetoes() {
@@ -170,17 +173,27 @@ impl Client {
         Ok(Admitted::with(claim.outcome.standing.filter(|_| claim.outcome.is_admitted())))
     }
 
+    async fn catch_up(&self) {
+        if let Some(catching_up) = self.limiters[0].0.limiter.catch_up() {
+            catching_up.await;
+        }
+    }
+
+    /// The refusal, if the client is a banned address.
+    #[inline]
+    fn ban(&self) -> Option<Refused> {
+        let (http, key) = &self.limiters[0];
+        http.policy.client_ip_for_bans().filter(|_| !self.is_exempt)?;
+        let address = key.address().filter(|it| !http.policy.request.allowed.has_client(it))?;
+        Some(Refused::banned(http, http.policy.ban_on(&address)?))
+    }
+
     /// What the cost is counted under, or `None` if it is not counted.
     #[inline]
     fn counts(&self, cost: u64) -> Result<Option<Given<'_>>, Refused> {
-        let (http, key) = &self.limiters[0];
-        if http.policy.client_ip_for_bans().is_some()
-            && !self.is_exempt
-            && let Some(address) = key.address()
-            && let Some(left) = http.policy.ban_on(&address)
-            && !http.policy.request.allowed.has_client(&address)
-        {
-            return Err(Refused::banned(http, left));
+        let http = &self.limiters[0].0;
+        if let Some(banned) = self.ban() {
+            return Err(banned);
         }
         let given = self.plan.as_ref().map_or(Given::NOTHING, |plan| Given::Plan(plan.rules()));
         match &self.mistake {
@@ -201,6 +214,7 @@ impl Client {
     ///
     /// If the backend fails.
     pub async fn usage(&self) -> Result<Usage, ClientError> {
+        self.catch_up().await;
         let mut usage = Usage::default();
         for (http, key) in &self.limiters {
             usage.add(&http.limiter.manage(*key, Action::Read, self.given()?).await?);
@@ -239,6 +253,7 @@ impl Client {
     ///
     /// If the namespace has no such window, or the backend fails.
     pub async fn set_limit(&self, window: WindowSize, limit: u64) -> Result<(), ClientError> {
+        self.catch_up().await;
         let seconds = RuleKind::sliding(window.as_seconds()).seconds();
         let has_window = |http: &HttpLimiter| {
             let rules = [&http.limiter.rules()[..], self.plan.as_deref().map_or(&[], Limit::rules)]

@@ -9,7 +9,11 @@ use super::{
     namespace::NamespaceState,
     registry::Registry,
 };
-use crate::{error::HealthError, policy::site::Site, sync::lock};
+use crate::{
+    error::{FleetError, HealthError},
+    policy::site::Site,
+    sync::lock,
+};
 
 impl Registry {
     /// Whether every backend can decide now, for a readiness probe. On Redis it runs the limiter's script
@@ -28,6 +32,23 @@ impl Registry {
             failures.extend(check.await.err().map(|failure| (name.clone(), failure)));
         }
         if failures.is_empty() { Ok(()) } else { Err(HealthError { failures }) }
+    }
+
+    /// The backends whose Redis has evicted keys since this instance connected, each with how many. A client
+    /// whose key is evicted starts again from zero, and loses its block.
+    ///
+    /// # Errors
+    ///
+    /// If a backend fails.
+    pub async fn evictions(&self) -> Result<Vec<(String, u64)>, FleetError> {
+        let backends = self.0.config.backends.iter();
+        let calls: Vec<_> = backends.map(|(name, it)| (name, it.evictions())).collect();
+        let mut evictions = Vec::new();
+        for (name, call) in calls {
+            evictions.push((name.clone(), call.await?));
+        }
+        evictions.retain(|(_, keys)| *keys > 0);
+        Ok(evictions)
     }
 
     /// The names of its backends. `"default"` is always the first.

@@ -20,6 +20,8 @@ pub(super) struct NamespaceState {
     pub limiter: Option<Arc<HttpLimiter>>,
     /// The limiters that `middleware_builder` has led to, and whether each follows the registry's limit.
     pub middlewares: Vec<(Weak<HttpLimiter>, bool)>,
+    /// Whether a middleware or a `Client` has been made of it.
+    pub is_used: bool,
 }
 
 /// A limit that the registry gives a namespace.

@@ -42,6 +42,8 @@ pub struct PolicyInfo {
     pub on_error: &'static str,
     /// How long a request may wait its turn.
     pub max_delay: Option<Duration>,
+    /// False for a configured limit that no middleware or `Client` has been made of so far.
+    pub is_used: bool,
     /// Whether it says `limit = configured`, and the registry has none for it.
     lacks_limit: bool,
 }
@@ -143,6 +145,7 @@ impl PolicyInfo {
             on_error: on_error.name(),
             has_plan: budget.has_plan,
             max_delay: budget.max_delay,
+            is_used: true,
             lacks_limit: site.is_configured && state.configured.is_none(),
         }
     }
@@ -158,6 +161,7 @@ impl PolicyInfo {
             on_error: config.defaults.on_error.name(),
             has_plan: false,
             max_delay: None,
+            is_used: state.is_used,
             lacks_limit: false,
         })
     }
@@ -201,7 +205,8 @@ impl fmt::Display for Policies {
                 policy.has_plan.then(|| "arg".into()).into_iter().chain(limits).collect();
             let nothing = if policy.lacks_limit { "missing" } else { "unlimited" };
             let limits = if limits.is_empty() { nothing.into() } else { limits.join(", ") };
-            let cells = [location.handler, namespace, &limits, key, backend, on_error];
+            let handler = if policy.is_used { location.handler } else { "(no limiter yet)" };
+            let cells = [handler, namespace, &limits, key, backend, on_error];
             rows.push(cells.map(String::from));
         }
         let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();

@@ -2,6 +2,7 @@ use std::{
     collections::BTreeMap,
     fmt,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use super::{
@@ -19,7 +20,7 @@ use crate::{
         policy::{Policy, RegistryControls},
         site::Site,
     },
-    store::AnyBackend,
+    store::{AnyBackend, CatchingUp, SharedStores},
     sync::{OnceArray, lock},
 };
 
@@ -106,6 +107,7 @@ impl Registry {
         let namespace = &*usual_spelling(namespace);
         self.with(namespace, |state| {
             state.check_is_known(namespace)?;
+            state.is_used = true;
             // A published limit is put over it once it is built, if it can enforce that.
             let (policy, store) =
                 self.0.config.of_namespace(namespace, state, state.under(None))?;
@@ -136,8 +138,9 @@ impl Registry {
     ) -> Self {
         let controls = Arc::clone(config.default_backend().controls());
         let client_ip = Arc::clone(&config.client_ip);
+        let shared = SharedStores::among(config.backends.values());
         config.defaults.registry =
-            Some(RegistryControls { controls: Arc::clone(&controls), client_ip });
+            Some(RegistryControls { controls: Arc::clone(&controls), client_ip, shared });
         let (limiters, namespaces) = (OnceArray::default(), Mutex::new(namespaces));
         let registry = Self(Arc::new(Inner { config, limiters, namespaces, _counted: counted }));
         controls.watch(Arc::<Inner>::downgrade(&registry.0));
@@ -169,6 +172,7 @@ impl Registry {
     ) -> Result<Arc<HttpLimiter>, ConfigError> {
         let namespace = &*usual_spelling(namespace);
         self.with(namespace, |state| {
+            state.is_used |= state.limiter.is_some();
             if let Some(limiter) = &state.limiter {
                 return Ok(Arc::clone(limiter));
             }
@@ -190,6 +194,12 @@ impl Registry {
             policy.is_disabled |= state.in_force().is_some_and(|rules| rules.is_empty());
             policy
         })
+    }
+
+    /// What a request must wait for before it reads bans and published limits, if anything.
+    #[inline]
+    pub(crate) fn catch_up(&self, timeout: impl Fn() -> Duration) -> Option<CatchingUp> {
+        self.0.config.defaults.registry.as_ref()?.shared.catch_up(timeout)
     }
 
     pub(crate) fn is_enabled(&self) -> bool {

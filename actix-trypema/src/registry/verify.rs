@@ -1,5 +1,7 @@
 //! The mistakes that only the whole binary shows.
 
+use strsim::osa_distance;
+
 use super::{
     config::{Config, backend_name},
     namespace::NamespaceState,
@@ -8,10 +10,12 @@ use super::{
 use crate::{
     error::{ConfigError, Fault},
     policy::site::Site,
+    sync::lock,
 };
 
 impl Registry {
-    /// Checks every attribute linked into the binary against this registry. Call it at start-up.
+    /// Checks every attribute linked into the binary against this registry. Call it at start-up. It logs a
+    /// configured limit that nothing uses, and whose name is nearly an attribute's.
     ///
     /// # Errors
     ///
@@ -37,7 +41,25 @@ impl Registry {
                 report(ConfigError::NamespaceConflict { what, other: first.location.to_string() });
             }
         }
+        self.warn_of_likely_typos();
         if faults.is_empty() { Ok(()) } else { Err(ConfigError::Faults(faults)) }
+    }
+
+    /// It is no fault, as a middleware or a `Client` may yet be made of such a limit.
+    fn warn_of_likely_typos(&self) {
+        for (name, state) in lock(&self.0.namespaces).iter() {
+            if state.configured.is_none() || state.is_used || !Site::of_namespace(name).is_empty() {
+                continue;
+            }
+            let distances =
+                Site::all().iter().map(|site| (osa_distance(name, site.namespace), site.namespace));
+            let is_near = |(distance, _): &(usize, _)| *distance <= (name.len() / 3).clamp(1, 2);
+            if let Some((_, likely)) = distances.min().filter(is_near) {
+                tracing::warn!(
+                    "no limiter uses the limit configured for {name:?}; did you mean {likely:?}?"
+                );
+            }
+        }
     }
 }
 

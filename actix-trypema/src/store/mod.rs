@@ -17,5 +17,5 @@ pub use self::{
     builder::{AnyBackend, Backend, BackendBuilder},
     controls::{Change, Controls, RefusedClient, Watcher},
     local::Local,
-    store::{Pending, Store},
+    store::{CatchingUp, Pending, SharedStores, Store},
 };

@@ -43,6 +43,22 @@ pub trait Store: Send + Sync {
         Box::pin(ready(Ok(())))
     }
 
+    /// Notes that a request is about to read the controls. Returns whether they may be outdated, as the
+    /// store has been idle.
+    fn note_use(&self) -> bool {
+        false
+    }
+
+    /// As [`refresh`](Self::refresh), within that time, if the store has been idle.
+    fn catch_up(&self, _timeout: Duration) -> Option<Answer<()>> {
+        None
+    }
+
+    /// How many keys its servers have evicted since it connected.
+    fn evictions(&self) -> Answer<u64> {
+        Box::pin(ready(Ok(0)))
+    }
+
     /// Whom other instances have refused. A client may be listed once for each instance and minute.
     fn refused_elsewhere(&self) -> Answer<Vec<RefusedClient>> {
         Box::pin(ready(Ok(Vec::new())))
@@ -69,6 +85,35 @@ pub trait Store: Send + Sync {
         None
     }
 }
+
+/// The shared stores whose controls a limiter obeys.
+#[derive(Clone, Default)]
+pub struct SharedStores(Vec<Arc<dyn Store>>);
+
+impl SharedStores {
+    pub fn among<'a>(stores: impl IntoIterator<Item = &'a Arc<dyn Store>>) -> Self {
+        Self(stores.into_iter().filter(|store| store.is_shared()).cloned().collect())
+    }
+
+    /// As [`Store::catch_up`], for all of them. If that fails, the last controls that were seen hold.
+    #[inline]
+    pub fn catch_up(&self, timeout: impl Fn() -> Duration) -> Option<CatchingUp> {
+        let asleep = self.0.iter().filter(|store| store.note_use()).count();
+        (asleep > 0).then(|| self.wake(timeout()))
+    }
+
+    #[cold]
+    fn wake(&self, timeout: Duration) -> CatchingUp {
+        let calls: Vec<_> = self.0.iter().filter_map(|store| store.catch_up(timeout)).collect();
+        Box::pin(async {
+            for call in calls {
+                let _ = call.await;
+            }
+        })
+    }
+}
+
+pub type CatchingUp = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// A call that is on its way. It gives each of its operations' outcomes with that operation's position.
 /// Dropping it undoes what it spends; any other action still takes place.

@@ -105,6 +105,12 @@ impl<'a, const N: usize> HandlerGuard<'a, N> {
         self.passage.actual_cost = Some(ActualCost::of_guarded(self.context.request));
     }
 
+    /// Holds the first request after an idle time back until bans and published limits are up to date.
+    pub fn catch_up(&mut self, site: &'static Site) -> Option<Stopped> {
+        let catching_up = self.registry().ok()?.catch_up(|| site.timeout())?;
+        Some(Stopped(Stop::CatchUp(catching_up)))
+    }
+
     /// Stops a banned client's request, for attributes that would decide only after extraction.
     pub fn check_bans(&mut self, sites: &[&'static Site]) -> Option<Stopped> {
         let registry = self.registry().ok().filter(|registry| registry.has_bans())?;

@@ -30,6 +30,7 @@ use crate::{
         request::{Args, Lookup},
         site::Site,
     },
+    store::CatchingUp,
 };
 
 type Served<B> = Result<ServiceResponse<EitherBody<B>>, Error>;
@@ -162,6 +163,20 @@ where
     forward_ready!(service);
 
     fn call(&self, request: ServiceRequest) -> Self::Future {
+        match self.limiter.limiter.catch_up() {
+            None => self.start(request),
+            Some(catching_up) => self.start_after(catching_up, request),
+        }
+    }
+}
+
+impl<S, B> LimiterService<S>
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+    B: MessageBody + 'static,
+{
+    #[inline(always)]
+    fn start(&self, request: ServiceRequest) -> Limited<S::Future, B> {
         let policy = &self.limiter.policy;
         match &policy.request.lookup {
             Some(lookup) if !policy.exempts(&request) => {
@@ -173,16 +188,28 @@ where
             _ => self.follow(self.limiter.check_without_args(&request), request),
         }
     }
-}
 
-impl<S, B> LimiterService<S>
-where
-    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
-    B: MessageBody + 'static,
-{
+    #[cold]
+    fn start_after(
+        &self,
+        catching_up: CatchingUp,
+        request: ServiceRequest,
+    ) -> Limited<S::Future, B> {
+        let this = self.share();
+        let rest = Box::pin(async move {
+            catching_up.await;
+            this.start(request).await
+        });
+        Limited::Waiting { rest }
+    }
+
+    fn share(&self) -> Self {
+        Self { limiter: self.limiter.clone(), service: Rc::clone(&self.service) }
+    }
+
     #[inline(never)]
     fn look_up(&self, lookup: Lookup, request: ServiceRequest) -> Limited<S::Future, B> {
-        let this = Self { limiter: self.limiter.clone(), service: Rc::clone(&self.service) };
+        let this = self.share();
         let rest = Box::pin(async move {
             // The lookup's clone of the request must be gone before the request is routed.
             let found = lookup.await;
@@ -222,7 +249,7 @@ where
         stop: Stop,
         request: ServiceRequest,
     ) -> Limited<S::Future, B> {
-        let this = Self { limiter: self.limiter.clone(), service: Rc::clone(&self.service) };
+        let this = self.share();
         let rest = Box::pin(async move {
             let next = match passage.wait(this.limiter.context(&request), stop).await {
                 None => Step::Call(this.limiter.finish(passage)),

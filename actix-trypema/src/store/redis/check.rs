@@ -34,6 +34,7 @@ pub(super) async fn check_server(
     shared: &SharedControls,
     import: &Import,
 ) -> Result<(), ConfigError> {
+    let _ = router.first_connector().fetch_credentials().await;
     let has_map = async {
         while router.lacks_map() {
             sleep(Duration::from_millis(2)).await;
@@ -55,20 +56,34 @@ pub(super) async fn check_server(
     {
         return Err(ConfigError::RedisScheme);
     }
+    if failure.code() == Some("ERR") && refuses_time(router).await {
+        return Err(ConfigError::RedisWithoutTime);
+    }
     error.and_then(|error| fault(error, prefix)).map_or(Ok(()), Err)
 }
 
-/// Behind a proxy, whose shards are not known, it tries keys enough to meet each of a few.
 pub(super) async fn check_every_shard(router: &Router) -> Result<(), BackendFailure> {
+    let keys = key_on_each_shard(router, KEYS_BEHIND_A_PROXY);
+    try_join_all(keys.into_iter().map(|(key, _)| touch(router, key))).await.map(drop)
+}
+
+/// Keys of the library's own, with their texts. Behind a proxy, whose shards are not known, there are
+/// `guesses` of them.
+pub(super) fn key_on_each_shard(router: &Router, guesses: usize) -> Vec<(StoredKey, String)> {
     let mut shards = HashSet::new();
     let keys = (0..if router.is_sharded() { KEYS_TO_TRY } else { 1 }).filter_map(|number| {
         let key = StoredKey::of(&number.to_string().into());
         let text = [router.root(), Namespace::reserved().key_text(&key).as_str()].concat();
-        let shard = router.shard(&text).unwrap_or(number % KEYS_BEHIND_A_PROXY);
-        shards.insert(shard).then_some(key)
+        shards.insert(router.shard(&text).unwrap_or(number % guesses)).then_some((key, text))
     });
-    let touches: Vec<_> = keys.map(|key| touch(router, key)).collect();
-    try_join_all(touches).await.map(drop)
+    keys.collect()
+}
+
+/// Whether it runs scripts, but not `TIME` in them.
+async fn refuses_time(router: &Router) -> bool {
+    let (key, mut call) = (router.root(), redis::cmd("EVAL"));
+    call.arg("return redis.pcall('TIME').err and 1 or 0").arg(1).arg(key);
+    router.query(key, &call).await.unwrap_or(false)
 }
 
 /// Has the script save a record of the library's own.

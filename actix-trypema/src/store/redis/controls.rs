@@ -3,16 +3,13 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicI64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicI64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
 
 use redis::{Cmd, FromRedisValue, cmd};
-use tokio::{
-    sync::{Mutex, Semaphore},
-    time::sleep,
-};
+use tokio::sync::{Mutex, Semaphore};
 
 use super::transport::Router;
 use crate::{
@@ -22,7 +19,6 @@ use crate::{
 };
 
 const SCRIPT: &str = include_str!("controls.lua");
-const POLL_PAUSE: Duration = Duration::from_millis(500);
 /// Changes share a connection with decisions, which must not wait behind thousands of them.
 const CHANGES_AT_ONCE: usize = 32;
 
@@ -34,6 +30,7 @@ pub(super) struct SharedControls {
     changing: Semaphore,
     /// How many milliseconds Redis's clock was ahead of ours, when it was last read.
     skew: AtomicI64,
+    has_warned: AtomicBool,
 }
 
 /// How far this process's copy has come.
@@ -49,32 +46,37 @@ impl SharedControls {
     pub fn new(router: Arc<Router>, clock: &Clock) -> Self {
         let (controls, key) = (Controls::new(clock), format!("{}controls", router.root()));
         let changing = Semaphore::new(CHANGES_AT_ONCE);
-        Self { controls, router, key, copy: Mutex::default(), changing, skew: AtomicI64::new(0) }
+        Self {
+            controls,
+            router,
+            key,
+            copy: Mutex::default(),
+            changing,
+            skew: AtomicI64::new(0),
+            has_warned: AtomicBool::new(false),
+        }
     }
 
     pub fn skew_in_milliseconds(&self) -> i64 {
         self.skew.load(Relaxed)
     }
 
-    /// An outage is logged by the decisions that it fails, so this logs only what waiting will not mend.
-    pub async fn poll(&self) {
-        let mut has_warned = false;
-        loop {
-            match self.refresh().await.as_ref().map_err(BackendFailure::code) {
-                Ok(()) => has_warned = false,
-                Err(Some(code @ ("NOPERM" | "WRONGTYPE"))) if !has_warned => {
-                    has_warned = true;
-                    tracing::warn!(
-                        code,
-                        "bans and published limits cannot be read from the hash {:?}, so new ones will not \
-                         reach this instance; the Redis user needs HGET and HSCAN",
-                        self.key
-                    );
-                }
-                Err(_) => {}
+    /// As [`refresh`](Self::refresh). It logs what waiting will not mend.
+    pub async fn poll(&self) -> Result<(), BackendFailure> {
+        let result = self.refresh().await;
+        match result.as_ref().map_err(BackendFailure::code) {
+            Ok(()) => self.has_warned.store(false, Relaxed),
+            Err(Some(code @ ("NOPERM" | "WRONGTYPE"))) if !self.has_warned.swap(true, Relaxed) => {
+                tracing::warn!(
+                    code,
+                    "bans and published limits cannot be read from the hash {:?}, so new ones will not \
+                     reach this instance; the Redis user needs HGET and HSCAN",
+                    self.key
+                );
             }
-            sleep(POLL_PAUSE).await;
+            Err(_) => {}
         }
+        result
     }
 
     /// The change is in force in this process when this returns, unless Redis has failed since it was made.

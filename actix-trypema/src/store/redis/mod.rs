@@ -4,6 +4,7 @@ mod backend;
 mod check;
 mod connect;
 mod controls;
+mod evictions;
 mod import;
 mod lua;
 mod refused;

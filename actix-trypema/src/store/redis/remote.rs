@@ -8,6 +8,7 @@ use super::{
     check::{check_every_shard, check_server},
     connect::url::Seeds,
     controls::SharedControls,
+    evictions::Evictions,
     import::Import,
     refused::RefusedLists,
     script::Packer,
@@ -17,7 +18,7 @@ use crate::{
     error::{BackendFailure, ConfigError},
     store::{
         controls::{Change, Controls, RefusedClient},
-        remote::{Dispatcher, Job, Route, Transport, background},
+        remote::{Activity, Dispatcher, Job, Route, Transport, background},
         settings::Settings,
         store::Answer,
     },
@@ -30,6 +31,8 @@ pub(super) struct RedisTransport {
     import: Arc<Import>,
     shared: Arc<SharedControls>,
     refused: Arc<RefusedLists>,
+    evictions: Evictions,
+    activity: Arc<Activity>,
     upkeep: AbortHandle,
 }
 
@@ -47,22 +50,25 @@ impl RedisTransport {
             clock: settings.clock.clone(),
         };
         let import = Arc::new(Import::new(settings));
-        let (router, routing) = Router::start(runtime, seeds, packer, import.clone());
+        let activity = Arc::<Activity>::default();
+        let (router, routing) =
+            Router::start(runtime, seeds, packer, activity.clone(), import.clone());
         let shared = Arc::new(SharedControls::new(router.clone(), &settings.clock));
         let refused =
             Arc::new(RefusedLists { router: router.clone(), shared: shared.clone(), instance });
         let upkeep = runtime.spawn({
             let (import, refused) = (import.clone(), refused.clone());
-            async move {
-                tokio::join!(
-                    routing,
-                    import.run(&refused.router),
-                    refused.shared.poll(),
-                    refused.share()
-                )
-            }
+            async move { tokio::join!(routing, import.run(&refused.router), refused.share()) }
         });
-        Ok(Arc::new(Self { router, import, shared, refused, upkeep: upkeep.abort_handle() }))
+        Ok(Arc::new(Self {
+            router,
+            import,
+            shared,
+            refused,
+            evictions: Evictions::default(),
+            activity,
+            upkeep: upkeep.abort_handle(),
+        }))
     }
 
     /// Fails for what waiting will not mend.
@@ -92,6 +98,10 @@ impl Transport for RedisTransport {
         self.router.any(holds)
     }
 
+    fn activity(&self) -> &Arc<Activity> {
+        &self.activity
+    }
+
     fn controls(&self) -> &Arc<Controls> {
         &self.shared.controls
     }
@@ -102,6 +112,18 @@ impl Transport for RedisTransport {
 
     fn refresh(self: Arc<Self>) -> Answer<()> {
         Box::pin(async move { self.shared.refresh().await })
+    }
+
+    fn poll(self: Arc<Self>) -> Answer<()> {
+        Box::pin(async move {
+            self.shared.poll().await?;
+            self.evictions.poll(&self.router).await;
+            Ok(())
+        })
+    }
+
+    fn evictions(self: Arc<Self>) -> Answer<u64> {
+        Box::pin(async move { self.evictions.count(&self.router).await })
     }
 
     fn refused_elsewhere(self: Arc<Self>) -> Answer<Vec<RefusedClient>> {

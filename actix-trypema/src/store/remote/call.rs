@@ -56,7 +56,10 @@ impl Call {
             Delivery::Late(failure, receipt) if self.is_spend() => {
                 self.time_out(&failure, Some(receipt))
             }
-            Delivery::Failed(failure) | Delivery::Unsent(failure) | Delivery::Late(failure, _) => {
+            Delivery::Failed(failure)
+            | Delivery::Unknown(failure)
+            | Delivery::Unsent(failure)
+            | Delivery::Late(failure, _) => {
                 orders.map(|order| self.store.fail(order, &failure)).collect()
             }
         };

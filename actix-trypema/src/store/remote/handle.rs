@@ -70,8 +70,8 @@ impl RemoteHandle {
             leases.return_all(|refund| returns.extend(store.amend(refund)));
         }
         let flush = async move {
-            for mut receipt in returns {
-                receipt.delivery().await.into_result()?;
+            for receipt in returns {
+                receipt.replies().await.ok_or_else(BackendFailure::lost)?;
             }
             while store.transport.any(&Dispatcher::has_amendments) {
                 sleep(Duration::from_millis(1)).await;
@@ -87,8 +87,17 @@ impl RemoteHandle {
         let flush = self.flush();
         if self.store.transport.any(&Dispatcher::has_amendments) {
             let (done, wait) = mpsc::channel();
-            self.store.runtime.spawn(async move { done.send(flush.await) });
-            let _ = wait.recv_timeout(FLUSH_WAIT);
+            let transport = self.transport();
+            self.store.runtime.spawn(async move {
+                if flush.await.is_err() {
+                    transport.any(&|queue| {
+                        queue.report_owed();
+                        false
+                    });
+                }
+                done.send(())
+            });
+            let _ = wait.recv_timeout(2 * FLUSH_WAIT);
         }
     }
 
@@ -261,7 +270,29 @@ impl Store for RemoteHandle {
     }
 
     fn refresh(&self) -> Answer<()> {
+        self.store.activity.note_use();
         self.in_background(self.transport().refresh())
+    }
+
+    fn note_use(&self) -> bool {
+        self.store.activity.note_use();
+        self.store.activity.is_asleep()
+    }
+
+    fn catch_up(&self, limit: Duration) -> Option<Answer<()>> {
+        self.store.activity.is_asleep().then(|| {
+            let (activity, refresh) =
+                (Arc::clone(&self.store.activity), self.transport().refresh());
+            self.in_background(async move {
+                let result = timeout(limit, refresh).await;
+                activity.set_asleep(false);
+                result.unwrap_or(Err(BackendFailure::Timeout(limit)))
+            })
+        })
+    }
+
+    fn evictions(&self) -> Answer<u64> {
+        self.in_background(self.transport().evictions())
     }
 
     fn refused_elsewhere(&self) -> Answer<Vec<RefusedClient>> {

@@ -8,7 +8,10 @@ use std::{
 use smallvec::SmallVec;
 use tokio::sync::oneshot::{self, Receiver, Sender};
 
-use super::order::{Order, Reply};
+use super::{
+    loss,
+    order::{Order, Reply},
+};
 use crate::{error::BackendFailure, key::Namespace};
 
 /// No request waits for a command, so it gets more time than a decision.
@@ -32,7 +35,8 @@ pub struct Job {
 pub enum Class {
     /// A request waits for it, so the breaker may turn it away.
     Decision,
-    /// It is of a request that is over, so it waits for the store however long that takes.
+    /// It is of a request that is over, so it waits for the store however long that takes, and is sent
+    /// again for as long as the store is known not to have saved it.
     Amendment,
     /// It keeps its order among amendments, but is dropped if it times out.
     Upkeep,
@@ -47,8 +51,10 @@ pub enum Delivery {
     Unsent(BackendFailure),
     /// It timed out, and may still be answered.
     Late(BackendFailure, Receipt),
-    /// The store may have run it, so it is never sent again.
+    /// It is known not to have been saved.
     Failed(BackendFailure),
+    /// The store may have run it, so it is never sent again.
+    Unknown(BackendFailure),
     /// It did not run, because its keys are not all on one shard.
     SpansShards,
 }
@@ -101,26 +107,50 @@ impl Job {
         let _ = std::mem::replace(&mut self.sender, sender).send(late);
     }
 
+    /// Whether a bill would be wrong if the store took it and then lost it.
+    pub fn is_billed(&self) -> bool {
+        self.is_amendment() || self.orders.iter().any(Order::is_billed)
+    }
+
+    pub fn report_loss(&self, cause: &str) {
+        self.orders.iter().for_each(|order| loss::report(order, cause));
+    }
+
     pub fn finish(self, delivery: Delivery) {
-        let (is_amendment, namespace) = (self.is_amendment(), self.namespace());
-        // A cost that is settled when its stream ends has no caller to report that it was lost.
-        if let Err(unheard) = self.sender.send(delivery)
-            && is_amendment
-            && let Err(failure) = unheard.into_result()
-        {
-            failure.log(namespace.name());
+        if matches!(delivery, Delivery::Unknown(_)) {
+            self.report_loss("its call got no answer");
         }
+        let _ = self.sender.send(delivery);
     }
 }
 
 impl Delivery {
+    /// Whether the job has changed a count.
+    pub fn is_saved(&self, job: &Job) -> bool {
+        let Self::Answered(replies) = self else { return false };
+        let is_admitted = replies.iter().any(|reply| reply.outcome.is_admitted());
+        (is_admitted || job.is_amendment()) && self.refusal().is_none()
+    }
+
+    /// Why the job was not saved, if it is known not to have been.
+    pub fn refusal(&self) -> Option<&BackendFailure> {
+        match self {
+            Self::Answered(replies) => replies.iter().find_map(|reply| reply.write_error.as_ref()),
+            Self::Unsent(failure) | Self::Failed(failure) => Some(failure),
+            _ => None,
+        }
+    }
+
     /// Whether the job is known to have been saved.
     pub fn into_result(self) -> Result<(), BackendFailure> {
         match self {
             Self::Answered(replies) => {
                 replies.into_iter().find_map(|it| it.write_error).map_or(Ok(()), Err)
             }
-            Self::Unsent(failure) | Self::Late(failure, _) | Self::Failed(failure) => Err(failure),
+            Self::Unsent(failure)
+            | Self::Late(failure, _)
+            | Self::Failed(failure)
+            | Self::Unknown(failure) => Err(failure),
             Self::SpansShards => Ok(()),
         }
     }
@@ -128,7 +158,7 @@ impl Delivery {
 
 impl Receipt {
     pub async fn delivery(&mut self) -> Delivery {
-        (&mut self.0).await.unwrap_or_else(|_| Delivery::Failed(BackendFailure::lost()))
+        (&mut self.0).await.unwrap_or_else(|_| Delivery::Unknown(BackendFailure::lost()))
     }
 
     /// Waits past any timeout. There are no replies if the job did not run, and `None` if that is unknown.
@@ -137,8 +167,10 @@ impl Receipt {
             match self.delivery().await {
                 Delivery::Late(_, next) => self = next,
                 Delivery::Answered(replies) => return Some(replies),
-                Delivery::Unsent(_) | Delivery::SpansShards => return Some(SmallVec::new()),
-                Delivery::Failed(_) => return None,
+                Delivery::Unsent(_) | Delivery::Failed(_) | Delivery::SpansShards => {
+                    return Some(SmallVec::new());
+                }
+                Delivery::Unknown(_) => return None,
             }
         }
     }

@@ -1,6 +1,7 @@
 //! What any store across a wire needs: queues and breakers, cached refusals, slots, leases, and the
 //! charges that are still open. A [`Transport`] carries its jobs.
 
+mod activity;
 pub mod background;
 mod breaker;
 mod call;
@@ -10,6 +11,7 @@ mod handle;
 mod job;
 mod lease;
 mod leases;
+pub mod loss;
 mod order;
 mod queue;
 mod refusals;
@@ -18,11 +20,12 @@ mod store;
 mod transport;
 
 pub use self::{
+    activity::{AWAKE_FOR, Activity},
     breaker::Counted,
     dispatcher::Dispatcher,
     handle::RemoteHandle,
     job::{COMMAND_TIMEOUT, Class, Delivery, Job},
     order::{Lease, Order, Reply},
-    queue::Queue,
+    queue::{Pause, Queue},
     transport::{Route, Transport},
 };

@@ -94,6 +94,12 @@ impl Order {
         self.action.spend().is_some_and(|spend| spend.is_held)
     }
 
+    /// Whether it spends from a count that may be on an invoice.
+    pub fn is_billed(&self) -> bool {
+        let has_calendar = self.rules.iter().any(|rule| rule.kind.is_calendar());
+        self.action.spend().is_some_and(|spend| spend.is_held || has_calendar)
+    }
+
     /// A quota for each rule, with nothing read yet.
     pub fn quotas(&self) -> impl Iterator<Item = Quota> {
         Quota::each(&self.rules, &self.priors)

@@ -24,6 +24,15 @@ pub struct Queue {
     len: usize,
 }
 
+/// The jobs that stay in the queue for now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pause {
+    None,
+    Amendments,
+    /// Amendments, and the namespaces whose next job is billed.
+    Billed,
+}
+
 impl Queue {
     pub fn len(&self) -> usize {
         self.len
@@ -44,7 +53,8 @@ impl Queue {
     pub fn push(&mut self, job: Job) {
         self.len += 1;
         if goes_first(&job) {
-            return self.amendments.push_back(job);
+            self.amendments.push_back(job);
+            return;
         }
         let lane = self.lanes.entry(job.namespace()).or_default();
         if lane.is_empty() {
@@ -53,16 +63,33 @@ impl Queue {
         lane.push_back(job);
     }
 
-    pub fn pop(&mut self) -> Option<Job> {
-        self.len = self.len.checked_sub(1)?;
-        self.amendments.pop_front().or_else(|| {
-            let namespace = self.turns.pop_front()?;
+    /// For an amendment that has to be sent again.
+    pub fn put_back(&mut self, job: Job) {
+        self.len += 1;
+        self.amendments.push_front(job);
+    }
+
+    pub fn is_ready(&self, pause: Pause) -> bool {
+        (pause == Pause::None && !self.amendments.is_empty()) || self.next_turn(pause).is_some()
+    }
+
+    pub fn pop(&mut self, pause: Pause) -> Option<Job> {
+        let amendment = if pause == Pause::None { self.amendments.pop_front() } else { None };
+        let job = amendment.or_else(|| {
+            let namespace = self.turns.remove(self.next_turn(pause)?)?;
             let lane = self.lanes.get_mut(&namespace)?;
             if lane.len() > 1 {
                 self.turns.push_back(namespace);
             }
             lane.pop_front()
-        })
+        })?;
+        self.len -= 1;
+        Some(job)
+    }
+
+    fn next_turn(&self, pause: Pause) -> Option<usize> {
+        let is_billed = |namespace| self.lanes[namespace].front().is_some_and(Job::is_billed);
+        self.turns.iter().position(|namespace| pause != Pause::Billed || !is_billed(namespace))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Job> {
@@ -76,7 +103,9 @@ impl Queue {
     /// Takes out the jobs that `keep` does not hand back.
     pub fn retain(&mut self, keep: impl FnMut(Job) -> Option<Job>) {
         let mut before = std::mem::take(self);
-        std::iter::from_fn(|| before.pop()).filter_map(keep).for_each(|job| self.push(job));
+        std::iter::from_fn(|| before.pop(Pause::None))
+            .filter_map(keep)
+            .for_each(|job| self.push(job));
     }
 }
 

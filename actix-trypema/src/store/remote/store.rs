@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, Mutex, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::future::join_all;
@@ -12,10 +12,12 @@ use tokio::{
 };
 
 use super::{
+    activity::{AWAKE_FOR, Activity},
     background,
     followed::{Answer, Charge, Followed},
     job::{Class, Job, Receipt},
     leases::Leases,
+    loss,
     order::Order,
     refusals::Refusals,
     slots::Slots,
@@ -30,12 +32,14 @@ use crate::{
 };
 
 const UPKEEP_PAUSE: Duration = Duration::from_secs(1);
+const POLL_PAUSE: Duration = Duration::from_millis(500);
 /// How many renewals are queued at a time, and so the most that a decision waits behind.
 const RENEWALS_AT_ONCE: usize = 64;
 
 pub(super) struct RemoteStore {
     pub settings: Settings,
     pub transport: Arc<dyn Transport>,
+    pub activity: Arc<Activity>,
     pub runtime: &'static Handle,
     pub slots: Mutex<Slots>,
     pub followed: Mutex<Followed>,
@@ -52,6 +56,7 @@ impl RemoteStore {
         may_lease: bool,
     ) -> Result<Arc<Self>, ConfigError> {
         let store = Arc::new(Self {
+            activity: Arc::clone(transport.activity()),
             transport,
             runtime: background::runtime()?,
             slots: Mutex::default(),
@@ -61,6 +66,7 @@ impl RemoteStore {
             settings,
         });
         store.runtime.spawn(upkeep(Arc::downgrade(&store)));
+        store.runtime.spawn(poll(Arc::downgrade(&store)));
         if may_lease {
             let pause = Duration::from_millis(store.settings.sync_interval.as_milliseconds());
             background::repeat(store.runtime, &store, pause, |store| {
@@ -78,6 +84,7 @@ impl RemoteStore {
     }
 
     pub fn send(&self, order: Order, class: Class) -> Result<Receipt, BackendFailure> {
+        self.activity.note_use();
         let (job, receipt) = Job::new([order].into(), class);
         self.transport.submit(job, Route::InOrder).map(|()| receipt)
     }
@@ -105,6 +112,9 @@ impl RemoteStore {
         };
         let (spend, answer) = lock(&self.followed).end(id)?;
         let settling = move |charge: Option<Charge>| {
+            if charge.is_none() && spend.is_held() {
+                loss::report(&order, "it is not known what its request was charged");
+            }
             let settle = Some(charge?.settlement(&spend, settle.cost));
             let settle = settle.filter(|it| it.charged > 0 || it.cost > 0)?;
             Some(Order { action: Action::Settle(settle), ..order })
@@ -170,6 +180,25 @@ impl RemoteStore {
             }
             sleep(Duration::from_millis(1)).await;
         }
+    }
+}
+
+/// Keeps the controls up to date, for as long as the store is in use.
+async fn poll(store: Weak<RemoteStore>) {
+    let mut last_use = Instant::now();
+    while let Some(store) = store.upgrade() {
+        let (activity, transport) = (Arc::clone(&store.activity), Arc::clone(&store.transport));
+        drop(store);
+        if activity.take_use() {
+            last_use = Instant::now();
+        }
+        let is_idle = last_use.elapsed() > AWAKE_FOR;
+        if let Some(transport) = Some(transport).filter(|_| !is_idle) {
+            // An outage is logged by the decisions that it fails.
+            let _ = transport.poll().await;
+        }
+        activity.set_asleep(is_idle);
+        sleep(POLL_PAUSE).await;
     }
 }
 

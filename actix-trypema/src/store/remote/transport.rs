@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{dispatcher::Dispatcher, job::Job};
+use super::{activity::Activity, dispatcher::Dispatcher, job::Job};
 use crate::{
     error::BackendFailure,
     store::{
@@ -24,11 +24,22 @@ pub trait Transport: Send + Sync {
     /// Whether this holds for any of its queues.
     fn any(&self, holds: &dyn Fn(&Dispatcher) -> bool) -> bool;
 
+    fn activity(&self) -> &Arc<Activity>;
+
     fn controls(&self) -> &Arc<Controls>;
 
     fn change(self: Arc<Self>, change: Change) -> Answer<bool>;
 
     fn refresh(self: Arc<Self>) -> Answer<()>;
+
+    /// What is done twice a second while the store is in use. It includes `refresh`.
+    fn poll(self: Arc<Self>) -> Answer<()> {
+        self.refresh()
+    }
+
+    fn evictions(self: Arc<Self>) -> Answer<u64> {
+        Box::pin(std::future::ready(Ok(0)))
+    }
 
     fn refused_elsewhere(self: Arc<Self>) -> Answer<Vec<RefusedClient>>;
 

@@ -3,20 +3,24 @@
 use std::{sync::Arc, time::Duration};
 
 use redis::{
-    Pipeline, RedisResult, Value,
+    AsyncConnectionConfig, Pipeline, RedisConnectionInfo, RedisResult, Value,
     aio::{ConnectionManager, MultiplexedConnection},
 };
-use tokio::task::JoinSet;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    task::{AbortHandle, JoinSet},
+};
 
 /// A stopped server accepts connections and never answers, so the next attempt must not be far off.
 const DIAL_TIMEOUT: Duration = Duration::from_millis(1500);
 
 #[derive(Clone)]
 pub enum Connection {
-    /// `_task` runs a connection that the redis crate did not open, and ends with its last clone.
+    /// `_owner` ends the task that runs the connection, with its last clone.
     Server {
         connection: MultiplexedConnection,
-        _task: Option<Arc<JoinSet<()>>>,
+        task: AbortHandle,
+        _owner: Arc<JoinSet<()>>,
     },
     Manager(ConnectionManager),
 }
@@ -26,6 +30,23 @@ pub async fn in_time<T>(step: impl Future<Output = RedisResult<T>>) -> RedisResu
 }
 
 impl Connection {
+    pub(super) async fn open(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        login: &RedisConnectionInfo,
+        config: AsyncConnectionConfig,
+    ) -> RedisResult<Self> {
+        let (connection, driver) =
+            MultiplexedConnection::new_with_config(login, stream, config).await?;
+        let mut owner = JoinSet::new();
+        Ok(Self::Server { connection, task: owner.spawn(driver), _owner: owner.into() })
+    }
+
+    /// Whether the server has closed it. The redis crate would only fail the next call, in a way that
+    /// leaves it unknown whether that was sent.
+    pub fn is_closed(&self) -> bool {
+        matches!(self, Self::Server { task, .. } if task.is_finished())
+    }
+
     /// Returns each command's own reply, be it an error.
     pub async fn send(&mut self, commands: &Pipeline) -> RedisResult<Vec<Value>> {
         let count = commands.len();

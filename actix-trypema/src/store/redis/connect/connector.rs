@@ -4,7 +4,7 @@ use redis::{ConnectionAddr, RedisResult, aio::ConnectionManager};
 
 use super::{
     connection::{Connection, in_time},
-    sentinel::Sentinels,
+    sentinel::{Failover, Sentinels},
     server::Server,
 };
 
@@ -37,6 +37,11 @@ impl Connector {
         if let Self::Sentinels(sentinels) = self { sentinels.moves() } else { 0 }
     }
 
+    /// `None` unless it leads through Sentinels.
+    pub fn failover(&self) -> Option<Failover> {
+        if let Self::Sentinels(sentinels) = self { Some(sentinels.failover()) } else { None }
+    }
+
     /// Keeps [`moves`](Self::moves) up to date.
     pub async fn watch(&self) {
         if let Self::Sentinels(sentinels) = self {
@@ -44,7 +49,21 @@ impl Connector {
         }
     }
 
+    /// A token service may take longer than connecting does.
+    pub async fn fetch_credentials(&self) -> RedisResult<()> {
+        let credentials = match self {
+            Self::Server(server) => &server.credentials,
+            Self::Sentinels(sentinels) => &sentinels.primary.credentials,
+            Self::Manager(_) => &None,
+        };
+        if let Some(credentials) = credentials {
+            credentials.fetch().await?;
+        }
+        Ok(())
+    }
+
     pub async fn dial(&self) -> RedisResult<Connection> {
+        self.fetch_credentials().await?;
         match self {
             Self::Server(server) => in_time(server.connect()).await,
             Self::Sentinels(sentinels) => {

@@ -3,7 +3,10 @@
 //! After a planned failover, the old primary goes on taking writes for about ten seconds, so no error
 //! would show that it has been replaced.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::join_all;
 use redis::{ErrorKind, RedisConnectionInfo, RedisError, RedisResult, cmd};
@@ -16,7 +19,7 @@ use super::{
 use crate::error::redis_code;
 
 pub const SENTINEL_RIGHTS: &str = "+sentinel|masters +sentinel|get-master-addr-by-name";
-const PAUSE: Duration = Duration::from_millis(200);
+const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Sentinels {
     pub servers: Vec<Server>,
@@ -24,7 +27,7 @@ pub struct Sentinels {
     logins: Vec<RedisConnectionInfo>,
     service: String,
     /// All but its address.
-    primary: Server,
+    pub primary: Server,
     known: watch::Sender<Known>,
 }
 
@@ -34,6 +37,15 @@ struct Known {
     /// The primary's address in the newest configuration that any of them has.
     address: Option<(String, u16)>,
     moves: u64,
+    failover: Failover,
+}
+
+#[derive(Clone, Copy)]
+pub struct Failover {
+    /// Whether a replica may have been promoted that is yet to be named.
+    pub is_under_way: bool,
+    /// None had begun by then.
+    pub calm_at: Instant,
 }
 
 #[derive(Clone)]
@@ -41,6 +53,8 @@ struct Answer {
     /// It grows with each failover.
     epoch: u64,
     address: (String, u16),
+    /// Whether it is failing over from that address.
+    is_leaving: bool,
 }
 
 impl Sentinels {
@@ -50,12 +64,17 @@ impl Sentinels {
         service: String,
         primary: Server,
     ) -> Self {
-        let known = Known { answers: vec![None; servers.len()], address: None, moves: 0 };
+        let failover = Failover { is_under_way: false, calm_at: Instant::now() };
+        let known = Known { answers: vec![None; servers.len()], address: None, moves: 0, failover };
         Self { servers, logins, service, primary, known: watch::Sender::new(known) }
     }
 
     pub fn moves(&self) -> u64 {
         self.known.borrow().moves
+    }
+
+    pub fn failover(&self) -> Failover {
+        self.known.borrow().failover
     }
 
     /// While no Sentinel answers, it is the last that was named.
@@ -115,7 +134,10 @@ impl Sentinels {
         let mut promoted = cmd("SENTINEL");
         let promoted = connection.query(promoted.arg("GET-MASTER-ADDR-BY-NAME").arg(&self.service));
         let answer = epoch.zip(promoted.await.ok().or_else(listed));
-        answer.map(|(epoch, address)| Answer { epoch, address }).ok_or_else(unknown_service)
+        let (epoch, address) = answer.ok_or_else(unknown_service)?;
+        let is_failing_over = field("flags").is_some_and(|it| it.contains("failover_in_progress"));
+        let is_leaving = is_failing_over && listed().as_ref() == Some(&address);
+        Ok(Answer { epoch, address, is_leaving })
     }
 }
 
@@ -126,6 +148,12 @@ impl Known {
         if let Some(newest) = newest.filter(|it| Some(&it.address) != self.address.as_ref()) {
             self.moves += u64::from(self.address.is_some());
             self.address = Some(newest.address.clone());
+        }
+        let is_leaving = |it: &Answer| it.is_leaving && Some(&it.address) == self.address.as_ref();
+        self.failover.is_under_way = self.answers.iter().flatten().flatten().any(is_leaving);
+        if !self.failover.is_under_way && self.answers[sentinel].as_ref().is_some_and(Result::is_ok)
+        {
+            self.failover.calm_at = Instant::now();
         }
     }
 }

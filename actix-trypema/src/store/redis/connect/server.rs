@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use redis::{AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, RedisResult};
+use redis::{
+    AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, ErrorKind, RedisError, RedisResult,
+};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -61,15 +63,30 @@ impl Server {
         if let Some(credentials) = &self.credentials {
             config = config.set_credentials_provider(credentials.clone());
         }
-        #[cfg(feature = "__tls")]
-        if let (Some(tls), ConnectionAddr::TcpTls { host, port, .. }) =
-            (&self.tls, self.info.addr())
+        let login = self.info.redis_settings();
+        let connection = match self.info.addr() {
+            ConnectionAddr::Tcp(host, port) => {
+                let stream = TcpStream::connect((host.as_str(), *port)).await?;
+                stream.set_nodelay(true)?;
+                Connection::open(stream, login, config).await
+            }
+            #[cfg(feature = "__tls")]
+            ConnectionAddr::TcpTls { host, port, .. } => {
+                let tls = self.tls.as_ref().ok_or_else(unsupported)?;
+                Connection::open(tls.connect(host, *port).await?, login, config).await
+            }
+            #[cfg(unix)]
+            ConnectionAddr::Unix(path) => {
+                Connection::open(tokio::net::UnixStream::connect(path).await?, login, config).await
+            }
+            _ => Err(unsupported()),
+        };
+        if let (Some(credentials), Err(error)) = (&self.credentials, &connection)
+            && !error.is_io_error()
         {
-            return tls.connect(host, *port, self.info.redis_settings(), config).await;
+            credentials.forget();
         }
-        let client = Client::open(self.info.clone())?;
-        let connection = client.get_multiplexed_async_connection_with_config(&config).await?;
-        Ok(Connection::Server { connection, _task: None })
+        connection
     }
 
     /// Greets the server in the protocol that the URL does not name. Only an answer proves anything: a
@@ -92,4 +109,8 @@ impl Server {
         let first_byte = tokio::time::timeout(Duration::from_millis(500), first_byte).await;
         Some(answers.contains(&first_byte.ok()?.ok()?))
     }
+}
+
+fn unsupported() -> RedisError {
+    (ErrorKind::InvalidClientConfig, "this kind of address is not supported").into()
 }

@@ -3,10 +3,7 @@
 
 use std::{io, sync::Arc};
 
-use redis::{
-    AsyncConnectionConfig, RedisConnectionInfo, RedisResult, TlsCertificates,
-    aio::MultiplexedConnection,
-};
+use redis::TlsCertificates;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -16,11 +13,8 @@ use rustls::{
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
-    task::JoinSet,
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
-
-use super::connection::Connection;
 
 #[derive(Clone)]
 pub struct Tls {
@@ -67,22 +61,13 @@ impl Tls {
         Ok(Self { connector: Arc::new(config).into(), host: host.into() })
     }
 
-    pub async fn connect(
-        &self,
-        host: &str,
-        port: u16,
-        login: &RedisConnectionInfo,
-        config: AsyncConnectionConfig,
-    ) -> RedisResult<Connection> {
-        let stream = match self.handshake(host, port, host).await {
+    pub async fn connect(&self, host: &str, port: u16) -> io::Result<TlsStream<TcpStream>> {
+        match self.handshake(host, port, host).await {
             Err(error) if is_for_another_name(&error) && host != self.host => {
                 self.handshake(host, port, &self.host).await
             }
             stream => stream,
-        };
-        let (connection, driver) =
-            MultiplexedConnection::new_with_config(login, stream?, config).await?;
-        Ok(Connection::Server { connection, _task: Some(JoinSet::from_iter([driver]).into()) })
+        }
     }
 
     async fn handshake(

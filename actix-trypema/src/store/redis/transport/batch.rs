@@ -6,7 +6,7 @@ use redis::{Cmd, Pipeline, RedisError, RedisResult, Value};
 use smallvec::SmallVec;
 
 use crate::{
-    error::BackendFailure,
+    error::{BackendFailure, redis_code},
     limit::Strategy,
     store::{
         redis::{
@@ -14,7 +14,7 @@ use crate::{
             lua::LuaScript,
             script::{Answers, Packer, SCRIPT},
         },
-        remote::{Delivery, Job, Order, Queue},
+        remote::{Delivery, Job, Order, Pause, Queue},
     },
 };
 
@@ -44,13 +44,13 @@ pub(super) type StepReply = (Vec<u8>, Option<RedisError>);
 
 impl Batch {
     /// With `shares` of 2, it leaves about half of many jobs for another batch.
-    pub fn take(queue: &mut Queue, shares: usize) -> Self {
+    pub fn take(queue: &mut Queue, pause: Pause, shares: usize) -> Self {
         let max_steps = queue.len().div_ceil(shares).max(MIN_STEPS);
         let (mut steps, mut parts): (Vec<SmallVec<[Job; 1]>>, _) = (Vec::new(), 0);
         // For each key, its latest step. A job may join no earlier one, or it would jump the queue.
         let mut latest = HashMap::default();
         for _ in 0..MAX_JOBS {
-            let Some(job) = queue.pop() else { break };
+            let Some(job) = queue.pop(pause) else { break };
             let joins = |step: &usize| {
                 may_merge(&steps[*step][0], &job)
                     && job.orders[1..].iter().all(|it| latest.get(&it.client()) == Some(step))
@@ -118,26 +118,36 @@ impl Batch {
         }
     }
 
-    /// Gives each job its share of the reply.
-    pub fn finish(self, replies: Result<Vec<StepReply>, BackendFailure>) {
+    /// Each job, with its share of the reply.
+    pub fn deliveries(self, replies: RedisResult<Vec<StepReply>>) -> Vec<(Job, Delivery)> {
         let mut replies = match replies {
             Ok(replies) => replies.into_iter(),
-            Err(failure) => {
-                self.into_jobs().for_each(|job| job.finish(Delivery::Failed(failure.clone())));
-                return;
+            Err(error) => {
+                let fate = if ran_nothing(&error) { Delivery::Failed } else { Delivery::Unknown };
+                let failure = BackendFailure::from(error);
+                return self.into_jobs().map(|job| (job, fate(failure.clone()))).collect();
             }
         };
+        let mut deliveries = Vec::with_capacity(self.steps.len());
         for jobs in self.steps {
             let (bytes, write_error) = replies.next().unwrap_or_default();
             let write_error = write_error.map(BackendFailure::from);
             for (job, place) in jobs.into_iter().zip(1..) {
                 let answers = Answers { bytes: &bytes, write_error: write_error.as_ref(), place };
-                let malformed = || Delivery::Failed(BackendFailure::malformed());
+                let malformed = || Delivery::Unknown(BackendFailure::malformed());
                 let delivery = answers.read(&job.orders).map_or_else(malformed, Delivery::Answered);
-                job.finish(delivery);
+                deliveries.push((job, delivery));
             }
         }
+        deliveries
     }
+}
+
+/// Whether Redis gives this error before a script has written anything.
+fn ran_nothing(error: &RedisError) -> bool {
+    const CODES: &str = "LOADING READONLY BUSY MASTERDOWN CLUSTERDOWN TRYAGAIN CROSSSLOT OOM MISCONF \
+                         NOREPLICAS NOSCRIPT NOAUTH NOPERM";
+    CODES.split(' ').any(|code| redis_code(error) == Some(code))
 }
 
 /// Whether two jobs can be sent as one step, with their number.

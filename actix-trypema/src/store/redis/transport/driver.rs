@@ -3,7 +3,7 @@
 use std::{
     pin::pin,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -21,6 +21,7 @@ use super::{
     batch::{self, Batch, Prelude, StepReply, parse_replies},
     endpoint::Endpoint,
     link::{Layout, Link},
+    recent::Recent,
 };
 use crate::{
     error::BackendFailure,
@@ -29,8 +30,9 @@ use crate::{
             connect::{Connector, ping},
             script::Packer,
         },
-        remote::{Counted, Job},
+        remote::{AWAKE_FOR, Activity, Counted, Job, Pause},
     },
+    sync::lock,
 };
 
 /// With two, Redis works on one batch while the answer to the other is handed out. A distant Redis
@@ -40,6 +42,8 @@ const CALLS_IN_FLIGHT: usize = 2;
 const TICK: Duration = Duration::from_millis(4);
 /// How often an idle connection is tested, and a lost one dialled again.
 const HEARTBEAT: Duration = Duration::from_millis(250);
+/// The same while the store is not in use. It keeps the way to the server open.
+const IDLE_HEARTBEAT: Duration = Duration::from_mins(1);
 /// After this long without an answer, another connection is dialled. A stopped server, or a proxy
 /// in front of one, still acknowledges TCP, so nothing else would notice.
 const LONGEST_SILENCE: Duration = Duration::from_secs(1);
@@ -51,6 +55,9 @@ type Replies = RedisResult<Vec<Value>>;
 /// What the drivers of one backend share.
 pub(super) struct Context {
     pub packer: Packer,
+    pub activity: Arc<Activity>,
+    /// It is kept only under Sentinels.
+    pub recent: Mutex<Recent>,
     pub prelude: Arc<dyn Prelude>,
     /// Whether a script may touch only one key, as in a cluster or behind a sharding proxy.
     pub is_sharded: AtomicBool,
@@ -88,6 +95,8 @@ pub(super) struct Driver {
     next_id: u64,
     last_answer: Instant,
     last_tick: Instant,
+    /// The connector's, when they were last looked at.
+    moves: u64,
 }
 
 struct InFlight {
@@ -129,6 +138,7 @@ impl Driver {
             next_id: 0,
             last_answer: now,
             last_tick: now,
+            moves: 0,
         }
     }
 
@@ -163,6 +173,9 @@ impl Driver {
     }
 
     fn send_waiting(&mut self) {
+        if self.link.as_ref().is_some_and(|link| link.connection.is_closed()) {
+            self.replace_link(None);
+        }
         loop {
             let mut state = self.dispatcher.state();
             let Some(link) = &self.link else {
@@ -175,17 +188,21 @@ impl Driver {
             };
             let free = CALLS_IN_FLIGHT - self.current().take(CALLS_IN_FLIGHT).count();
             let has_room = |oldest: &InFlight| link.has_room(state.jobs_in_flight, oldest.sent);
-            if state.queue.is_empty() || (free == 0 && !self.current().next().is_some_and(has_room))
+            // A primary that is being replaced goes on taking writes, which are then lost.
+            let is_leaving = link.moves != self.connector.moves()
+                || self.connector.failover().is_some_and(|it| it.is_under_way);
+            let pause = if is_leaving { Pause::Billed } else { state.pause() };
+            if !state.queue.is_ready(pause)
+                || (free == 0 && !self.current().next().is_some_and(has_room))
             {
                 return;
             }
-            let mut batch = Batch::take(&mut state.queue, free.max(1));
+            let mut batch = Batch::take(&mut state.queue, pause, free.max(1));
             let (is_sharded, mut commands) = (self.context.is_sharded(), Pipeline::new());
             if is_sharded {
                 batch.turn_back_stacks();
             }
-            state.jobs_in_flight += batch.jobs().count();
-            state.amendments_in_flight += batch.jobs().filter(|job| job.is_amendment()).count();
+            batch.jobs().for_each(|job| state.note_sent(job));
             drop(state);
             let batches = if is_sharded {
                 batch.split()
@@ -256,17 +273,17 @@ impl Driver {
         counted: Option<&mut Counted>,
     ) -> bool {
         let mut state = self.dispatcher.state();
-        state.jobs_in_flight -= batch.jobs().count();
-        state.amendments_in_flight -= batch.jobs().filter(|job| job.is_amendment()).count();
         match reply {
             Err(error) if error.code() == Some("CROSSSLOT") && batch.has_several_keys() => {
                 self.context.is_sharded.store(true, Relaxed);
+                batch.jobs().for_each(|job| state.note_landed(job));
                 batch.into_jobs().for_each(|job| state.queue.push(job));
                 return false;
             }
             Err(error) if error.redirect_node().is_some() => {
                 self.context.is_sharded.store(true, Relaxed);
                 self.context.is_cluster.store(true, Relaxed);
+                batch.jobs().for_each(|job| state.note_landed(job));
                 let (jobs, from) = (batch.into_jobs().collect(), self.connector.clone());
                 let _ = self.context.redirects.send(Redirect { jobs, from, error });
                 return false;
@@ -277,13 +294,31 @@ impl Driver {
             .as_ref()
             .map_or_else(Some, |steps| steps.iter().find_map(|(_, error)| error.as_ref()));
         let is_suspect = error.is_some_and(|error| error.code() != Some("OOM"));
-        let reply = reply.map_err(BackendFailure::from);
         if let Some(counted) = counted {
-            batch.jobs().for_each(|job| state.breakers.record(job, reply.as_ref().err(), counted));
+            let failure = reply.as_ref().err().cloned().map(BackendFailure::from);
+            batch.jobs().for_each(|job| state.breakers.record(job, failure.as_ref(), counted));
         }
         drop(state);
-        batch.finish(reply);
+        let deliveries = batch.deliveries(reply);
+        if self.connector.failover().is_some() {
+            let billed = deliveries.iter().filter(|(job, it)| job.is_billed() && it.is_saved(job));
+            billed.for_each(|(job, _)| lock(&self.context.recent).note(&job.orders));
+        }
+        self.dispatcher.finish(deliveries);
         is_suspect
+    }
+
+    /// Under Sentinels, logs what a replaced primary may not have passed on.
+    fn watch_failover(&mut self) {
+        let Some(failover) = self.connector.failover().filter(|_| !self.is_on_worker) else {
+            return;
+        };
+        let moves = self.connector.moves();
+        if std::mem::replace(&mut self.moves, moves) == moves {
+            lock(&self.context.recent).confirm(failover.calm_at.min(self.last_answer));
+        } else {
+            lock(&self.context.recent).report();
+        }
     }
 
     fn start_dial(&mut self) {
@@ -337,10 +372,18 @@ impl Driver {
         }
     }
 
+    fn end(&mut self) {
+        self.dispatcher.report_owed();
+        for job in self.in_flight.iter_mut().flat_map(InFlight::jobs) {
+            job.report_loss("its call got no answer");
+        }
+    }
+
     /// Returns whether there is work, or `None` once the driver is to end.
     fn tick(&mut self) -> Option<bool> {
         let now = Instant::now();
         self.discount_delay(now);
+        self.watch_failover();
         // Deadlines are held against the tick before. If this thread was kept from running, what
         // Redis answered meanwhile has then been read.
         let (last_answer, before) = (self.last_answer, std::mem::replace(&mut self.last_tick, now));
@@ -364,7 +407,12 @@ impl Driver {
                 call.abort.abort();
             }
         }
-        if state.is_closed && (!has_work || now > last_answer + LINGER) {
+        let is_unused = self.is_on_worker && now > last_answer + AWAKE_FOR;
+        let has_lingered = state.closed_at.is_some_and(|time| now > time + LINGER);
+        if has_lingered || (!has_work && (is_unused || state.closed_at.is_some())) {
+            state.is_connected = false;
+            drop(state);
+            self.end();
             return None;
         }
         drop(state);
@@ -372,10 +420,12 @@ impl Driver {
         let oldest = self.current().next().map(|call| call.sent);
         let is_silent = oldest.is_some_and(|sent| now > sent.max(last_answer) + LONGEST_SILENCE);
         let is_outdated = self.link.as_ref().is_none_or(|it| it.moves != self.connector.moves());
-        let needs_another = is_outdated || self.is_suspect || is_silent;
+        let is_asleep = self.context.activity.is_asleep();
+        let needs_another = is_outdated || (self.is_suspect && !is_asleep) || is_silent;
+        let heartbeat = if is_asleep { IDLE_HEARTBEAT } else { HEARTBEAT / 2 };
         if needs_another && now >= self.last_dial + HEARTBEAT {
             self.start_dial();
-        } else if oldest.is_none() && now >= last_answer + HEARTBEAT / 2 {
+        } else if oldest.is_none() && !self.is_on_worker && now >= last_answer + heartbeat {
             self.send(Vec::new(), ping());
         }
         Some(has_work || last_answer > before)

@@ -13,8 +13,12 @@ const TIME_A_JOB: Duration = Duration::from_micros(5);
 const TIME_TO_MEASURE: Duration = Duration::from_millis(50);
 /// A shard with a tenth of the keys gets none of this many once in a million times.
 const PROBE_KEYS: usize = 128;
-/// The other keys are not declared, so that no proxy is given another shard's.
+/// The other keys are not declared, so that no proxy is given another shard's. A proxy may have a cluster
+/// behind it, where once a script has crossed hash slots, Valkey 9.1 fails every later one. So the script
+/// goes on only if it has been told that there is none.
 const PROBE: &str = "
+local refusal = redis.pcall('CLUSTER', 'SLOTS').err or ''
+if not (refusal:find('cluster support disabled') or refusal:lower():find('unknown')) then return 0 end
 for _, value in ipairs(redis.call('MGET', unpack(ARGV))) do if not value then return 0 end end
 for _, key in ipairs(ARGV) do redis.call('SET', key, '', 'PX', '1') end
 return 1";
@@ -81,8 +85,6 @@ async fn layout(connection: &mut Connection, root: &str) -> RedisResult<Layout> 
         commands.cmd("SET").arg(key).arg("").arg("PX").arg(2000);
     }
     let mut replies = connection.send(commands.cmd("MGET").arg(&keys)).await?;
-    // A cluster has refused that `MGET`, and must not get the script: once a script has crossed hash
-    // slots, Valkey 9.1 fails every later one.
     if !replies.iter().any(|reply| matches!(reply, Value::ServerError(_))) {
         let mut probe = Pipeline::new();
         replies =

@@ -4,6 +4,7 @@ mod batch;
 mod driver;
 mod endpoint;
 mod link;
+mod recent;
 mod router;
 mod workers;
 

@@ -5,7 +5,7 @@
 //! shard waits for that primary to time out. So each node has a dispatcher of its own here.
 
 use std::{
-    sync::{Arc, PoisonError, RwLock, RwLockReadGuard, atomic::Ordering::Relaxed},
+    sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -29,7 +29,7 @@ use crate::{
             connect::{Connector, url::Seeds},
             script::Packer,
         },
-        remote::{COMMAND_TIMEOUT, Delivery, Dispatcher, Job},
+        remote::{Activity, COMMAND_TIMEOUT, Delivery, Dispatcher, Job},
     },
 };
 
@@ -70,11 +70,20 @@ impl Router {
         runtime: &'static Handle,
         seeds: Seeds,
         packer: Packer,
+        activity: Arc<Activity>,
         prelude: Arc<dyn Prelude>,
     ) -> (Arc<Self>, impl Future<Output = ()> + use<>) {
         let (redirects, redirected) = mpsc::unbounded_channel();
         let [is_sharded, is_cluster] = [seeds.is_cluster; 2].map(Into::into);
-        let context = Arc::new(Context { packer, prelude, is_sharded, is_cluster, redirects });
+        let context = Arc::new(Context {
+            packer,
+            activity,
+            recent: Mutex::default(),
+            prelude,
+            is_sharded,
+            is_cluster,
+            redirects,
+        });
         let mut router = Self {
             runtime,
             context,
@@ -225,6 +234,10 @@ impl Router {
                 job.redirects += 1;
                 match &target {
                     Some(node) if job.redirects <= MAX_REDIRECTS => node.dispatcher.forward(job),
+                    Some(node) if job.is_amendment() => {
+                        node.dispatcher.state().owe(job, error.clone().into());
+                    }
+                    None if job.is_amendment() => job.report_loss("it could not be sent on"),
                     _ => job.finish(Delivery::Failed(error.clone().into())),
                 }
             }
@@ -245,6 +258,9 @@ impl Router {
         self.is_outdated.notified().await;
         let mut turn = 0;
         loop {
+            while self.context.activity.is_asleep() {
+                sleep(REFRESH_PAUSE / 5).await;
+            }
             let node = {
                 let map = self.map();
                 map.nodes[turn % map.nodes.len()].clone()
