@@ -191,3 +191,18 @@ async fn bans_that_redis_has_lost_or_may_not_read_are_logged_once() {
     sleep_ms(1200).await;
     assert!(logs.lines().len() == 2 && logs.lines()[1].contains("needs HGET"));
 }
+
+#[test]
+fn a_configured_limit_that_is_nearly_an_attributes_is_pointed_out() {
+    let limit = actix_trypema::Limit::per_minute(5);
+    let registry = Registry::builder().backend("shared", Local::default());
+    let registry = registry.limit("plian", limit.clone()).limit("website", limit).build().unwrap();
+    let logs = Logs::capture();
+    registry.verify().unwrap();
+    assert_one_line(&logs, &["\"plian\"", "did you mean \"plain\""]);
+    registry.middleware("website").unwrap();
+    let table = registry.policies().to_string();
+    let unused: Vec<_> =
+        table.lines().filter(|line| line.starts_with("(no limiter yet)")).collect();
+    assert!(unused.len() == 1 && unused[0].contains("plian"), "{table}");
+}

@@ -206,3 +206,16 @@ async fn a_recorder_that_comes_late_or_drops_idle_metrics_misses_no_request() {
         assert!(!recorder.handle().render().contains("ratelimit_admitted_total"));
     }
 }
+
+#[test]
+fn the_manuals_alerts_fire_under_either_name_of_the_label() {
+    let manual = include_str!("../docs/operations.md");
+    let rules = manual.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0;
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("rules.yml"), rules).unwrap();
+    std::fs::write(folder.path().join("alerts.yml"), include_str!("alerts.yml")).unwrap();
+    let mut promtool = std::process::Command::new("promtool");
+    let output = promtool.args(["test", "rules", "alerts.yml"]).current_dir(&folder).output();
+    let output = output.expect("this test needs `promtool` on PATH; `tests/run` installs it");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}

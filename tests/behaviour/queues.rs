@@ -3,7 +3,7 @@
 use std::{cell::RefCell, time::Duration};
 
 use actix_trypema::{Client, Limit, Local, Registry, TestClock, rate_limit};
-use actix_trypema_suite::{Fixture, TestApp, get, on_every_backend, sleep_ms, used};
+use actix_trypema_suite::{Fixture, TestApp, from, get, on_every_backend, sleep_ms, used};
 use actix_web::{get, rt::time::timeout};
 use futures_util::{
     FutureExt, StreamExt,
@@ -17,6 +17,9 @@ on_every_backend!(
     a_request_waits_for_a_slot,
     a_waiter_that_is_dropped_has_spent_nothing_and_holds_nobody_up,
     a_stack_is_charged_once_and_does_not_wait_for_another_limit,
+    one_user_cannot_fill_a_shared_queue,
+    a_raised_limit_reaches_those_who_wait,
+    a_lowered_limit_or_a_ban_reaches_those_who_wait,
 );
 
 #[rate_limit(
@@ -165,4 +168,94 @@ async fn the_queue_is_bounded_and_a_reset_wakes_it() {
     assert!(client.wait(1).now_or_never().unwrap().unwrap_err().is_limited());
     client.reset().await.unwrap();
     assert!(join_all(waiters).await.iter().all(Result::is_ok));
+}
+
+#[rate_limit(namespace = "queue-user", per_minute = 5, backend_timeout = "5s")]
+#[rate_limit(namespace = "queue-shared", key = global, per_second = 10, burst = 10, max_delay = "2s", backend_timeout = "5s")]
+#[get("/")]
+async fn shared() -> &'static str {
+    ""
+}
+
+async fn one_user_cannot_fill_a_shared_queue(fixture: impl Fixture) {
+    // The user has used all of its own limit, or all but one request.
+    for used_before in [5, 4] {
+        let registry = fixture.registry().await;
+        let app = TestApp::with(&registry, shared).await;
+        let flooder = format!("198.51.100.{used_before}");
+        registry.client("queue-user", &flooder).unwrap().spend(used_before).await.unwrap();
+        let everyone = registry.client("queue-shared", "").unwrap();
+        everyone.reset().await.unwrap();
+        everyone.spend(10).await.unwrap();
+        let served = async |users: Vec<String>, after| {
+            sleep_ms(after).await;
+            let replies = join_all(users.iter().map(|user| app.send(from(user, "/")))).await;
+            replies.iter().filter(|reply| reply.status == 200).count()
+        };
+        let users =
+            |count, network| (0..count).map(|it| format!("{network}.{used_before}.{it}")).collect();
+        let groups = [
+            served(users(5, "198.18"), 0),
+            served(vec![flooder.clone(); 20], 20),
+            served(users(10, "198.19"), 50),
+        ];
+        assert_eq!(join_all(groups).await, [5, 5 - used_before as usize, 10]);
+        assert_eq!(used(&registry.client("queue-user", &flooder).unwrap()).await, 5);
+        assert_eq!(
+            used(&registry.client("queue-user", &format!("198.19.{used_before}.9")).unwrap()).await,
+            1
+        );
+    }
+}
+
+#[rate_limit(namespace = "queue-raised", per_minute = 2, max_delay = "70s", backend_timeout = "5s")]
+#[get("/")]
+async fn raised() -> &'static str {
+    ""
+}
+
+async fn a_raised_limit_reaches_those_who_wait(fixture: impl Fixture) {
+    let registry = fixture.registry().await;
+    let app = TestApp::with(&registry, raised).await;
+    assert_eq!(app.admitted("/", 2).await, 2);
+    let later = async {
+        sleep_ms(200).await;
+        registry.publish_limit("queue-raised", Limit::per_minute(1000)).await.unwrap();
+        app.at_once("/", 5).await
+    };
+    let (first, later) = timeout(Duration::from_secs(3), join(app.get("/"), later)).await.unwrap();
+    assert_eq!((first.status, first.limit(), later), (200, Some(1000), vec![200; 5]));
+}
+
+#[rate_limit(
+    namespace = "queue-lowered",
+    per_second = 10,
+    burst = 1,
+    max_delay = "20s",
+    backend_timeout = "5s"
+)]
+#[get("/")]
+async fn lowered() -> &'static str {
+    ""
+}
+
+async fn a_lowered_limit_or_a_ban_reaches_those_who_wait(fixture: impl Fixture) {
+    let registry = fixture.registry().await;
+    let app = TestApp::with(&registry, lowered).await;
+    let operator = async {
+        sleep_ms(250).await;
+        registry.publish_limit("queue-lowered", "1/s burst 1".parse().unwrap()).await.unwrap();
+        sleep_ms(2000).await;
+        registry.ban("203.0.113.7", Duration::from_hours(1)).await.unwrap();
+    };
+    let client = registry.client("queue-lowered", "203.0.113.7").unwrap();
+    let caller = async {
+        sleep_ms(100).await;
+        client.wait(1).await
+    };
+    let ((statuses, waited), ()) = join(join(app.at_once("/", 100), caller), operator).await;
+    let count = |status| statuses.iter().filter(|&&it| it == status).count();
+    // At the old rate, over 20 would be served.
+    assert!((2..=15).contains(&count(200)) && count(200) + count(403) == 100, "{statuses:?}");
+    assert_eq!(actix_web::ResponseError::status_code(&waited.unwrap_err()), 403);
 }

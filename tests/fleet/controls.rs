@@ -8,6 +8,8 @@ use actix_trypema_suite::{
 };
 use futures_util::future::{join, try_join_all};
 
+use crate::calendar::Clock;
+
 const HOUR: Duration = Duration::from_hours(1);
 
 struct Instance {
@@ -292,4 +294,63 @@ async fn a_client_with_one_percent_of_a_flood_is_first_and_no_secret_is_stored()
         assert!((1..=600).contains(&server.run::<i64>(&format!("TTL {key}"))));
     }
     assert_eq!(server.calls_of("scan"), 3, "one page for each instance's look for format v1");
+}
+
+#[actix_web::test]
+async fn refusals_are_listed_under_the_minute_of_rediss_clock() {
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let (redis_clock, app_clock) = (Clock::at(now + 3600), Clock::at(now - 1800));
+    let server = RedisServer::with(&[], &redis_clock.env());
+    let url = server.url();
+    let env = [app_clock.env(), vec![("REDIS_URL", &url)]].concat();
+    let node = actix_trypema_suite::Server::start(env!("CARGO_BIN_EXE_node"), &env);
+    let refusals = (0..3).filter(|_| node.get("/daily/redis", &[("client", "a")]).status() == 429);
+    assert_eq!(refusals.count(), 1);
+
+    let registry = Registry::builder().backend("default", Redis::connect(&url).await.unwrap());
+    let registry = registry.limit("daily-redis", Limit::per_day(2)).build().unwrap();
+    within(5, "it is listed", async || registry.limited().await.unwrap().len() == 1).await;
+}
+
+#[actix_web::test]
+async fn changes_follow_their_key_while_its_slot_moves() {
+    let cluster = Cluster::start().await;
+    let (ours, theirs) = (Instance::at(&cluster.url()).await, Instance::at(&cluster.url()).await);
+    ours.registry.ban("198.51.100.1", HOUR).await.unwrap();
+    let key = "actix-trypema.v2:controls";
+    let has_key = |node: &&RedisServer| node.keys().iter().any(|it| it == key);
+    let (from, others): (Vec<_>, Vec<_>) = cluster.primaries.iter().partition(has_key);
+    let (from, to) = (from[0], others[0]);
+    let slot: u16 = from.run(&format!("CLUSTER KEYSLOT {key}"));
+    to.run::<()>(&format!(
+        "CLUSTER SETSLOT {slot} IMPORTING {}",
+        from.run::<String>("CLUSTER MYID")
+    ));
+    from.run::<()>(&format!(
+        "CLUSTER SETSLOT {slot} MIGRATING {}",
+        to.run::<String>("CLUSTER MYID")
+    ));
+    from.run::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", to.port));
+
+    ours.registry.ban("198.51.100.2", HOUR).await.unwrap();
+    theirs.comes_to((2, Some(3))).await;
+    assert!(to.calls_of("asking") > 0);
+}
+
+#[actix_web::test]
+async fn bans_that_are_made_at_once_cannot_pass_the_bound() {
+    let server = RedisServer::default();
+    let fill = "for n = 1, 99990 do \
+        redis.call('HSET', KEYS[1], string.format('ban 10.%d.%d.%d/32', n / 65536, n / 256 % 256, n % 256), 9e12) end \
+        redis.call('HSET', KEYS[1], 'head', '1 0')";
+    let mut redis = actix_trypema::redis::Client::open(server.url()).unwrap();
+    let mut call = actix_trypema::redis::cmd("EVAL");
+    call.arg(fill).arg(1).arg("actix-trypema.v2:controls").exec(&mut redis).unwrap();
+    let registry = Instance::at(&server.url()).await.registry;
+    assert_eq!(registry.known_bans().len(), 99_990);
+
+    let bans = (0..50).map(async |number| registry.ban(&address(number), HOUR).await);
+    let results = futures_util::future::join_all(bans).await;
+    assert_eq!(results.iter().filter(|result| result.is_ok()).count(), 10);
+    assert_eq!(registry.bans().await.unwrap().len(), 100_000);
 }

@@ -88,6 +88,15 @@ async fn held(cost: actix_trypema::ActualCost) -> actix_web::HttpResponse {
     }))
 }
 
+#[rate_limit(namespace = "paced", key = header("client"), per_second = 300, burst = 20, max_delay = "300ms")]
+#[rate_limit(namespace = "billed", key = header("client"), per_month = 1_000_000_000, cost = reserve(100), on_error = fail_closed)]
+#[get("/billed/{cost}")]
+async fn billed(path: web::Path<u64>, cost: actix_trypema::ActualCost) -> &'static str {
+    actix_web::rt::time::sleep(std::time::Duration::from_millis(*path % 40)).await;
+    cost.set(*path);
+    "served"
+}
+
 #[get("/stop")]
 async fn stop() -> &'static str {
     actix_web::rt::spawn(SERVER.get().unwrap().stop(true));
@@ -96,6 +105,9 @@ async fn stop() -> &'static str {
 
 #[actix_web::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    if env::var_os("LOG").is_some() {
+        tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    }
     let url = env::var("REDIS_URL")?;
     let never = SyncInterval::hours(1)?;
     let idle = Hybrid::connect_with(&url, WindowSize::minutes(1)?, |b| b.sync_interval(never));
@@ -117,9 +129,11 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         App::new()
             .app_data(registry.clone())
             .configure(routes)
-            .service((heap, flood, export, held, stop))
+            .service((heap, flood, export, held, billed, stop))
     };
-    let server = HttpServer::new(app).workers(2).bind("127.0.0.1:0")?;
+    let server = HttpServer::new(app)
+        .workers(env::var("WORKERS").map_or(Ok(2), |it| it.parse())?)
+        .bind("127.0.0.1:0")?;
     println!("http://{}/", server.addrs()[0]);
     let server = server.run();
     SERVER.get_or_init(|| server.handle());

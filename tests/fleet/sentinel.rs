@@ -5,7 +5,7 @@ use actix_trypema_suite::{RedisServer, TestApp, sleep_ms, within};
 
 use crate::{cluster::limiter, setup::documented_acl};
 
-fn hosts(sentinels: &[RedisServer]) -> String {
+pub fn hosts(sentinels: &[RedisServer]) -> String {
     sentinels.iter().map(|it| format!("127.0.0.1:{}", it.port)).collect::<Vec<_>>().join(",")
 }
 

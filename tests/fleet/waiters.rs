@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use actix_trypema::{Client, Limit, Redis, TrypemaLimiter, extract::Global};
-use actix_trypema_suite::{RedisServer, Relay, sleep_ms};
+use actix_trypema_suite::{Fixture, OnRedis, RedisServer, Relay, TestApp, sleep_ms};
 use futures_util::future::{join, join_all};
 
 async fn client(url: &str, limit: Limit) -> Client {
@@ -38,5 +38,34 @@ async fn while_redis_is_down_a_job_is_paced_in_process() {
     }
     assert!(
         actix_web::rt::time::timeout(Duration::from_millis(300), client.wait(1)).await.is_err()
+    );
+}
+
+#[actix_trypema::rate_limit(namespace = "paced", per_second = 10, burst = 10, max_delay = "20s")]
+#[actix_web::get("/")]
+async fn paced() -> &'static str {
+    ""
+}
+
+#[actix_web::test]
+async fn a_queue_is_paced_in_process_while_redis_stalls() {
+    let fixture = OnRedis::default();
+    let app = TestApp::with(&fixture.registry().await, paced).await;
+    let (start, served) = (Instant::now(), std::cell::Cell::new(0.0));
+    let requests = join_all((0..190).map(async |_| {
+        assert_eq!(app.get("/").await.status, 200);
+        served.set(served.get() + 1.0);
+    }));
+    let stall = async {
+        sleep_ms(300).await;
+        fixture.pause();
+        sleep_ms(1500).await;
+        fixture.resume();
+    };
+    futures_util::future::select(Box::pin(requests), Box::pin(stall)).await;
+    // The bucket in this process starts full, as the one in Redis did.
+    assert!(
+        (15.0..=21.0 + 10.0 * start.elapsed().as_secs_f64()).contains(&served.get()),
+        "{served:?}"
     );
 }

@@ -31,6 +31,9 @@ pub trait Fixture: Default {
         self.pass(Duration::from_millis(milliseconds)).await;
     }
 
+    /// Has its server refuse every write, until the result is dropped. `Local` cannot fail.
+    fn refuse_writes(&self) -> impl Sized {}
+
     async fn registry(&self) -> Registry {
         Registry::builder().backend("default", self.backend(60).await).build().unwrap()
     }
@@ -83,6 +86,16 @@ impl Fixture for OnTestClock {
 }
 
 #[cfg(feature = "redis")]
+pub(crate) struct OnDrop<F: FnMut()>(pub F);
+
+#[cfg(feature = "redis")]
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
+#[cfg(feature = "redis")]
 macro_rules! redis_fixture {
     ($fixture:ident, $backend:ty) => {
         #[derive(Default)]
@@ -106,6 +119,11 @@ macro_rules! redis_fixture {
             ) -> $backend {
                 let window = WindowSize::seconds_or_panic(seconds);
                 <$backend>::connect_with(self.url(), window, configure).await.unwrap()
+            }
+
+            fn refuse_writes(&self) -> impl Sized {
+                self.run::<()>("CONFIG SET maxmemory 1");
+                OnDrop(|| self.run::<()>("CONFIG SET maxmemory 0"))
             }
         }
     };

@@ -61,12 +61,41 @@ impl RedisServer {
     /// Starts it empty, and waits until it listens.
     pub fn start(&self) {
         let _ = std::fs::remove_file(self.folder.path().join("dump.rdb"));
+        self.start_with(&[]);
+    }
+
+    pub fn start_as_replica_of(&self, primary: &Self) {
+        self.start_with(&["--replicaof", "127.0.0.1", &primary.port.to_string()]);
+    }
+
+    /// Shuts it down with its data saved. It then answers `LOADING` for about that long.
+    pub fn restart_with_data(&self, loading: Duration) {
+        let filler: String = (0..500).map(|key| format!(" filler{key} {key:0100}")).collect();
+        self.run::<()>(&format!("MSET{filler}"));
+        let delay = loading.as_micros() / self.run::<u128>("DBSIZE");
+        let _ = self.try_run::<()>("SHUTDOWN SAVE");
+        self.child.lock().unwrap().take().unwrap().wait().unwrap();
+        let slowly = ["--loading-process-events-interval-bytes", "1024", "--key-load-delay"];
+        self.start_with(&[&slowly[..], &[&delay.to_string()]].concat());
+    }
+
+    /// Runs a script that does not end, and so answers `BUSY`, until `SCRIPT KILL`.
+    pub fn keep_busy(&self) {
+        self.run::<()>("CONFIG SET busy-reply-threshold 10");
+        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        let endless = redis::cmd("EVAL").arg("while true do end").arg(0).clone();
+        std::thread::spawn(move || endless.exec(&mut connection));
+        while self.try_run::<()>("PING").is_ok() {}
+    }
+
+    fn start_with(&self, options: &[&str]) {
         // A Sentinel must have a file to write its state to.
         std::fs::write(self.folder.path().join("redis.conf"), "").unwrap();
         let child = Command::new("redis-server")
             .arg("redis.conf")
             .args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""])
             .args(&self.options)
+            .args(options)
             .envs(self.env.iter().cloned())
             .current_dir(&self.folder)
             .stdout(Stdio::null())

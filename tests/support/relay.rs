@@ -2,7 +2,7 @@ use std::{
     io::{Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicU16, Ordering::SeqCst},
         mpsc,
     },
@@ -16,6 +16,7 @@ pub struct Relay {
     target: Arc<AtomicU16>,
     /// While a test has a weak reference to this, no reply is passed on.
     holds: Arc<()>,
+    clients: Arc<Mutex<Vec<TcpStream>>>,
 }
 
 impl Relay {
@@ -23,8 +24,14 @@ impl Relay {
     pub fn to(port: u16, latency: Duration) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("redis://{}/", listener.local_addr().unwrap());
-        let relay = Self { url, target: Arc::new(port.into()), holds: Arc::default() };
+        let relay = Self {
+            url,
+            target: Arc::new(port.into()),
+            holds: Arc::default(),
+            clients: Arc::default(),
+        };
         let (target, holds) = (Arc::clone(&relay.target), Arc::clone(&relay.holds));
+        let clients = Arc::downgrade(&relay.clients);
         thread::spawn(move || {
             for client in listener.incoming().take(10_000).flatten() {
                 let Ok(server) = TcpStream::connect(("127.0.0.1", target.load(SeqCst))) else {
@@ -33,6 +40,7 @@ impl Relay {
                 let _ = (client.set_nodelay(true), server.set_nodelay(true));
                 forward(&client, &server, Duration::ZERO, Arc::default());
                 forward(&server, &client, latency, Arc::clone(&holds));
+                clients.upgrade().inspect(|clients| clients.lock().unwrap().push(client));
             }
         });
         relay
@@ -40,6 +48,13 @@ impl Relay {
 
     pub fn lead_to(&self, port: u16) {
         self.target.store(port, SeqCst);
+    }
+
+    /// Closes every connection, without the replies that are on their way.
+    pub fn cut(&self) {
+        for client in self.clients.lock().unwrap().drain(..) {
+            let _ = client.shutdown(Shutdown::Both);
+        }
     }
 
     /// Holds the server's replies back until the result is dropped.

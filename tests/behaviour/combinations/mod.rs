@@ -8,7 +8,7 @@ mod routes;
 use std::time::{Duration, Instant};
 
 use actix_trypema::{Backend, Client, Registry};
-use actix_trypema_suite::{Fixture, address, from, on_every_backend};
+use actix_trypema_suite::{Fixture, address, from, on_every_backend, sleep_ms};
 use actix_web::http::StatusCode;
 use futures_channel::oneshot;
 use futures_util::future::{Either, join_all, select};
@@ -21,6 +21,15 @@ use self::{
 };
 
 on_every_backend!(histories_match_the_model, histories_match_the_model_as_seconds_pass);
+
+#[cfg(feature = "redis")]
+mod failing {
+    use super::histories_match_the_model_when_requests_end_in_outages;
+
+    actix_trypema_suite::on_shared_backends!(
+        histories_match_the_model_when_requests_end_in_outages
+    );
+}
 
 /// No history lasts as long.
 const FOREVER: Duration = Duration::from_hours(90 * 24);
@@ -104,6 +113,17 @@ fn histories(count: u32) -> Vec<Vec<Step>> {
 
 /// Returns whether it kept its pace. If not, what it found means nothing.
 async fn run(backend: impl Backend, pace: &Pace, id: u32, steps: Vec<Step>) -> bool {
+    run_with(backend, pace, id, steps, || None::<()>).await
+}
+
+/// Each request ends while what `outage` returns lives, if it returns anything.
+async fn run_with<Outage>(
+    backend: impl Backend,
+    pace: &Pace,
+    id: u32,
+    steps: Vec<Step>,
+    outage: impl Fn() -> Option<Outage>,
+) -> bool {
     let registry = Registry::builder().backend("default", backend.clone());
     let registry = registry.build().unwrap();
     let app = routes::app(backend, &registry, pace).await;
@@ -144,8 +164,15 @@ async fn run(backend: impl Backend, pace: &Pace, id: u32, steps: Vec<Step>) -> b
             Step::End { which, fails, actual_cost } if !running.is_empty() => {
                 let (reply, end, charges) = running.remove(which % running.len());
                 let status = if fails { StatusCode::FORBIDDEN } else { StatusCode::OK };
+                let outage = outage();
                 end.send((status, actual_cost)).unwrap();
                 reply.await;
+                if let Some(outage) = outage {
+                    sleep_ms(2).await;
+                    drop(outage);
+                    // What is owed goes ahead of a read.
+                    client(0).usage().await.unwrap();
+                }
                 model.end(&charges, Ending::Served { fails, actual_cost });
             }
             Step::End { .. } => {}
@@ -239,6 +266,14 @@ async fn histories_match_the_model(fixture: impl Fixture) {
     join_all(together.into_iter().map(without_publishing).map(run)).await;
     for history in alone {
         run(history).await;
+    }
+}
+
+#[cfg(feature = "redis")]
+async fn histories_match_the_model_when_requests_end_in_outages(fixture: impl Fixture) {
+    let backend = fixture.backend(60).await;
+    for (id, steps) in (0..).zip(histories(40)) {
+        run_with(backend.clone(), &Pace::Still, id, steps, || Some(fixture.refuse_writes())).await;
     }
 }
 
