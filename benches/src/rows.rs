@@ -48,6 +48,7 @@ pub const ROWS: &[(&str, Load)] = &[
     ("Refused", Load { options: Options::Refused, ..FEW }),
     ("Redis, 1 in flight", REDIS),
     ("Redis, 64 in flight, a window", BUSY),
+    ("Redis, 64 in flight, 50 clients", Load { clients: 50, ..BUSY }),
     ("Redis, 64 in flight, one client", Load { clients: 1, ..BUSY }),
     ("Redis, 64 in flight, a bucket", Load { options: Options::Bucket, ..BUSY }),
     ("Redis, 1 in flight, three windows and a block", Load { options: Options::Windows, ..REDIS }),

@@ -13,7 +13,7 @@ use actix_web::{App, rt::System, test};
 
 const ROUNDS: usize = 61;
 /// The requests between two pauses.
-const BURST: u64 = 5000;
+const BURST: u64 = 12_000;
 
 pub struct Cell {
     pub subject: Subject,
