@@ -40,7 +40,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .show_keys("exports")
         .build()?;
     registry.verify()?;
-    registry.ban("192.0.2.0/24", Duration::from_hours(12)).await?;
+    registry.ban("192.0.2.0/24", Duration::from_secs(12 * 3600)).await?;
     rt::spawn(make_traffic(registry.clone()));
 
     let site = registry.middleware("site")?;

@@ -111,11 +111,13 @@ fn set(
     match name.to_string().as_str() {
         "namespace" => options.namespace = Some(values::namespace(value)?),
         "window" => {}
-        "limit" if let Some(word) = values::word(value, "configured") => {
-            options.configured = Some(word);
+        "limit" if values::word(value, "configured").is_some() => {
+            options.configured = values::word(value, "configured");
         }
-        "limit" if !has_window && let Ok(Amount::Arg(plan)) = values::limit(value, None) => {
-            options.plan = Some(plan);
+        "limit" if !has_window && matches!(values::limit(value, None), Ok(Amount::Arg(_))) => {
+            if let Amount::Arg(plan) = values::limit(value, None)? {
+                options.plan = Some(plan);
+            }
         }
         "burst" => options.burst = Some((name.clone(), values::burst(value)?)),
         "concurrent" => {

@@ -10,7 +10,7 @@ use crate::{
     options::{Amount, Choice, Key, Window},
 };
 
-const LONGEST: Duration = Duration::from_hours(3650 * 24);
+const LONGEST: Duration = Duration::from_secs(3650 * 24 * 3600);
 
 fn fail<T>(tokens: impl ToTokens, message: impl Display) -> syn::Result<T> {
     Err(syn::Error::new_spanned(tokens, message))

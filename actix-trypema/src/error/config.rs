@@ -6,7 +6,7 @@ use humantime::format_duration;
 use trypema::TrypemaError;
 
 /// The longest window, block or timeout.
-pub(crate) const MAX_DURATION: Duration = Duration::from_hours(3650 * 24);
+pub(crate) const MAX_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
 
 /// How many ranges can be banned at once.
 pub(crate) const MAX_BANS: usize = 100_000;

@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use actix_web::{
     HttpResponse, HttpResponseBuilder,
@@ -66,12 +66,12 @@ pub(super) fn rule_to_name(quotas: &[Quota], quota: &Quota) -> Option<RuleKind> 
 }
 
 /// No namespace holds a `.`, so the names made with one are new.
-pub(super) fn policy_name(limiter: &str, kind: Option<RuleKind>) -> impl fmt::Display {
-    fmt::from_fn(move |f| match kind {
-        Some(RuleKind::AtOnce) => write!(f, "{limiter}.concurrent"),
-        Some(window) => write!(f, "{limiter}.{}s", window.seconds()),
-        None => f.write_str(limiter),
-    })
+pub(super) fn policy_name(limiter: &str, kind: Option<RuleKind>) -> Cow<'_, str> {
+    match kind {
+        Some(RuleKind::AtOnce) => format!("{limiter}.concurrent").into(),
+        Some(window) => format!("{limiter}.{}s", window.seconds()).into(),
+        None => limiter.into(),
+    }
 }
 
 /// Writes the body of a refusal.

@@ -19,10 +19,9 @@ impl Registry {
     #[inline]
     pub(crate) fn of(request: &ServiceRequest) -> Result<&Self, &'static str> {
         // Most programs have one registry or none, and then most of the lookups can be spared.
-        match live::count() {
-            1 if let Some(registry) = request.app_data() => Ok(registry),
-            live => Self::in_any_form(request, live),
-        }
+        let live = live::count();
+        let plain = if live == 1 { request.app_data() } else { None };
+        plain.map_or_else(|| Self::in_any_form(request, live), Ok)
     }
 
     fn in_any_form(request: &ServiceRequest, live: usize) -> Result<&Self, &'static str> {

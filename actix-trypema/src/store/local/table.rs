@@ -99,7 +99,7 @@ impl Table {
             "strategy" => self.terms.strategy.as_str(),
         )
         .increment(1);
-        if self.eviction_log.allows_every(Duration::from_mins(1)) {
+        if self.eviction_log.allows_every(Duration::from_secs(60)) {
             tracing::warn!(
                 namespace = &**namespace,
                 "the backend has no room for more of the namespace's clients, so the latest with least to \

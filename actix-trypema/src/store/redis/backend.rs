@@ -119,7 +119,7 @@ macro_rules! backends {
             }
 
             /// Takes the user and password from a callback in place of the URL, for tokens that
-            /// rotate. It is called for each new connection and then once a minute, so let it cache.
+            /// rotate. Connections share its answer for 30 seconds, and log in again once a minute.
             #[must_use]
             pub fn credentials<F>(mut self, callback: impl Fn() -> F + Send + Sync + 'static) -> Self
             where

@@ -28,7 +28,7 @@ impl Evictions {
         if self.polls.allows_every(PAUSE)
             && let Err(failure) = self.count(router).await
             && failure.code() == Some("NOPERM")
-            && self.log.allows_every(Duration::from_hours(24))
+            && self.log.allows_every(Duration::from_secs(24 * 3600))
         {
             tracing::warn!(
                 "evictions will go unseen, as the Redis user may not run INFO; grant `+info`"
@@ -52,7 +52,7 @@ impl Evictions {
         }
         #[cfg(feature = "metrics")]
         metrics::counter!("ratelimit_redis_evictions_total").increment(new);
-        if new > 0 && self.log.allows_every(Duration::from_mins(1)) {
+        if new > 0 && self.log.allows_every(Duration::from_secs(60)) {
             tracing::warn!(
                 keys = new,
                 "Redis is full and has evicted keys, so clients may have lost their counts and blocks; \

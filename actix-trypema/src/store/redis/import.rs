@@ -92,10 +92,10 @@ static SCRIPT: LazyLock<LuaScript> =
     LazyLock::new(|| LuaScript::new(&[START, RECORD, LUA].concat()));
 
 /// While scans find something new, an old instance is still running, and they go on.
-const PAUSE_BETWEEN_SCANS: Duration = Duration::from_mins(15);
-const COUNTS_GRACE: Duration = Duration::from_mins(20);
+const PAUSE_BETWEEN_SCANS: Duration = Duration::from_secs(15 * 60);
+const COUNTS_GRACE: Duration = Duration::from_secs(20 * 60);
 /// Long enough to roll back.
-const OVERRIDES_GRACE: Duration = Duration::from_hours(7 * 24);
+const OVERRIDES_GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// Looked for at start-up. Any other window is looked for when it is first used.

@@ -91,7 +91,9 @@ impl Dispatcher {
             job.is_amendment() && delivery.refusal().is_some()
         };
         let mut state = self.state();
-        deliveries.iter().for_each(|(job, _)| state.note_landed(job));
+        for (job, _) in &deliveries {
+            state.note_landed(job);
+        }
         let owed: Vec<_> = deliveries.extract_if(.., is_owed).collect();
         for (job, delivery) in owed.into_iter().rev() {
             state.owe(job, delivery.refusal().cloned().unwrap_or_else(BackendFailure::lost));

@@ -88,7 +88,8 @@ impl Slots {
     /// The next renewal that is due. Clients that have nothing running are forgotten on the way.
     pub fn next_renewal(&mut self) -> Option<Order> {
         let now = Instant::now();
-        while let Some((_, client)) = self.renewals.pop_front_if(|(due, _)| *due <= now) {
+        while let Some(&(_, client)) = self.renewals.front().filter(|(due, _)| *due <= now) {
+            self.renewals.pop_front();
             let Entry::Occupied(mut entry) = self.clients.entry(client) else { continue };
             let count = entry.get_mut();
             if count.running + count.asking + count.withdrawn == 0 {

@@ -16,7 +16,7 @@ use redis::{BasicAuth, ErrorKind, RedisError, RedisResult, StreamingCredentialsP
 use crate::sync::lock;
 
 /// How often an open connection logs in again. Azure closes one whose token has expired.
-const RENEW_AFTER: Duration = Duration::from_mins(1);
+const RENEW_AFTER: Duration = Duration::from_secs(60);
 /// For how long connections share one answer of the callback, and how long that may take.
 const SHARED_FOR: Duration = Duration::from_secs(30);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(15);

@@ -43,7 +43,7 @@ const TICK: Duration = Duration::from_millis(4);
 /// How often an idle connection is tested, and a lost one dialled again.
 const HEARTBEAT: Duration = Duration::from_millis(250);
 /// The same while the store is not in use. It keeps the way to the server open.
-const IDLE_HEARTBEAT: Duration = Duration::from_mins(1);
+const IDLE_HEARTBEAT: Duration = Duration::from_secs(60);
 /// After this long without an answer, another connection is dialled. A stopped server, or a proxy
 /// in front of one, still acknowledges TCP, so nothing else would notice.
 const LONGEST_SILENCE: Duration = Duration::from_secs(1);
