@@ -161,7 +161,7 @@ async fn metrics_are_described_and_start_at_zero() {
     LazyLock::force(&EXPORTER);
     actix_trypema::Registry::default().verify().unwrap();
     let (series, text) = (series("idle"), EXPORTER.render());
-    assert_eq!(series.len(), 12, "{series:#?}");
+    assert_eq!(series.len(), 13, "{series:#?}");
     for line in series {
         let name = line.split('{').next().unwrap().trim_end_matches("_count");
         assert!(line.ends_with(" 0") && text.contains(&format!("# HELP {name} ")), "{line}");

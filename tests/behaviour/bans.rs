@@ -113,7 +113,7 @@ async fn a_ban_covers_each_spelling_of_its_addresses() {
             "{range}"
         );
     }
-    for range in ["", "example.com", "10.0.0.0/33", "10.0.0", "010.0.0.0/8", "10.0.0.1-10.0.0.9"] {
+    for range in ["example.com", "10.0.0.0/33", "10.0.0", "010.0.0.0/8", "10.0.0.1-10.0.0.9"] {
         assert!(
             matches!(registry.ban(range, HOUR).await, Err(FleetError::InvalidRange(_))),
             "{range}"

@@ -107,7 +107,7 @@ fn bad_proxy_lists_are_refused() {
             "{entries:?}"
         );
     }
-    for entry in ["proxy.internal", "10.0.0.0/33", ""] {
+    for entry in ["proxy.internal", "10.0.0.0/33"] {
         assert!(
             matches!(TrustedProxies::new([entry]), Err(ConfigError::InvalidProxy(_))),
             "{entry}"

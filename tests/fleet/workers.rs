@@ -59,7 +59,7 @@ async fn spending_works_while_its_caller_blocks_the_worker() {
     let limiter = crate::cluster::limiter(Redis::connect(server.url()).await.unwrap(), 999, 100);
     let client = limiter.client("192.0.2.1").unwrap();
     within(5, "the worker's connection is used", async || {
-        client.spend(1).await.unwrap();
+        futures_util::future::try_join(client.spend(1), client.spend(1)).await.unwrap();
         connections_that_decided(&server) == 2
     })
     .await;

@@ -28,12 +28,12 @@ const KEYS_BEHIND_A_PROXY: usize = 64;
 const PASSING_ERRORS: [&str; 5] =
     ["max number of clients", "Connection re", "timed out", "Broken pipe", "No route to host"];
 
-/// Only what waiting will not mend is an error.
+/// Returns whether Redis is up. Only what waiting will not mend is an error.
 pub(super) async fn check_server(
     router: &Router,
     shared: &SharedControls,
     import: &Import,
-) -> Result<(), ConfigError> {
+) -> Result<bool, ConfigError> {
     let _ = router.first_connector().fetch_credentials().await;
     let has_map = async {
         while router.lacks_map() {
@@ -48,7 +48,7 @@ pub(super) async fn check_server(
         if !router.is_sharded() {
             let _ = timeout(SETTLE_WAIT, import.settle()).await;
         }
-        return Ok(());
+        return Ok(true);
     };
     let (prefix, error) = (&import.prefix, failure.redis_error());
     if error.and_then(redis_code).is_none()
@@ -59,7 +59,7 @@ pub(super) async fn check_server(
     if failure.code() == Some("ERR") && refuses_time(router).await {
         return Err(ConfigError::RedisWithoutTime);
     }
-    error.and_then(|error| fault(error, prefix)).map_or(Ok(()), Err)
+    error.and_then(|error| fault(error, prefix)).map_or(Ok(false), Err)
 }
 
 pub(super) async fn check_every_shard(router: &Router) -> Result<(), BackendFailure> {

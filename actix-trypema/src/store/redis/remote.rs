@@ -73,7 +73,12 @@ impl RedisTransport {
 
     /// Fails for what waiting will not mend.
     pub async fn check_server(self: Arc<Self>) -> Result<(), ConfigError> {
-        let check = async move { check_server(&self.router, &self.shared, &self.import).await };
+        let check = async move {
+            if check_server(&self.router, &self.shared, &self.import).await? {
+                self.evictions.poll(&self.router).await;
+            }
+            Ok(())
+        };
         background::runtime()?.spawn(check).await.unwrap_or(Ok(()))
     }
 }
