@@ -1,4 +1,6 @@
-//! A metered API: `cargo run --example saas --features json,metrics,serde,utoipa`.
+//! A metered API: `cargo run --example saas --all-features`.
+//!
+//! Usage is kept in the file `saas.db`, or in `DATABASE_FILE`. If `DATABASE_URL` is set, it is kept in that Postgres.
 //!
 //! `SITE_LIMIT` tunes the limit on every address, as in `SITE_LIMIT="20/s, 5000/hour"`. `OFFICE` lists
 //! the addresses, separated by commas, that no limit applies to.
@@ -11,7 +13,8 @@ use std::{
 };
 
 use actix_trypema::{
-    ActualCost, ProblemResponder, Registry, openapi::RateLimits, rate_limit, trypema::WindowSize,
+    ActualCost, Local, Postgres, ProblemResponder, Registry, Sqlite, openapi::RateLimits,
+    rate_limit, trypema::WindowSize,
 };
 use actix_web::{
     App, Error, FromRequest, HttpRequest, HttpResponse, HttpServer, Responder, dev::Payload, error,
@@ -171,8 +174,17 @@ async fn main() -> Answer<()> {
         }
     });
 
-    let registry = Registry::builder()
-        .limit("site", env::var("SITE_LIMIT").unwrap_or("100/s".into()).parse()?)
+    let registry = match env::var("DATABASE_URL") {
+        Ok(url) => Registry::builder().backend("default", Postgres::connect(url).await?),
+        Err(_) => Registry::builder().backend(
+            "default",
+            Sqlite::open(env::var("DATABASE_FILE").unwrap_or("saas.db".into()))?,
+        ),
+    };
+    // A flood is turned away in this process, and never reaches the database.
+    let registry = registry
+        .backend("local", Local::default())
+        .limit_on("local", "site", env::var("SITE_LIMIT").unwrap_or("100/s".into()).parse()?)
         .limit("messages", "3/10s".parse()?)
         .allow(env::var("OFFICE").unwrap_or_default().split(','))
         .responder(ProblemResponder)

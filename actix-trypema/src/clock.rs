@@ -8,9 +8,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use futures_timer::Delay;
-
-use crate::{error::MAX_DURATION, sync::lock};
+use crate::{background, error::MAX_DURATION, sync::lock};
 
 /// A time or a length of time, in nanoseconds.
 pub type Nanos = u64;
@@ -63,7 +61,7 @@ impl Clock {
     pub async fn sleep_until(&self, deadline: Nanos) {
         match self {
             Self::System(_) => {
-                Delay::new(Duration::from_nanos(deadline.saturating_sub(self.now()))).await;
+                background::sleep(Duration::from_nanos(deadline.saturating_sub(self.now()))).await;
             }
             Self::Test(clock) => poll_fn(|cx| clock.poll_until(deadline, cx.waker())).await,
         }

@@ -2,8 +2,8 @@
 
 /// A page whose examples need a feature is tested only with it.
 macro_rules! pages {
-    ($($name:ident $(if $feature:literal)?),* $(,)?) => {$(
-        $(#[cfg(any(feature = $feature, not(doctest)))])?
+    ($($name:ident $(if $($feature:literal)and+)?),* $(,)?) => {$(
+        $(#[cfg(any(all($(feature = $feature),+), not(doctest)))])?
         #[doc = actix_trypema_macros::__guide_page!($name)]
         pub mod $name {}
     )*};
@@ -16,6 +16,7 @@ pages! {
     backends if "redis",
     concurrency,
     configuration,
+    databases if "__postgres" and "sqlite",
     fleet,
     from_actix_governor,
     gateway,
@@ -29,9 +30,10 @@ pages! {
     performance,
     queues,
     quotas if "serde",
-    redis if "__tls",
+    redis if "__redis-tls",
     responses,
     spending,
+    storage if "sqlite",
     stored_format,
     testing,
 }

@@ -27,12 +27,15 @@
 //! | `time-zones` | Calendar windows in a named zone, with the zones built in. |
 //! | `admin` | `Registry::admin`, a page from which operators run the limits. |
 //! | `json` | `JsonResponder` and `ProblemResponder`. |
+//! | `postgres`, `postgres-ring` | The backend `Postgres`, with rustls on aws-lc or on `ring`. |
+//! | `sqlite` | The backend `Sqlite`. |
 //! | `serde` | [`Limit`] is read and written as its text, and [`Usage`] is `Serialize`. |
 //! | `utoipa` | `openapi::RateLimits`, which adds the limits to an API's description. |
 //! | `metrics` | Counters, latency and the breaker's state, through the `metrics` facade. |
 
 #[cfg(feature = "admin")]
 mod admin;
+mod background;
 mod clock;
 mod error;
 #[cfg(doc)]
@@ -58,6 +61,10 @@ pub use trypema;
 pub use crate::http::openapi;
 #[cfg(feature = "json")]
 pub use crate::policy::responder::{JsonResponder, ProblemResponder};
+#[cfg(feature = "__postgres")]
+pub use crate::store::storage::postgres::Postgres;
+#[cfg(feature = "sqlite")]
+pub use crate::store::storage::sqlite::Sqlite;
 #[cfg(feature = "redis")]
 pub use crate::store::{Hybrid, Redis};
 pub use crate::{
@@ -84,8 +91,13 @@ pub use crate::{
         Admitted, Ban, Client, LimitSource, LimitedClient, Policies, PolicyInfo, PublishedLimit,
         Refused, Registry, RegistryBuilder, WindowLimit,
     },
-    store::{Backend, BackendBuilder, Local},
+    store::{Backend, BackendBuilder, Local, storage::backend::Custom},
 };
+
+/// A backend of your own, from one method. [`Custom::new`] takes it.
+pub mod storage {
+    pub use crate::store::storage::{CheckError, Storage, StorageError, Update, Write, check};
+}
 
 /// What the attribute's expansion calls. Not public API: the macro's version is pinned.
 #[doc(hidden)]

@@ -7,8 +7,7 @@ use syn::{Item, UseTree};
 type Module = Vec<String>;
 
 /// Each may import only from those before it.
-const LAYERS: &str =
-    "sync error throttle clock limit key record store limiter policy registry http admin";
+const LAYERS: &str = "sync error throttle background clock limit key record store limiter policy registry http admin";
 
 /// Adds each file's module, with each path in this crate that it imports.
 fn read(folder: &Path, parent: &Module, imports: &mut BTreeSet<(Module, Module)>) {

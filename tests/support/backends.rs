@@ -47,6 +47,18 @@ pub trait Fixture: Default {
     }
 }
 
+/// A fixture whose server can stall and crash.
+pub trait Stoppable: Fixture {
+    fn pause(&self);
+
+    fn resume(&self);
+
+    fn kill(&self);
+
+    /// Starts it empty.
+    fn start(&self);
+}
+
 pub fn per_minute(limit: u64) -> RateLimit {
     RateLimit::per_minute_or_panic(limit as f64)
 }
@@ -85,10 +97,8 @@ impl Fixture for OnTestClock {
     }
 }
 
-#[cfg(feature = "redis")]
 pub(crate) struct OnDrop<F: FnMut()>(pub F);
 
-#[cfg(feature = "redis")]
 impl<F: FnMut()> Drop for OnDrop<F> {
     fn drop(&mut self) {
         self.0();
@@ -106,6 +116,24 @@ macro_rules! redis_fixture {
 
             fn deref(&self) -> &Self::Target {
                 &self.0
+            }
+        }
+
+        impl Stoppable for $fixture {
+            fn pause(&self) {
+                self.0.pause();
+            }
+
+            fn resume(&self) {
+                self.0.resume();
+            }
+
+            fn kill(&self) {
+                self.0.kill();
+            }
+
+            fn start(&self) {
+                self.0.start();
             }
         }
 
@@ -148,7 +176,7 @@ macro_rules! tests_on {
 }
 
 #[macro_export]
-macro_rules! on_shared_backends {
+macro_rules! on_redis {
     ($($test:ident),* $(,)?) => {
         #[cfg(feature = "redis")]
         $crate::tests_on!(redis, OnRedis: $($test),*);
@@ -158,10 +186,21 @@ macro_rules! on_shared_backends {
 }
 
 #[macro_export]
+macro_rules! on_databases {
+    ($($test:ident),* $(,)?) => {
+        #[cfg(feature = "postgres")]
+        $crate::tests_on!(postgres, OnPostgres: $($test),*);
+        #[cfg(feature = "sqlite")]
+        $crate::tests_on!(sqlite, OnSqlite: $($test),*);
+    };
+}
+
+#[macro_export]
 macro_rules! on_every_backend {
     ($($test:ident),* $(,)?) => {
         $crate::tests_on!(local, OnLocal: $($test),*);
-        $crate::on_shared_backends!($($test),*);
+        $crate::on_redis!($($test),*);
+        $crate::on_databases!($($test),*);
     };
 }
 

@@ -5,6 +5,8 @@ mod backends;
 #[cfg(feature = "redis")]
 mod cluster;
 mod logs;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod process;
 #[cfg(feature = "redis")]
 mod proxy;
@@ -14,13 +16,17 @@ mod readme {}
 #[cfg(feature = "redis")]
 mod redis_server;
 mod relay;
+mod storages;
 
+#[cfg(feature = "sqlite")]
+pub use self::storages::OnSqlite;
 pub use self::{
     app::{Reply, TestApp, address, from, get, header_number, sleep_ms, used, within},
-    backends::{Fixture, OnLocal, OnTestClock, per_minute},
+    backends::{Fixture, OnLocal, OnTestClock, Stoppable, per_minute},
     logs::Logs,
-    process::{HttpReply, Server, free_port},
+    process::{HttpReply, Server, free_port, signal},
     relay::Relay,
+    storages::{Memory, OnCustom},
 };
 #[cfg(feature = "redis")]
 pub use self::{
@@ -28,4 +34,9 @@ pub use self::{
     cluster::{Cluster, cluster_node},
     proxy::Twemproxy,
     redis_server::RedisServer,
+};
+#[cfg(feature = "postgres")]
+pub use self::{
+    postgres::{PgBouncer, PostgresServer},
+    storages::{OnOwnPostgres, OnPostgres},
 };

@@ -26,9 +26,11 @@ impl Server {
             cfg!(feature = "admin").then_some("admin"),
             cfg!(feature = "json").then_some("json"),
             cfg!(feature = "metrics").then_some("metrics"),
+            cfg!(feature = "postgres").then_some("postgres"),
             cfg!(feature = "redis").then_some("redis"),
             cfg!(feature = "redis-tls").then_some("redis-tls"),
             cfg!(feature = "serde").then_some("serde"),
+            cfg!(feature = "sqlite").then_some("sqlite"),
             cfg!(feature = "time-zones").then_some("time-zones"),
             cfg!(feature = "utoipa").then_some("utoipa"),
         ];
@@ -52,9 +54,12 @@ impl Server {
 
     /// Starts a program that reads `PORT`, and prints an `http://` address once it is listening.
     pub fn start(program: &str, env: &[(&str, &str)]) -> Self {
+        Self::spawn(Command::new(program).envs(env.iter().copied()))
+    }
+
+    pub fn spawn(command: &mut Command) -> Self {
         let stderr = tempfile::tempfile().unwrap();
-        let mut command = Command::new(program);
-        command.env("PORT", "0").envs(env.iter().copied());
+        command.env("PORT", "0");
         let child = command.stdout(Stdio::piped()).stderr(stderr.try_clone().unwrap()).spawn();
         let mut child = child.unwrap();
         let mut stdout = BufReader::new(child.stdout.take().unwrap());
@@ -65,7 +70,7 @@ impl Server {
         let agent = config.timeout_global(Some(Duration::from_secs(10))).build().into();
         let origin = format!("http://{}", address.as_deref().unwrap_or_default());
         let server = Self { child, origin, agent, stderr, _stdout: stdout };
-        assert!(address.is_some(), "{program} did not start: {}", server.stderr());
+        assert!(address.is_some(), "{command:?} did not start: {}", server.stderr());
         server
     }
 
@@ -111,6 +116,10 @@ impl Server {
         text
     }
 
+    pub fn signal(&self, name: &str) {
+        signal(name, [self.child.id()]);
+    }
+
     /// Waits for a server that was asked to stop.
     pub fn exits_cleanly(&mut self) -> bool {
         self.child.wait().unwrap().success()
@@ -122,6 +131,13 @@ impl Drop for Server {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// For processes that the test has started. One that has ended meanwhile is passed over.
+pub fn signal(name: &str, ids: impl IntoIterator<Item = u32>) {
+    let ids: String = ids.into_iter().map(|id| format!(" {id}")).collect();
+    let mut kill = Command::new("sh");
+    kill.args(["-c", &format!("kill -{name}{ids}")]).stderr(Stdio::null()).status().unwrap();
 }
 
 /// A port below the range that the system hands out, so that no other socket takes it while its

@@ -125,9 +125,7 @@ impl RedisServer {
     }
 
     fn signal(&self, name: &str) {
-        let id = self.child.lock().unwrap().as_ref().unwrap().id();
-        let status = Command::new("sh").args(["-c", &format!("kill -{name} {id}")]).status();
-        assert!(status.unwrap().success());
+        crate::signal(name, [self.child.lock().unwrap().as_ref().unwrap().id()]);
     }
 
     /// Runs a command whose words are separated by spaces.

@@ -13,6 +13,7 @@ use std::{
 /// A TCP proxy on loopback. A connection stays with the server that it was first led to.
 pub struct Relay {
     pub url: String,
+    pub port: u16,
     target: Arc<AtomicU16>,
     /// While a test has a weak reference to this, no reply is passed on.
     holds: Arc<()>,
@@ -26,6 +27,7 @@ impl Relay {
         let url = format!("redis://{}/", listener.local_addr().unwrap());
         let relay = Self {
             url,
+            port: listener.local_addr().unwrap().port(),
             target: Arc::new(port.into()),
             holds: Arc::default(),
             clients: Arc::default(),

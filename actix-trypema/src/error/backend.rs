@@ -16,7 +16,8 @@ pub enum BackendFailure {
     #[error("the backend did not answer within {0:?}")]
     Timeout(Duration),
     /// The backend could not be reached, or answered with an error. The cause is a
-    /// `redis::RedisError` where Redis or its connection gave one. The message has no key or password.
+    /// `redis::RedisError` where Redis or its connection gave one, and a
+    /// [`StorageError`](crate::storage::StorageError) on a storage. The message has no key or password.
     #[error("the backend failed: {}", self.code().map(String::from).or(self.cause()).unwrap_or_default())]
     Error(#[source] Arc<dyn std::error::Error + Send + Sync>),
     /// Too many of the namespace's requests already wait for the backend. No failure policy is
@@ -67,7 +68,6 @@ impl BackendFailure {
     }
 
     /// The task that had the call ended without an answer.
-    #[cfg(feature = "redis")]
     pub(crate) fn lost() -> Self {
         Self::other("the call was lost")
     }
@@ -77,7 +77,6 @@ impl BackendFailure {
         Self::other("the script's reply is malformed")
     }
 
-    #[cfg(feature = "redis")]
     fn other(message: &str) -> Self {
         Self::Error(Box::<dyn std::error::Error + Send + Sync>::from(message).into())
     }

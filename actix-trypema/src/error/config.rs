@@ -290,11 +290,28 @@ pub enum ConfigError {
     #[error("Redis cannot be used: {0}; check the URL and the server's settings")]
     RedisUnusable(String),
 
-    /// The Redis prefix leaves no room for the suffixes that are added to it.
-    #[error("the Redis prefix is longer than 200 bytes; shorten it")]
+    /// The Postgres URL is malformed, or has a part that would be ignored.
+    #[error("the Postgres URL cannot be used: {0}")]
+    PostgresUrl(String),
+
+    /// Postgres is up, and will not let the backend in. The text has the cause and the fix.
+    #[error("Postgres cannot be used: {0}")]
+    PostgresUnusable(String),
+
+    /// The file cannot be opened, or is not this library's. The text has the cause.
+    #[error("{} cannot be used for rate limits: {cause}", path.display())]
+    SqliteUnusable {
+        /// As it was given.
+        path: std::path::PathBuf,
+        /// What is wrong.
+        cause: String,
+    },
+
+    /// The prefix leaves no room for the suffixes that are added to it.
+    #[error("the prefix is longer than 200 bytes; shorten it")]
     PrefixTooLong,
 
-    /// The thread that talks to Redis could not be started.
+    /// The thread that talks to shared backends could not be started.
     #[error("the background thread could not be started: {0}")]
     Background(String),
 

@@ -28,7 +28,6 @@ impl Namespace {
     }
 
     /// A namespace for the library's own keys, which no limiter can have.
-    #[cfg(feature = "redis")]
     pub fn reserved() -> Self {
         Self::intern("")
     }

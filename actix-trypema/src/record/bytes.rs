@@ -106,6 +106,18 @@ pub fn encode(record: &mut Record, now: Moment) -> Vec<u8> {
     value
 }
 
+/// Whether two values differ in more than the time at which they were written.
+pub fn differ(a: &[u8], b: &[u8]) -> bool {
+    a.get(7..) != b.get(7..)
+}
+
+/// The time of day at which nothing is left of a record. `None` if it has an override.
+pub fn expiry(record: &Record, now: Moment) -> Option<Nanos> {
+    let left =
+        record.iter().map(|series| series.newest.expires.saturating_sub(now.of(series.kind)));
+    (!record.has_kind(|kind| kind == Kind::OVERRIDE)).then(|| now.unix + left.max().unwrap_or(0))
+}
+
 fn put_entry(value: &mut Vec<u8>, Entry { expires, amount }: Entry, kind: Kind, skew: Nanos) {
     let expires = if kind == Kind::CALENDAR { expires + skew } else { expires };
     let rounded = expires.div_ceil(MICROSECOND);

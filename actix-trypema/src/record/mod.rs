@@ -6,7 +6,6 @@
 mod archive;
 mod blocks;
 mod bucket;
-#[cfg(test)]
 pub mod bytes;
 mod calendar;
 mod counter;
@@ -26,13 +25,11 @@ mod slots;
 mod spend;
 mod window;
 
-#[cfg(feature = "redis")]
-pub use self::open::HOLD_LIFETIME;
 pub use self::{
     archive::Archive,
     decide::{Records, decide},
     ledger::{Entry, Ledger},
-    open::{Config, Moment, OpenRecord},
+    open::{Config, HOLD_LIFETIME, Moment, OpenRecord},
     operation::{Action, Operation, Settle, Spend, Terms},
     outcome::{FailureAction, Outcome, Refusal, Ticket, Verdict},
     quota::{Prior, Quota, Standing, tightest},

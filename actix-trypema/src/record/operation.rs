@@ -29,10 +29,6 @@ pub struct Operation<'a> {
     /// of a client with an override.
     pub wants_details: bool,
     /// The caller's name for it, with which an outcome that comes later is returned.
-    #[cfg_attr(
-        not(feature = "redis"),
-        allow(dead_code, reason = "only shared stores answer later")
-    )]
     pub position: usize,
     pub outcome: &'a mut Outcome,
 }
@@ -49,7 +45,6 @@ pub struct Terms {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(not(feature = "redis"), allow(dead_code, reason = "some are for shared stores alone"))]
 pub enum Action {
     Spend(Spend),
     Settle(Settle),

@@ -25,7 +25,6 @@ pub enum Verdict {
     Undecided,
     Admitted,
     Refused,
-    #[cfg_attr(not(feature = "redis"), allow(dead_code, reason = "only shared stores fail"))]
     Failed,
 }
 
@@ -77,7 +76,6 @@ pub enum FailureAction {
 
 /// What a store needs to find a charge again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "redis"), allow(dead_code, reason = "some are for shared stores alone"))]
 pub enum Ticket {
     /// When it was made, on the record's clock.
     Charged(Nanos),
@@ -147,7 +145,6 @@ impl Outcome {
         self.details_mut().refusal = refusal;
     }
 
-    #[cfg(feature = "redis")]
     pub fn fail(&mut self, cause: BackendFailure) {
         self.verdict = Verdict::Failed;
         self.details_mut().failure = Some(Failure { cause, action: FailureAction::Refuse(None) });

@@ -28,8 +28,8 @@ impl Registry {
         static IMPLICIT: LazyLock<Registry> = LazyLock::new(Registry::implicit);
         let mut found = FORMS.iter().filter_map(|form| form(request));
         let Some(registry) = (live > 0).then(|| found.next()).flatten() else {
-            return (!live::any_on_redis()).then(|| &*IMPLICIT).ok_or(
-                "the program has a registry on Redis, and this request has none; add \
+            return (!live::any_is_shared()).then(|| &*IMPLICIT).ok_or(
+                "the program has a registry on a shared backend, and this request has none; add \
                  `.app_data(registry.clone())` to the `App`, or `.app_data(Registry::default())` \
                  to count in this process",
             );

@@ -3,25 +3,25 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
-static ON_REDIS: AtomicUsize = AtomicUsize::new(0);
+static SHARED: AtomicUsize = AtomicUsize::new(0);
 
 /// Counts a registry for as long as it lives.
 pub(super) struct Counted {
-    is_on_redis: bool,
+    is_shared: bool,
 }
 
 impl Counted {
-    pub fn new(is_on_redis: bool) -> Self {
+    pub fn new(is_shared: bool) -> Self {
         LIVE.fetch_add(1, Relaxed);
-        ON_REDIS.fetch_add(is_on_redis.into(), Relaxed);
-        Self { is_on_redis }
+        SHARED.fetch_add(is_shared.into(), Relaxed);
+        Self { is_shared }
     }
 }
 
 impl Drop for Counted {
     fn drop(&mut self) {
         LIVE.fetch_sub(1, Relaxed);
-        ON_REDIS.fetch_sub(self.is_on_redis.into(), Relaxed);
+        SHARED.fetch_sub(self.is_shared.into(), Relaxed);
     }
 }
 
@@ -29,6 +29,6 @@ pub(super) fn count() -> usize {
     LIVE.load(Relaxed)
 }
 
-pub(super) fn any_on_redis() -> bool {
-    ON_REDIS.load(Relaxed) > 0
+pub(super) fn any_is_shared() -> bool {
+    SHARED.load(Relaxed) > 0
 }

@@ -7,7 +7,8 @@ use trypema::{
 
 use super::{settings::Settings, store::Store};
 
-/// A place to count: [`Local`](crate::Local) and, with the feature `redis`, `Redis` and `Hybrid`.
+/// A place to count: [`Local`](crate::Local), [`Custom`](crate::Custom) and, with their features, `Redis`,
+/// `Hybrid`, `Postgres` and `Sqlite`.
 /// Clones share their counts. The trait is sealed.
 ///
 /// ```
@@ -46,7 +47,7 @@ pub struct BackendBuilder<B: Backend> {
 impl<B: Backend> BackendBuilder<B> {
     /// How many clients of a namespace this process keeps in memory. To make room past that, it
     /// forgets one of the latest that has little to lose. It takes the place of the default bounds,
-    /// which are 1,000,000 a namespace and about 400 MB in all. It does not bound what is stored in Redis.
+    /// which are 1,000,000 a namespace and about 400 MB in all. It does not bound what a shared backend stores.
     #[must_use]
     pub fn max_clients(mut self, value: usize) -> Self {
         self.settings.max_clients = Some(value);

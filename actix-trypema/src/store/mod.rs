@@ -5,11 +5,13 @@ mod controls;
 mod local;
 #[cfg(feature = "redis")]
 mod redis;
-#[cfg(feature = "redis")]
 mod remote;
 mod settings;
+pub mod storage;
 #[expect(clippy::module_inception, reason = "a file is named for its type")]
 mod store;
+#[cfg(feature = "__tls")]
+mod tls;
 
 #[cfg(feature = "redis")]
 pub use self::redis::{Hybrid, Redis};

@@ -12,6 +12,8 @@ use crate::{
     record::Config,
 };
 
+const MAX_PREFIX: usize = 200;
+
 /// A backend's settings. They apply to every window that it serves.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -25,10 +27,8 @@ pub struct Settings {
     pub(super) cleanup_interval: Option<Duration>,
     pub(super) cleanup: bool,
     pub(super) max_clients: Option<usize>,
-    #[cfg(feature = "redis")]
     pub(super) prefix: String,
-    #[cfg(feature = "redis")]
-    pub(super) sync_interval: trypema::hybrid::SyncInterval,
+    pub(super) sync_interval: Duration,
 }
 
 impl Settings {
@@ -43,10 +43,8 @@ impl Settings {
             cleanup_interval: None,
             cleanup: true,
             max_clients: None,
-            #[cfg(feature = "redis")]
             prefix: "actix-trypema".into(),
-            #[cfg(feature = "redis")]
-            sync_interval: trypema::hybrid::SyncInterval::default(),
+            sync_interval: Duration::from_millis(10),
         }
     }
 
@@ -56,6 +54,9 @@ impl Settings {
 
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         ConfigError::check_duration("window", Duration::from_secs(self.window.as_seconds()))?;
+        if self.prefix.len() > MAX_PREFIX {
+            return Err(ConfigError::PrefixTooLong);
+        }
         if self.max_clients == Some(0) {
             return Err(ConfigError::ZeroClients);
         }
@@ -67,6 +68,11 @@ impl Settings {
         }
         let interval = self.cleanup_interval;
         interval.map_or(Ok(()), |length| ConfigError::check_duration("cleanup_interval", length))
+    }
+
+    /// What every key in a shared store starts with.
+    pub(super) fn root(&self) -> String {
+        format!("{}.v2:", self.prefix)
     }
 
     /// How its records are counted. `instance` is the caller's id in a store that instances share.

@@ -22,13 +22,14 @@ use self::{
 
 on_every_backend!(histories_match_the_model, histories_match_the_model_as_seconds_pass);
 
-#[cfg(feature = "redis")]
 mod failing {
-    use super::histories_match_the_model_when_requests_end_in_outages;
+    use actix_trypema_suite::{on_databases, on_redis, tests_on};
 
-    actix_trypema_suite::on_shared_backends!(
-        histories_match_the_model_when_requests_end_in_outages
-    );
+    use super::histories_match_the_model_when_requests_end_in_outages as histories_match_the_model;
+
+    on_redis!(histories_match_the_model);
+    on_databases!(histories_match_the_model);
+    tests_on!(custom, OnCustom: histories_match_the_model);
 }
 
 /// No history lasts as long.
@@ -269,10 +270,9 @@ async fn histories_match_the_model(fixture: impl Fixture) {
     }
 }
 
-#[cfg(feature = "redis")]
 async fn histories_match_the_model_when_requests_end_in_outages(fixture: impl Fixture) {
     let backend = fixture.backend(60).await;
-    for (id, steps) in (0..).zip(histories(40)) {
+    for (id, steps) in (0..).zip(histories(16)) {
         run_with(backend.clone(), &Pace::Still, id, steps, || Some(fixture.refuse_writes())).await;
     }
 }

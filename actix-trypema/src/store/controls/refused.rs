@@ -5,8 +5,10 @@
 
 use std::{
     collections::VecDeque,
+    fmt::Write as _,
     ops::RangeInclusive,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed},
+    time::Duration,
 };
 
 use foldhash::HashMap;
@@ -17,9 +19,12 @@ use crate::{
     sync::{Stripes, lock},
 };
 
-pub const MINUTE: Nanos = 60 * SECOND;
+const MINUTE: Nanos = 60 * SECOND;
 /// How many are kept, the present one included.
-pub const MINUTES: u64 = 10;
+const MINUTES: u64 = 10;
+pub const LIST_LIFETIME: Duration = Duration::from_secs(MINUTES * 60);
+/// How many clients an instance lists for a minute.
+const LISTED: usize = 256;
 const STRIPES: usize = 16;
 const CLIENTS_A_STRIPE: usize = 256;
 /// In characters.
@@ -30,6 +35,8 @@ pub struct RefusalCounts {
     stripes: Stripes<Stripe>,
     /// The earliest minute that has changed since other instances were told of it.
     first_unsent: AtomicU64,
+    /// How many minutes the shared store's clock is ahead of ours.
+    skew: AtomicI64,
 }
 
 #[derive(Default)]
@@ -52,7 +59,12 @@ pub struct RefusedClient {
 
 impl RefusalCounts {
     pub fn new(clock: Clock) -> Self {
-        Self { clock, stripes: Stripes::new(STRIPES), first_unsent: u64::MAX.into() }
+        Self {
+            clock,
+            stripes: Stripes::new(STRIPES),
+            first_unsent: u64::MAX.into(),
+            skew: 0.into(),
+        }
     }
 
     pub fn add(&self, namespace: Namespace, key: StoredKey, plain: Option<&str>) {
@@ -106,8 +118,33 @@ impl RefusalCounts {
         listed.collect()
     }
 
+    /// What other instances are told of the minute: a line for each client.
+    pub fn list(&self, minute: u64) -> String {
+        let mut list = String::new();
+        for RefusedClient { key, refusals, plain } in self.most_refused(minute, LISTED) {
+            let _ = writeln!(list, "{refusals} {key} {}", plain.unwrap_or_default());
+        }
+        list
+    }
+
+    /// `now` is in Unix milliseconds.
+    pub fn note_stores_time(&self, now: u64) {
+        let ahead = now.cast_signed() - (self.clock.unix_time() / 1_000_000).cast_signed();
+        self.skew.store((ahead + 30_000).div_euclid(60_000), Relaxed);
+    }
+
+    /// Minutes are named by the store's clock, so that instances whose own clocks differ agree.
+    pub fn key(&self, root: &str, minute: u64) -> String {
+        format!("{root}refused.{}", minute.saturating_add_signed(self.skew.load(Relaxed)))
+    }
+
+    /// As [`minutes`](Self::minutes). Another instance may be in the next one already.
+    pub fn minutes_elsewhere(&self) -> RangeInclusive<u64> {
+        let (first, last) = self.minutes().into_inner();
+        first..=last + 1
+    }
+
     /// The minutes that have changed since this was last called.
-    #[cfg(feature = "redis")]
     pub fn take_unsent(&self) -> RangeInclusive<u64> {
         let (first, kept) = (self.first_unsent.swap(u64::MAX, Relaxed), self.minutes());
         first.max(*kept.start())..=*kept.end()
@@ -115,6 +152,16 @@ impl RefusalCounts {
 
     pub fn mark_unsent(&self, minute: u64) {
         self.first_unsent.fetch_min(minute, Relaxed);
+    }
+}
+
+impl RefusedClient {
+    /// Reads a line of a [list](RefusalCounts::list).
+    pub fn parse(line: &str) -> Option<Self> {
+        let mut words = line.splitn(3, ' ');
+        let (refusals, key) = (words.next()?.parse().ok()?, words.next()?.to_owned());
+        let plain = words.next().filter(|plain| !plain.is_empty()).map(Into::into);
+        Some(Self { key, refusals, plain })
     }
 }
 

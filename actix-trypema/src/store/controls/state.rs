@@ -9,9 +9,7 @@ use std::{
     time::Duration,
 };
 
-use ipnet::IpNet;
-
-use super::{bans::Bans, refused::RefusalCounts};
+use super::{bans::Bans, change::Change, refused::RefusalCounts};
 use crate::{
     clock::{Clock, Nanos, nanos},
     sync::lock,
@@ -29,17 +27,6 @@ pub struct Controls {
     blocks: Mutex<BTreeMap<String, Nanos>>,
     has_blocks: AtomicBool,
     watchers: Mutex<Vec<Weak<dyn Watcher>>>,
-}
-
-#[derive(Clone)]
-pub enum Change {
-    /// A length of zero lifts the ban.
-    Ban(IpNet, Duration),
-    /// A namespace, and the text of its limit. `None` withdraws it.
-    Limit(String, Option<String>),
-    /// Some of the namespace's clients may be blocked for this long. Until then, a request whose
-    /// limit is `unlimited` must ask the store all the same.
-    Blocks(String, Duration),
 }
 
 /// Enforces published limits.
@@ -103,10 +90,13 @@ impl Controls {
         self.has_news.store(true, Relaxed);
     }
 
-    /// Whether [`notify`](Self::notify) is due. Only one caller is told.
-    #[cfg(feature = "redis")]
-    pub fn take_news(&self) -> bool {
-        self.has_news.swap(false, Relaxed)
+    /// As [`notify`](Self::notify), for the background thread, and only if the limits may have changed.
+    pub async fn notify_of_news(self: &Arc<Self>) {
+        if self.has_news.swap(false, Relaxed) {
+            // Watchers run the app's code, and may drop a backend, which blocks.
+            let controls = Arc::clone(self);
+            let _ = tokio::task::spawn_blocking(move || controls.notify()).await;
+        }
     }
 
     pub fn limits(&self) -> BTreeMap<String, String> {

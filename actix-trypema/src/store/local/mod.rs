@@ -10,5 +10,4 @@ mod trypema;
 mod workers;
 
 pub use self::backend::Local;
-#[cfg(feature = "redis")]
 pub(super) use self::store::LocalStore;

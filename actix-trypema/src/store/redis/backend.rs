@@ -78,7 +78,7 @@ macro_rules! backends {
                 let seeds = url::parse(url.as_ref(), &builder.access)?;
                 let transport = RedisTransport::start(seeds, &builder.settings)?;
                 Arc::clone(&transport).check_server().await?;
-                RemoteHandle::start(transport, builder.settings, $may_lease).map(Self)
+                Ok(Self(RemoteHandle::start(transport, builder.settings, $may_lease)))
             }
 
             /// A backend on a connection of your own, whose retries and timeouts then apply too.
@@ -105,7 +105,7 @@ macro_rules! backends {
                     return Err(ConfigError::OwnConnection);
                 }
                 let transport = RedisTransport::start(Connector::Manager(connection).into(), &builder.settings)?;
-                RemoteHandle::start(transport, builder.settings, $may_lease).map(Self)
+                Ok(Self(RemoteHandle::start(transport, builder.settings, $may_lease)))
             }
         }
 
@@ -131,7 +131,7 @@ macro_rules! backends {
 
             /// A private CA in place of the system's, a client certificate, or both, for a `rediss://`
             /// URL. Needs the feature `redis-tls` or `redis-tls-ring`.
-            #[cfg(feature = "__tls")]
+            #[cfg(feature = "__redis-tls")]
             #[must_use]
             pub fn certificates(mut self, value: redis::TlsCertificates) -> Self {
                 self.access.certificates = Some(value);
@@ -167,7 +167,7 @@ impl BackendBuilder<Hybrid> {
     /// How often idle leases are looked for, and given back. The default is 10 ms.
     #[must_use]
     pub fn sync_interval(mut self, value: SyncInterval) -> Self {
-        self.settings.sync_interval = value;
+        self.settings.sync_interval = std::time::Duration::from_millis(value.as_milliseconds());
         self
     }
 }

@@ -12,8 +12,6 @@ use super::{
 use crate::{
     error::{BackendFailure, ConfigError, redis_code},
     key::{Key, Namespace, StoredKey},
-    limit::Strategy,
-    record::{Action, Terms},
     store::remote::{Class, Job, Order},
 };
 
@@ -88,15 +86,7 @@ async fn refuses_time(router: &Router) -> bool {
 
 /// Has the script save a record of the library's own.
 async fn touch(router: &Router, key: StoredKey) -> Result<(), BackendFailure> {
-    let terms = Terms {
-        namespace: Namespace::reserved(),
-        strategy: Strategy::Absolute,
-        block_for: None,
-        timeout: Duration::ZERO,
-        is_shadow: false,
-    };
-    let (job, mut receipt) =
-        Job::new([Order::on_slots(terms, key, Action::Touch)].into(), Class::Command);
+    let (job, mut receipt) = Job::new([Order::touch(key)].into(), Class::Command);
     router.submit(job)?;
     receipt.delivery().await.into_result()
 }

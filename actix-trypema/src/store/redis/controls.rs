@@ -3,9 +3,9 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicI64, Ordering::Relaxed},
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use redis::{Cmd, FromRedisValue, cmd};
@@ -28,8 +28,6 @@ pub(super) struct SharedControls {
     key: String,
     copy: Mutex<Position>,
     changing: Semaphore,
-    /// How many milliseconds Redis's clock was ahead of ours, when it was last read.
-    skew: AtomicI64,
     has_warned: AtomicBool,
 }
 
@@ -52,13 +50,9 @@ impl SharedControls {
             key,
             copy: Mutex::default(),
             changing,
-            skew: AtomicI64::new(0),
+
             has_warned: AtomicBool::new(false),
         }
-    }
-
-    pub fn skew_in_milliseconds(&self) -> i64 {
-        self.skew.load(Relaxed)
     }
 
     /// As [`refresh`](Self::refresh). It logs what waiting will not mend.
@@ -81,15 +75,8 @@ impl SharedControls {
 
     /// The change is in force in this process when this returns, unless Redis has failed since it was made.
     pub async fn change(&self, change: Change) -> Result<bool, BackendFailure> {
-        let milliseconds = |length: Duration| Some(length.as_millis().to_string());
-        let (kind, name, value) = match change {
-            Change::Ban(range, length) if length.is_zero() => ("ban", range.to_string(), None),
-            Change::Ban(range, length) => ("ban", range.to_string(), milliseconds(length)),
-            Change::Limit(namespace, text) => ("limit", namespace, text),
-            Change::Blocks(namespace, length) => ("blocks", namespace, milliseconds(length)),
-        };
-        let mut call = self.script(kind);
-        call.arg(format!("{kind} {name}")).arg(value.unwrap_or_default()).arg(fastrand::u32(..));
+        let (mut call, (field, value)) = (self.script(change.kind()), change.field(0));
+        call.arg(field).arg(value).arg(fastrand::u32(..));
         let _turn = self.changing.acquire().await;
         let has_replaced = self.query(&call).await?;
         let _ = self.refresh().await;
@@ -106,11 +93,7 @@ impl SharedControls {
         let head: Option<String> = self.query(cmd("HGET").arg(&self.key).arg("head")).await?;
         if copy.head != Some(head.unwrap_or_default()) {
             copy.head = Some(self.read_after(copy.head.as_deref().unwrap_or_default()).await?);
-            if self.controls.take_news() {
-                // Watchers run the app's code, and may drop a backend, which blocks.
-                let controls = Arc::clone(&self.controls);
-                let _ = tokio::task::spawn_blocking(move || controls.notify()).await;
-            }
+            self.controls.notify_of_news().await;
         }
         copy.as_of = Some(started);
         Ok(())
@@ -118,14 +101,15 @@ impl SharedControls {
 
     /// Takes in what has changed after the change `known`, and returns the id of the latest.
     async fn read_after(&self, known: &str) -> Result<String, BackendFailure> {
-        let (now, head, changes, is_lost): (i64, String, Option<Vec<String>>, bool) =
+        let (now, head, changes, is_lost): (u64, String, Option<Vec<String>>, bool) =
             self.query(self.script("read").arg(known)).await?;
-        let ours = (Clock::system().unix_time() / 1_000_000).cast_signed();
-        self.skew.store(now - ours, Relaxed);
+        self.controls.refused.note_stores_time(now);
         if let Some(changes) = changes {
             for change in &changes {
                 let mut lines = change.splitn(3, '\n').skip(1);
-                if let Some(change) = lines.next().and_then(|it| parse(it, lines.next()?, now)) {
+                if let Some(change) =
+                    lines.next().and_then(|it| Change::parse(it, lines.next()?, now))
+                {
                     self.controls.apply(change);
                 }
             }
@@ -137,7 +121,7 @@ impl SharedControls {
             let mut scan = cmd("HSCAN");
             scan.arg(&self.key).arg(cursor.unwrap_or(0)).arg("COUNT").arg(1000);
             let (next, fields): (u64, Vec<(String, String)>) = self.query(&scan).await?;
-            all.extend(fields.iter().filter_map(|(field, value)| parse(field, value, now)));
+            all.extend(fields.iter().filter_map(|(field, value)| Change::parse(field, value, now)));
             cursor = Some(next);
         }
         if is_lost {
@@ -159,16 +143,4 @@ impl SharedControls {
     async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, BackendFailure> {
         self.router.query(&self.key, command).await
     }
-}
-
-/// `now` is in Unix milliseconds, on Redis's clock. `None` for a field of any other kind.
-fn parse(field: &str, value: &str, now: i64) -> Option<Change> {
-    let left = value.parse().map_or(0, |ends: i64| ends.saturating_sub(now));
-    let left = Duration::from_millis(left.try_into().unwrap_or(0));
-    Some(match field.split_once(' ')? {
-        ("ban", range) => Change::Ban(range.parse::<ipnet::IpNet>().ok()?.trunc(), left),
-        ("limit", name) => Change::Limit(name.into(), (!value.is_empty()).then(|| value.into())),
-        ("blocks", namespace) => Change::Blocks(namespace.into(), left),
-        _ => return None,
-    })
 }

@@ -1,6 +1,6 @@
 //! Redis, as the transport of a remote store.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::task::AbortHandle;
 
@@ -15,16 +15,15 @@ use super::{
     transport::Router,
 };
 use crate::{
+    background,
     error::{BackendFailure, ConfigError},
     store::{
         controls::{Change, Controls, RefusedClient},
-        remote::{Activity, Dispatcher, Job, Route, Transport, background},
+        remote::{Activity, Dispatcher, Job, Route, Transport},
         settings::Settings,
         store::Answer,
     },
 };
-
-const MAX_PREFIX: usize = 200;
 
 pub(super) struct RedisTransport {
     router: Arc<Router>,
@@ -39,13 +38,10 @@ pub(super) struct RedisTransport {
 impl RedisTransport {
     /// It connects in the background, so that an app starts while Redis is down.
     pub fn start(seeds: Seeds, settings: &Settings) -> Result<Arc<Self>, ConfigError> {
-        if settings.prefix.len() > MAX_PREFIX {
-            return Err(ConfigError::PrefixTooLong);
-        }
         settings.check()?;
-        let (runtime, instance) = (background::runtime()?, fastrand::u32(1..));
+        let (runtime, instance) = (background::start()?, fastrand::u32(1..));
         let packer = Packer {
-            root: format!("{}.v2:", settings.prefix),
+            root: settings.root(),
             config: settings.config(Some(instance)),
             clock: settings.clock.clone(),
         };
@@ -79,7 +75,7 @@ impl RedisTransport {
             }
             Ok(())
         };
-        background::runtime()?.spawn(check).await.unwrap_or(Ok(()))
+        background::runtime().spawn(check).await.unwrap_or(Ok(()))
     }
 }
 
@@ -125,6 +121,10 @@ impl Transport for RedisTransport {
             self.evictions.poll(&self.router).await;
             Ok(())
         })
+    }
+
+    fn poll_pause(&self) -> Duration {
+        Duration::from_millis(500)
     }
 
     fn evictions(self: Arc<Self>) -> Answer<u64> {

@@ -32,7 +32,7 @@ impl Activity {
         self.is_asleep.load(Relaxed)
     }
 
-    pub(super) fn set_asleep(&self, is_asleep: bool) {
+    pub fn set_asleep(&self, is_asleep: bool) {
         self.is_asleep.store(is_asleep, Relaxed);
     }
 }

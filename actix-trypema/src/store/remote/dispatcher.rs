@@ -28,6 +28,8 @@ pub struct State {
     pub queue: Queue,
     pub breakers: Breakers,
     pub jobs_in_flight: usize,
+    /// The driver is woken for the first job that waits, and when this many do.
+    pub wake_at: usize,
     amendments_in_flight: usize,
     retry_at: Option<Instant>,
     pub is_connected: bool,
@@ -56,8 +58,9 @@ impl Dispatcher {
         let was_ready = state.queue.is_ready(state.pause());
         let result = add(&mut state);
         let has_first = !was_ready && !state.queue.is_empty();
+        let has_enough = state.queue.len() == state.wake_at;
         drop(state);
-        if has_first {
+        if has_first || has_enough {
             self.wake.notify_one();
         }
         result
@@ -174,6 +177,21 @@ impl State {
     /// Whether a job would be sent at once, and with no other.
     pub fn is_idle(&self) -> bool {
         self.is_connected && self.queue.is_empty() && self.jobs_in_flight == 0
+    }
+
+    /// Tells the callers of jobs in flight whose time is up to stop waiting.
+    pub fn time_out<'a>(
+        &mut self,
+        jobs: impl Iterator<Item = &'a mut Job>,
+        overdue: impl Fn(&Job) -> Option<BackendFailure>,
+        counted: &mut Counted,
+    ) {
+        for job in jobs {
+            if let Some(failure) = overdue(job) {
+                self.breakers.record(job, Some(&failure), counted);
+                job.report_late(failure);
+            }
+        }
     }
 
     /// Fails the waiting jobs that `picks` names. Amendments stay, and only their callers go on.

@@ -20,7 +20,7 @@ use super::{
     transport::{Route, Transport},
 };
 use crate::{
-    error::{BackendFailure, ConfigError},
+    error::BackendFailure,
     limit::Strategy,
     record::{Action, Operation, Prior, Verdict},
     store::{
@@ -49,18 +49,14 @@ pub struct RemoteHandle {
 struct FlushOnDrop(Weak<RemoteHandle>);
 
 impl RemoteHandle {
-    pub fn start(
-        transport: Arc<dyn Transport>,
-        settings: Settings,
-        may_lease: bool,
-    ) -> Result<Arc<Self>, ConfigError> {
-        let store = RemoteStore::start(transport, settings, may_lease)?;
+    pub fn start(transport: Arc<dyn Transport>, settings: Settings, may_lease: bool) -> Arc<Self> {
+        let store = RemoteStore::start(transport, settings, may_lease);
         let handle = Arc::new(Self { store, fallback: OnceLock::new() });
         AT_THREAD_EXIT.with_borrow_mut(|guards| {
             guards.retain(|guard| guard.0.strong_count() > 0);
             guards.push(FlushOnDrop(Arc::downgrade(&handle)));
         });
-        Ok(handle)
+        handle
     }
 
     /// Gives every lease back. The answer waits for that, and for every amended cost to be stored.

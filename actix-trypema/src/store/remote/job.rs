@@ -95,8 +95,9 @@ impl Job {
     }
 
     /// Time in our own queue does not count while the store is answering others.
-    pub fn is_overdue(&self, last_answer: Instant, now: Instant) -> bool {
-        !self.is_late && now >= self.queued.max(last_answer) + self.timeout
+    pub fn overdue(&self, last_answer: Instant, now: Instant) -> Option<BackendFailure> {
+        let is_overdue = !self.is_late && now >= self.queued.max(last_answer) + self.timeout;
+        is_overdue.then_some(BackendFailure::Timeout(self.timeout))
     }
 
     /// Tells the caller to stop waiting, and where the answer will be.

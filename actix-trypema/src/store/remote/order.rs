@@ -1,5 +1,7 @@
 //! An operation that owns what it needs to cross a wire, and what comes back.
 
+use std::time::Duration;
+
 use smallvec::SmallVec;
 
 use crate::{
@@ -65,10 +67,37 @@ impl Order {
         }
     }
 
+    /// The inverse of [`of`](Self::of). Its outcome gets details.
+    pub fn operation<'a>(&'a self, outcome: &'a mut Outcome) -> Operation<'a> {
+        let Self { terms, key, rules, priors, action, position, .. } = self;
+        Operation {
+            terms,
+            key,
+            rules,
+            priors,
+            action: *action,
+            wants_details: true,
+            position: *position,
+            outcome,
+        }
+    }
+
     /// An action on nothing but the client's slots.
     pub fn on_slots(terms: Terms, key: StoredKey, action: Action) -> Self {
         let rules = smallvec::smallvec![Rule::NONE];
         Self { terms, key, rules, priors: Vec::new(), action, lease: 0, position: 0 }
+    }
+
+    /// Has a record of the library's own saved, which needs all that a decision does.
+    pub fn touch(key: StoredKey) -> Self {
+        let terms = Terms {
+            namespace: Namespace::reserved(),
+            strategy: Strategy::Absolute,
+            block_for: None,
+            timeout: Duration::ZERO,
+            is_shadow: false,
+        };
+        Self::on_slots(terms, key, Action::Touch)
     }
 
     /// Another action on the same client, under the same rules.

@@ -6,10 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use foldhash::fast::RandomState;
-use lru::LruCache;
-
-use super::order::Order;
+use super::{order::Order, recent::RecentMap};
 use crate::{
     clock::{Nanos, nanos},
     key::StoredKey,
@@ -26,8 +23,7 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 
 /// One namespace's.
 pub(super) struct Refusals {
-    clients: Mutex<LruCache<StoredKey, Known, RandomState>>,
-    max_clients: usize,
+    clients: Mutex<RecentMap<StoredKey, Known>>,
     /// Whether shed requests raise the share that is shed, so that the store must be told of them.
     is_gradual: bool,
 }
@@ -46,9 +42,9 @@ struct Known {
 
 impl Refusals {
     pub fn new(settings: &Settings) -> Self {
+        let max_clients = settings.max_clients.map_or(MAX_CLIENTS, |max| max.min(MAX_CLIENTS));
         Self {
-            clients: Mutex::new(LruCache::unbounded_with_hasher(RandomState::default())),
-            max_clients: settings.max_clients.map_or(MAX_CLIENTS, |max| max.min(MAX_CLIENTS)),
+            clients: Mutex::new(RecentMap::new(max_clients)),
             is_gradual: settings.hard_limit_factor.as_multiplier() > 1.0,
         }
     }
@@ -57,9 +53,8 @@ impl Refusals {
     /// return an order to send first.
     pub fn repeat(&self, operation: &mut Operation<'_>) -> Option<Order> {
         let mut clients = lock(&self.clients);
-        let known = clients
-            .get_mut(operation.key)
-            .filter(|it| it.is_like(operation.terms, operation.rules))?;
+        let known =
+            clients.get(operation.key).filter(|it| it.is_like(operation.terms, operation.rules))?;
         let (now, refusal) = (Instant::now(), *known.outcome.refusal()?);
         let (cost, last_cost) = (operation.action.spend()?.cost, known.order.cost());
         let is_same = (last_cost..=refusal.remaining_after_waiting.unwrap_or(last_cost))
@@ -125,39 +120,30 @@ impl Refusals {
                 && known.asked + FRESH_FOR > asked
                 && (known.time, known.outcome.is_refused()) > (time, is_refused)
         };
-        if clients.peek(&order.key).is_some_and(is_later) {
+        if clients.get(&order.key).is_some_and(|known| is_later(known)) {
             return;
         }
         if !is_refused && !has_override(outcome) {
-            clients.pop(&order.key);
+            clients.remove(&order.key);
             return;
         }
         let verdict = if is_refused { Verdict::Refused } else { Verdict::Admitted };
         let outcome = Outcome { verdict, ..outcome.clone() };
         let known =
             Known { order: order.clone(), outcome, time, asked, answered: Instant::now(), shed: 0 };
-        clients.put(order.key, known);
-        if clients.len() > self.max_clients {
-            clients.pop_lru();
-        }
+        clients.insert(order.key, known);
     }
 
     /// Notes that the client may have more room than the store last said.
     pub fn invalidate(&self, key: &StoredKey) {
-        if let Some(known) = lock(&self.clients).peek_mut(key) {
+        if let Some(known) = lock(&self.clients).get(key) {
             known.outcome.verdict = Verdict::Admitted;
         }
     }
 
     pub fn sweep(&self) {
-        let (mut clients, now) = (lock(&self.clients), Instant::now());
-        if !clients.is_empty() {
-            clients.retain(|_, known| known.is_refused(now) || has_override(&known.outcome));
-            if clients.is_empty() {
-                // This frees the table that a flood has grown.
-                *clients = LruCache::unbounded_with_hasher(RandomState::default());
-            }
-        }
+        let now = Instant::now();
+        lock(&self.clients).retain(|known| known.is_refused(now) || has_override(&known.outcome));
     }
 }
 

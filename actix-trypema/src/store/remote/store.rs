@@ -13,7 +13,6 @@ use tokio::{
 
 use super::{
     activity::{AWAKE_FOR, Activity},
-    background,
     followed::{Answer, Charge, Followed},
     job::{Class, Job, Receipt},
     leases::Leases,
@@ -24,7 +23,8 @@ use super::{
     transport::{Route, Transport},
 };
 use crate::{
-    error::{BackendFailure, ConfigError},
+    background,
+    error::BackendFailure,
     key::Namespace,
     record::{Action, Outcome, Settle, Ticket},
     store::settings::Settings,
@@ -32,7 +32,6 @@ use crate::{
 };
 
 const UPKEEP_PAUSE: Duration = Duration::from_secs(1);
-const POLL_PAUSE: Duration = Duration::from_millis(500);
 /// How many renewals are queued at a time, and so the most that a decision waits behind.
 const RENEWALS_AT_ONCE: usize = 64;
 
@@ -50,15 +49,11 @@ pub(super) struct RemoteStore {
 }
 
 impl RemoteStore {
-    pub fn start(
-        transport: Arc<dyn Transport>,
-        settings: Settings,
-        may_lease: bool,
-    ) -> Result<Arc<Self>, ConfigError> {
+    pub fn start(transport: Arc<dyn Transport>, settings: Settings, may_lease: bool) -> Arc<Self> {
         let store = Arc::new(Self {
             activity: Arc::clone(transport.activity()),
             transport,
-            runtime: background::runtime()?,
+            runtime: background::runtime(),
             slots: Mutex::default(),
             followed: Mutex::default(),
             leases: may_lease.then(|| Leases::new(&settings)),
@@ -68,15 +63,15 @@ impl RemoteStore {
         store.runtime.spawn(upkeep(Arc::downgrade(&store)));
         store.runtime.spawn(poll(Arc::downgrade(&store)));
         if may_lease {
-            let pause = Duration::from_millis(store.settings.sync_interval.as_milliseconds());
-            background::repeat(store.runtime, &store, pause, |store| {
+            let pause = store.settings.sync_interval;
+            background::repeat(&store, pause, |store| {
                 store
                     .leases
                     .iter()
                     .for_each(|it| it.return_idle(|refund| drop(store.amend(refund))));
             });
         }
-        Ok(store)
+        store
     }
 
     pub fn refusals(&self, namespace: Namespace) -> &Refusals {
@@ -189,6 +184,7 @@ async fn poll(store: Weak<RemoteStore>) {
     while let Some(store) = store.upgrade() {
         let (activity, transport) = (Arc::clone(&store.activity), Arc::clone(&store.transport));
         drop(store);
+        let pause = transport.poll_pause();
         if activity.take_use() {
             last_use = Instant::now();
         }
@@ -198,7 +194,7 @@ async fn poll(store: Weak<RemoteStore>) {
             let _ = transport.poll().await;
         }
         activity.set_asleep(is_idle);
-        sleep(POLL_PAUSE).await;
+        sleep(pause).await;
     }
 }
 

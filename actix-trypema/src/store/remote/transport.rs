@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{activity::Activity, dispatcher::Dispatcher, job::Job};
 use crate::{
@@ -32,10 +32,10 @@ pub trait Transport: Send + Sync {
 
     fn refresh(self: Arc<Self>) -> Answer<()>;
 
-    /// What is done twice a second while the store is in use. It includes `refresh`.
-    fn poll(self: Arc<Self>) -> Answer<()> {
-        self.refresh()
-    }
+    /// What is done after each pause, while the store is in use. It includes `refresh`.
+    fn poll(self: Arc<Self>) -> Answer<()>;
+
+    fn poll_pause(&self) -> Duration;
 
     fn evictions(self: Arc<Self>) -> Answer<u64> {
         Box::pin(std::future::ready(Ok(0)))

@@ -5,7 +5,7 @@ mod connector;
 mod credentials;
 mod sentinel;
 mod server;
-#[cfg(feature = "__tls")]
+#[cfg(feature = "__redis-tls")]
 mod tls;
 pub mod url;
 

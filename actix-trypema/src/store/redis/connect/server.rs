@@ -16,7 +16,7 @@ use super::{connection::Connection, credentials::Credentials};
 #[derive(Clone, Default)]
 pub struct Access {
     pub credentials: Option<Credentials>,
-    #[cfg(feature = "__tls")]
+    #[cfg(feature = "__redis-tls")]
     pub certificates: Option<redis::TlsCertificates>,
 }
 
@@ -24,13 +24,13 @@ pub struct Access {
 pub struct Server {
     pub info: ConnectionInfo,
     pub credentials: Option<Credentials>,
-    #[cfg(feature = "__tls")]
+    #[cfg(feature = "__redis-tls")]
     pub tls: Option<super::tls::Tls>,
 }
 
 impl Access {
     pub fn is_set(&self) -> bool {
-        #[cfg(feature = "__tls")]
+        #[cfg(feature = "__redis-tls")]
         if self.certificates.is_some() {
             return true;
         }
@@ -70,7 +70,7 @@ impl Server {
                 stream.set_nodelay(true)?;
                 Connection::open(stream, login, config).await
             }
-            #[cfg(feature = "__tls")]
+            #[cfg(feature = "__redis-tls")]
             ConnectionAddr::TcpTls { host, port, .. } => {
                 let tls = self.tls.as_ref().ok_or_else(unsupported)?;
                 Connection::open(tls.connect(host, *port).await?, login, config).await

@@ -4,17 +4,14 @@
 use std::{io, sync::Arc};
 
 use redis::TlsCertificates;
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-};
+use rustls::{CertificateError, pki_types::ServerName};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
+
+use crate::store::tls::{Verify, client_config};
 
 #[derive(Clone)]
 pub struct Tls {
@@ -30,34 +27,12 @@ impl Tls {
         is_insecure: bool,
         certificates: Option<&TlsCertificates>,
     ) -> Result<Self, Box<dyn std::error::Error>> {
-        #[cfg(not(feature = "redis-tls"))]
-        let built_in = crypto::ring::default_provider;
-        #[cfg(feature = "redis-tls")]
-        let built_in = crypto::aws_lc_rs::default_provider;
-        let provider = CryptoProvider::get_default().cloned().unwrap_or_else(|| built_in().into());
-        let algorithms = provider.signature_verification_algorithms;
-
-        let mut roots = RootCertStore::empty();
-        match certificates.and_then(|it| it.root_cert.as_deref()) {
-            Some(pem) => chain(pem)?.into_iter().try_for_each(|root| roots.add(root))?,
-            None => {
-                _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            }
-        }
-        let config = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
-        let mut config = match certificates.and_then(|it| it.client_tls.as_ref()) {
-            Some(client) => config.with_client_auth_cert(
-                chain(&client.client_cert)?,
-                PrivateKeyDer::from_pem_slice(&client.client_key)
-                    .map_err(|_| "the client's key is not a private key in PEM")?,
-            )?,
-            None => config.with_no_client_auth(),
-        };
-        if is_insecure {
-            config.dangerous().set_certificate_verifier(Arc::new(AnyCertificate(algorithms)));
-        }
+        let client = certificates.and_then(|it| it.client_tls.as_ref());
+        let config = client_config(
+            if is_insecure { Verify::Nothing } else { Verify::Name },
+            certificates.and_then(|it| it.root_cert.as_deref()),
+            client.map(|client| (&client.client_cert[..], &client.client_key[..])),
+        )?;
         Ok(Self { connector: Arc::new(config).into(), host: host.into() })
     }
 
@@ -89,54 +64,10 @@ impl Tls {
     }
 }
 
-fn chain(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, &'static str> {
-    let chain: Option<Vec<_>> = CertificateDer::pem_slice_iter(pem).map(Result::ok).collect();
-    chain.filter(|chain| !chain.is_empty()).ok_or("a certificate is not in PEM")
-}
-
 fn is_for_another_name(error: &io::Error) -> bool {
     let error = error.get_ref().and_then(|error| error.downcast_ref());
     matches!(
         error,
         Some(rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. }))
     )
-}
-
-/// For `#insecure`, which encrypts and does not check who is at the other end.
-#[derive(Debug)]
-struct AnyCertificate(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
-    }
 }

@@ -120,7 +120,7 @@ impl<'a> Parts<'a> {
         let info = info
             .set_redis_settings(login)
             .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        #[cfg(feature = "__tls")]
+        #[cfg(feature = "__redis-tls")]
         let tls = match (info.addr(), self.access.certificates.as_ref()) {
             (ConnectionAddr::TcpTls { host, insecure, .. }, certificates) => {
                 let tls = super::tls::Tls::new(host, *insecure, certificates);
@@ -129,14 +129,14 @@ impl<'a> Parts<'a> {
             (_, None) => None,
             _ => return Err(ConfigError::InvalidCertificates("the URL is not `rediss://`".into())),
         };
-        #[cfg(not(feature = "__tls"))]
+        #[cfg(not(feature = "__redis-tls"))]
         if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
             return Err(InvalidRedisUrl);
         }
         Ok(Server {
             info,
             credentials: self.access.credentials.clone(),
-            #[cfg(feature = "__tls")]
+            #[cfg(feature = "__redis-tls")]
             tls,
         })
     }

@@ -387,22 +387,15 @@ impl Driver {
         // Deadlines are held against the tick before. If this thread was kept from running, what
         // Redis answered meanwhile has then been read.
         let (last_answer, before) = (self.last_answer, std::mem::replace(&mut self.last_tick, now));
-        let timed_out = |job: &Job, last_answer| {
-            job.is_overdue(last_answer, before).then_some(BackendFailure::Timeout(job.timeout))
-        };
         let mut state = self.dispatcher.state();
-        state.fail_waiting(|job| timed_out(job, last_answer));
+        state.fail_waiting(|job| job.overdue(last_answer, before));
         let mut has_work = !state.queue.is_empty();
         for call in &mut self.in_flight {
             // Answers on another connection bring this call no nearer to its own.
             let last_answer = if call.is_current { last_answer } else { call.sent };
-            for job in call.batches.iter_mut().flat_map(|(batch, _)| batch.jobs()) {
-                has_work = true;
-                if let Some(failure) = timed_out(job, last_answer) {
-                    state.breakers.record(job, Some(&failure), &mut call.timed_out);
-                    job.report_late(failure);
-                }
-            }
+            has_work |= !call.batches.is_empty();
+            let jobs = call.batches.iter_mut().flat_map(|(batch, _)| batch.jobs());
+            state.time_out(jobs, |job| job.overdue(last_answer, before), &mut call.timed_out);
             if !call.is_current && now > call.sent + LINGER {
                 call.abort.abort();
             }
