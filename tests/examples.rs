@@ -37,16 +37,34 @@ fn hardened_login_locks_an_account_and_then_an_address() {
 }
 
 #[cfg(all(feature = "json", feature = "metrics", feature = "serde", feature = "utoipa"))]
+#[cfg(all(feature = "postgres", feature = "sqlite"))]
 mod saas {
     use std::io::{Read, Write};
 
-    use actix_trypema_suite::Server;
+    use actix_trypema_suite::{OnPostgres, OnSqlite, Server};
+
+    fn start(env: &[(&str, &str)]) -> Server {
+        Server::example("saas", &[&[("DATABASE_FILE", ":memory:")], env].concat())
+    }
+
+    #[test]
+    fn usage_outlasts_a_restart_on_either_database() {
+        let (sqlite, postgres) = (OnSqlite::default(), OnPostgres::default());
+        let (path, url) = (sqlite.path(), postgres.url());
+        for database in [("DATABASE_FILE", path.to_str().unwrap()), ("DATABASE_URL", &url)] {
+            let server = start(&[database]);
+            server.send("POST", "/complete", FREE, "a b c");
+            assert!(server.get("/me/usage", FREE).body().contains(r#""used":3"#));
+            drop(server);
+            assert!(start(&[database]).get("/me/usage", FREE).body().contains(r#""used":3"#));
+        }
+    }
 
     const FREE: &[(&str, &str)] = &[("x-api-key", "free-key")];
 
     #[test]
     fn tokens_are_charged_after_the_answer_and_an_operator_can_step_in() {
-        let server = Server::example("saas", &[]);
+        let server = start(&[]);
         let complete = |key: &str, prompt: &str| {
             server.send("POST", "/complete", &[("x-api-key", key)], prompt)
         };
@@ -73,7 +91,7 @@ mod saas {
 
     #[test]
     fn a_limit_comes_from_the_environment_and_changes_while_running() {
-        let server = Server::example("saas", &[("SITE_LIMIT", " 2 per Hour;\r\n")]);
+        let server = start(&[("SITE_LIMIT", " 2 per Hour;\r\n")]);
         let statuses = || [(); 3].map(|()| server.get("/models", &[]).status().as_u16());
         assert_eq!(statuses(), [200, 200, 429]);
         assert_eq!(server.get("/health", &[]).status(), 200);
@@ -86,27 +104,26 @@ mod saas {
         assert_eq!(server.send("POST", "/admin/limits/site", &[], "3/hour").status(), 200);
         assert_eq!(statuses(), [200, 429, 429]);
 
-        let office =
-            Server::example("saas", &[("SITE_LIMIT", "1/hour"), ("OFFICE", "127.0.0.0/8")]);
+        let office = start(&[("SITE_LIMIT", "1/hour"), ("OFFICE", "127.0.0.0/8")]);
         assert!((0..70).all(|_| office.get("/models", &[]).status() == 200));
     }
 
     #[test]
     #[should_panic(expected = r#""5/fortnight" is not a limit"#)]
     fn a_bad_limit_stops_the_start() {
-        Server::example("saas", &[("SITE_LIMIT", "10/s, 5/fortnight")]);
+        start(&[("SITE_LIMIT", "10/s, 5/fortnight")]);
     }
 
     #[test]
     fn a_tenant_has_two_exports_at_a_time() {
-        let server = Server::example("saas", &[]);
+        let server = start(&[]);
         let exports = [(); 3].map(|()| server.open("/export", FREE));
         assert_eq!(exports.each_ref().map(|(status, _)| *status), [200, 200, 429]);
     }
 
     #[test]
     fn a_websockets_messages_are_limited() {
-        let server = Server::example("saas", &[]);
+        let server = start(&[]);
         let upgrade = [
             ("connection", "upgrade"),
             ("upgrade", "websocket"),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use actix_trypema::{Backend, Limit, Local, Registry, rate_limit};
-use actix_trypema_suite::{Reply, TestApp, address, get};
+use actix_trypema_suite::{Fixture, Reply, TestApp, address, from, get, on_every_backend};
 use actix_web::{App, HttpRequest, http::Method, test::TestRequest, web};
 
 const PAGE: &str = "/ops/acme/limits";
@@ -31,6 +31,19 @@ async fn submit(app: &TestApp, fields: &[(&str, &str)]) -> Reply {
 }
 
 const BAN: &[(&str, &str)] = &[("action", "ban"), ("range", "192.0.2.0/24"), ("length", "1h")];
+
+on_every_backend!(it_shows_refusals_and_bans_on_any_backend);
+
+async fn it_shows_refusals_and_bans_on_any_backend(fixture: impl Fixture) {
+    let (registry, app) = start(fixture.backend(60).await).await;
+    let site = TestApp::behind(&registry.middleware("site").unwrap()).await;
+    assert_eq!(site.admitted("/", 3).await, 2);
+    assert_eq!(submit(&app, BAN).await.status, 303);
+    assert_eq!(site.send(from("192.0.2.1", "/")).await.status, 403);
+    let page = app.get(PAGE).await.body;
+    assert!(page.contains("Unban 192.0.2.0/24") && page.contains("203.0.113.7"));
+    assert!(!page.contains(">Down<"));
+}
 
 #[actix_web::test]
 async fn every_path_and_method_passes_the_guard_and_is_neither_framed_nor_cached() {
@@ -144,7 +157,7 @@ async fn empty_lists_say_what_would_appear_and_long_ones_are_searched() {
 #[cfg(feature = "redis")]
 #[actix_web::test]
 async fn while_redis_is_down_it_says_so_and_still_loads() {
-    use actix_trypema_suite::{Fixture, OnRedis};
+    use actix_trypema_suite::OnRedis;
     let redis = OnRedis::default();
     let (_, app) = start(redis.backend(60).await).await;
     submit(&app, BAN).await;

@@ -11,6 +11,7 @@ mod clients;
 mod combinations;
 mod concurrency;
 mod configured;
+mod custom;
 mod exact;
 mod forwarding;
 mod handlers;

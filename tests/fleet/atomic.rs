@@ -7,14 +7,14 @@ use actix_trypema::{
     trypema::{HardLimitFactor, RateLimit, RateLimiterBuilder, WindowSize},
 };
 use actix_trypema_suite::{
-    Fixture, OnLocal, OnRedis, TestApp, address, from, get, on_shared_backends, per_minute, used,
+    Fixture, OnLocal, OnRedis, TestApp, address, from, get, on_redis, per_minute, used,
 };
 use actix_web::{get, web};
 use futures_util::future::{join, join_all};
 
 use crate::Shared;
 
-on_shared_backends!(
+on_redis!(
     parallel_requests_are_each_held_to_their_own_limit,
     a_refusal_by_one_window_never_touches_another,
     an_override_costs_the_same_however_many_there_are,

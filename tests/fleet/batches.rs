@@ -2,8 +2,7 @@
 
 use actix_trypema::{BackendErrorPolicy, Count, TrypemaLimiter, TrypemaLimiterBuilder};
 use actix_trypema_suite::{
-    Fixture, OnRedis, TestApp, address, from, on_shared_backends, per_minute, sleep_ms, used,
-    within,
+    Fixture, OnRedis, TestApp, address, from, on_redis, per_minute, sleep_ms, used, within,
 };
 use futures_util::{
     FutureExt,
@@ -12,7 +11,7 @@ use futures_util::{
 
 use crate::Shared;
 
-on_shared_backends!(
+on_redis!(
     a_late_answer_is_counted_if_its_request_was_served,
     a_late_success_is_not_a_failed_login,
     a_request_dropped_while_it_waits_spends_nothing,

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use actix_trypema::{Count, Strategy, rate_limit, trypema::RateLimit};
 use actix_trypema_suite::{
-    Fixture, OnRedis, TestApp, get, header_number, on_shared_backends, per_minute, sleep_ms,
+    Fixture, OnRedis, TestApp, get, header_number, on_redis, per_minute, sleep_ms,
 };
 use actix_web::{App, HttpResponse, get, web};
 
 use crate::Shared;
 
-on_shared_backends!(
+on_redis!(
     a_refused_flood_stays_off_redis,
     a_flood_refused_by_the_longer_window_stays_off_redis,
     a_remembered_refusal_counts_down_and_yields_to_what_fits,

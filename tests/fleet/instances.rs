@@ -1,4 +1,4 @@
-//! Several instances on one Redis.
+//! Several instances on one store.
 
 use std::time::Duration;
 
@@ -9,15 +9,20 @@ use actix_trypema::{
     trypema::{RateLimit, WindowSize, redis::RedisKey},
 };
 use actix_trypema_suite::{
-    Fixture, OnRedis, RedisServer, TestApp, on_shared_backends, per_minute, sleep_ms, within,
+    Fixture, OnRedis, RedisServer, TestApp, on_redis, per_minute, sleep_ms, within,
 };
 
-use crate::{Shared, node};
+use crate::node;
 
-on_shared_backends!(
+on_redis!(
     a_redeploy_applies_its_limit_to_live_clients,
     a_block_holds_on_every_instance,
     overrides_and_resets_reach_every_instance,
+);
+actix_trypema_suite::on_databases!(
+    a_redeploy_applies_its_limit_to_live_clients,
+    a_block_holds_on_every_instance,
+    overrides_and_resets_reach_every_instance
 );
 
 #[test]
@@ -35,12 +40,12 @@ fn two_processes_admit_exactly_the_limit_between_them() {
     assert_eq!(admitted, 100);
 }
 
-async fn instance(fixture: &impl Shared, limit: u64) -> (TrypemaLimiter, TestApp) {
+async fn instance(fixture: &impl Fixture, limit: u64) -> (TrypemaLimiter, TestApp) {
     let limiter = fixture.limiter(60).await.rate(per_minute(limit)).build().unwrap();
     (limiter.clone(), TestApp::behind(&limiter).await)
 }
 
-async fn a_redeploy_applies_its_limit_to_live_clients(fixture: impl Shared) {
+async fn a_redeploy_applies_its_limit_to_live_clients(fixture: impl Fixture) {
     for (limit, requests, admitted) in [(100, 50, 50), (10, 5, 0), (60, 20, 10), (100, 50, 40)] {
         let (_, app) = instance(&fixture, limit).await;
         assert_eq!(app.admitted("/", requests).await, admitted, "limit {limit}");
@@ -73,7 +78,7 @@ async fn prefixes_namespaces_and_windows_never_disturb_each_other() {
     }
 }
 
-async fn a_block_holds_on_every_instance(fixture: impl Shared) {
+async fn a_block_holds_on_every_instance(fixture: impl Fixture) {
     let instance = async || {
         let limiter = fixture.limiter(1).await.rate(RateLimit::per_second_or_panic(1.0));
         let limiter = limiter.block_for(Duration::from_secs(60)).build().unwrap();
@@ -86,7 +91,7 @@ async fn a_block_holds_on_every_instance(fixture: impl Shared) {
     assert_eq!(client.usage().await.unwrap().windows[0].used, 0);
 }
 
-async fn overrides_and_resets_reach_every_instance(fixture: impl Shared) {
+async fn overrides_and_resets_reach_every_instance(fixture: impl Fixture) {
     let ((admin, _), (_, other)) = (instance(&fixture, 2).await, instance(&fixture, 2).await);
     let client = admin.client("203.0.113.7").unwrap();
     assert_eq!(other.admitted("/", 3).await, 2);

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use actix_trypema::{ActualCost, BackendErrorPolicy, Limit, TrypemaLimiter, extract::PeerIp};
-use actix_trypema_suite::{TestApp, address, from, on_shared_backends, per_minute, used, within};
+use actix_trypema_suite::{TestApp, address, from, on_redis, per_minute, used, within};
 use actix_web::{App, web};
 use futures_util::future::join_all;
 
 use crate::Shared;
 
-on_shared_backends!(
+on_redis!(
     keys_that_cost_nothing_leave_nothing_and_a_customer_is_metered_alone,
     instances_agree_whether_or_not_they_are_at_their_ceiling,
     fail_open_counts_in_process_while_redis_is_full,

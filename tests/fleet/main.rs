@@ -1,10 +1,14 @@
-//! `Redis` and `Hybrid` against real servers: several instances, floods and outages.
+//! The shared backends against real servers: several instances, floods and outages.
 
 mod atomic;
+#[cfg(any(feature = "postgres", feature = "redis-tls"))]
+mod authority;
 mod batches;
 mod calendar;
 mod cluster;
 mod controls;
+#[cfg(all(feature = "postgres", feature = "sqlite"))]
+mod databases;
 mod distance;
 mod floods;
 mod healing;
@@ -16,12 +20,16 @@ mod key_floods;
 mod outages;
 mod overload;
 mod owed;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod proxies;
 mod sentinel;
 mod setup;
 mod slots;
 mod soak;
 mod soak_billing;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 mod stacks;
 mod stored;
 #[cfg(feature = "redis-tls")]
@@ -38,6 +46,6 @@ fn node(redis: &RedisServer) -> Server {
 }
 
 /// A fixture that has a Redis server.
-trait Shared: actix_trypema_suite::Fixture + std::ops::Deref<Target = RedisServer> {}
+trait Shared: actix_trypema_suite::Stoppable + std::ops::Deref<Target = RedisServer> {}
 
-impl<F: actix_trypema_suite::Fixture + std::ops::Deref<Target = RedisServer>> Shared for F {}
+impl<F: actix_trypema_suite::Stoppable + std::ops::Deref<Target = RedisServer>> Shared for F {}

@@ -3,7 +3,7 @@
 use std::{alloc::System, env, sync::OnceLock};
 
 use actix_trypema::{
-    Hybrid, Redis, Registry, rate_limit,
+    Hybrid, Redis, Registry, RegistryBuilder, rate_limit,
     trypema::{WindowSize, hybrid::SyncInterval},
 };
 use actix_web::{App, HttpServer, dev::ServerHandle, get, web};
@@ -103,24 +103,36 @@ async fn stop() -> &'static str {
     "stopping"
 }
 
+async fn registry() -> Result<RegistryBuilder, Box<dyn std::error::Error>> {
+    #[cfg(feature = "postgres")]
+    if let Ok(url) = env::var("DATABASE_URL") {
+        return Ok(all_on(&actix_trypema::Postgres::connect(url).await?));
+    }
+    #[cfg(feature = "sqlite")]
+    if let Ok(path) = env::var("DATABASE_FILE") {
+        return Ok(all_on(&actix_trypema::Sqlite::open(path)?));
+    }
+    let (url, minute) = (env::var("REDIS_URL")?, WindowSize::minutes(1)?);
+    let never = SyncInterval::hours(1)?;
+    Ok(Registry::builder()
+        .backend("default", Redis::connect(&url).await?)
+        .backend("hybrid", Hybrid::connect(&url).await?)
+        .backend("capped", Redis::connect_with(&url, minute, |b| b.max_clients(500)).await?)
+        .backend("unsynced", Hybrid::connect_with(&url, minute, |b| b.sync_interval(never)).await?))
+}
+
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+fn all_on(backend: &impl actix_trypema::Backend) -> RegistryBuilder {
+    let names = ["default", "hybrid", "capped", "unsynced"].into_iter();
+    names.fold(Registry::builder(), |registry, name| registry.backend(name, backend.clone()))
+}
+
 #[actix_web::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     if env::var_os("LOG").is_some() {
         tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     }
-    let url = env::var("REDIS_URL")?;
-    let never = SyncInterval::hours(1)?;
-    let idle = Hybrid::connect_with(&url, WindowSize::minutes(1)?, |b| b.sync_interval(never));
-    let registry = Registry::builder()
-        .backend("default", Redis::connect(&url).await?)
-        .backend("local", actix_trypema::Local::default())
-        .backend("hybrid", Hybrid::connect(&url).await?)
-        .backend(
-            "capped",
-            Redis::connect_with(&url, WindowSize::minutes(1)?, |b| b.max_clients(500)).await?,
-        )
-        .backend("unsynced", idle.await?)
-        .build()?;
+    let registry = registry().await?.backend("local", actix_trypema::Local::default()).build()?;
     registry.verify()?;
     // As a worker may, this holds on to the backends until the process is gone.
     std::mem::forget(registry.clone());

@@ -15,15 +15,14 @@ use actix_trypema::{
     TrypemaLimiter, extract::PeerIp, rate_limit,
 };
 use actix_trypema_suite::{
-    Fixture, OnRedis, RedisServer, Reply, TestApp, from, get, on_shared_backends, per_minute,
-    sleep_ms,
+    Fixture, OnRedis, RedisServer, Reply, TestApp, from, get, on_redis, per_minute, sleep_ms,
 };
 use actix_web::{HttpResponse, get, http::StatusCode, web};
 use futures_util::{FutureExt, future::join_all};
 
 use crate::Shared;
 
-on_shared_backends!(
+on_redis!(
     paused,
     killed_and_restarted_empty,
     down_at_start,
@@ -34,6 +33,8 @@ on_shared_backends!(
     the_registrys_policy_is_a_default_and_shadow_mode_admits,
     lost_scripts_charge_nothing_twice,
 );
+#[cfg(feature = "postgres")]
+actix_trypema_suite::tests_on!(postgres, OnOwnPostgres: paused, killed_and_restarted_empty, down_at_start, an_open_breaker_answers_at_once_for_every_clone);
 
 fn by_kind(failure: &BackendFailure) -> ErrorAction {
     ErrorAction::Reject {
@@ -61,7 +62,7 @@ attributes! {
     custom: "/attribute/custom", "a-custom", custom(by_kind);
 }
 
-async fn every_policy(fixture: &impl Shared) -> TestApp {
+async fn every_policy(fixture: &impl actix_trypema_suite::Stoppable) -> TestApp {
     let backend = fixture.backend(60).await;
     let wrapped = |name: &str, policy| {
         let limiter = TrypemaLimiter::builder(backend.clone()).namespace(name).rate(per_minute(2));
@@ -108,7 +109,7 @@ async fn limiting_resumes_within_a_second(app: &TestApp) {
     }
 }
 
-async fn paused(fixture: impl Shared) {
+async fn paused(fixture: impl actix_trypema_suite::Stoppable) {
     let app = every_policy(&fixture).await;
     fixture.pause();
     assert_eq!(app.send(from("192.0.2.1", "/attribute/closed")).await.status, 503);
@@ -117,7 +118,7 @@ async fn paused(fixture: impl Shared) {
     limiting_resumes_within_a_second(&app).await;
 }
 
-async fn killed_and_restarted_empty(fixture: impl Shared) {
+async fn killed_and_restarted_empty(fixture: impl actix_trypema_suite::Stoppable) {
     let app = every_policy(&fixture).await;
     expect(&app, "192.0.2.2", [[200, 200, 429]; 4]).await;
     fixture.kill();
@@ -126,7 +127,7 @@ async fn killed_and_restarted_empty(fixture: impl Shared) {
     limiting_resumes_within_a_second(&app).await;
 }
 
-async fn down_at_start(fixture: impl Shared) {
+async fn down_at_start(fixture: impl actix_trypema_suite::Stoppable) {
     fixture.kill();
     let app = every_policy(&fixture).await;
     policies_apply(&app, 502).await;
@@ -143,7 +144,9 @@ async fn out_of_memory(fixture: impl Shared) {
     limiting_resumes_within_a_second(&app).await;
 }
 
-async fn an_open_breaker_answers_at_once_for_every_clone(fixture: impl Shared) {
+async fn an_open_breaker_answers_at_once_for_every_clone(
+    fixture: impl actix_trypema_suite::Stoppable,
+) {
     let app = every_policy(&fixture).await;
     fixture.pause();
     assert_eq!(app.statuses("/attribute/closed", 3).await, [503; 3]);

@@ -6,7 +6,7 @@ use actix_trypema::{
     BackendErrorPolicy, Strategy, TrypemaLimiter, extract::PeerIp, trypema::WindowSize,
 };
 use actix_trypema_suite::{
-    RedisServer, Relay, TestApp, address, from, on_shared_backends, per_minute, sleep_ms, within,
+    RedisServer, Relay, TestApp, address, from, on_redis, per_minute, sleep_ms, within,
 };
 use futures_util::{
     FutureExt, StreamExt,
@@ -16,12 +16,14 @@ use futures_util::{
 
 use crate::Shared;
 
-on_shared_backends!(
+on_redis!(
     past_the_queues_bound_a_flood_gets_503_and_is_never_let_through,
     a_refused_client_stays_refused_while_redis_fails,
     the_fallback_keeps_a_known_override,
     clients_over_their_limit_stay_refused_when_redis_is_full,
 );
+#[cfg(feature = "postgres")]
+actix_trypema_suite::tests_on!(postgres, OnOwnPostgres: the_fallback_keeps_a_known_override);
 
 /// With the default timeout.
 fn limiter(
@@ -133,7 +135,7 @@ async fn a_refused_client_stays_refused_while_redis_fails(fixture: impl Shared) 
     within(3, "the empty server is believed", async || apps[0].get("/").await.status == 200).await;
 }
 
-async fn the_fallback_keeps_a_known_override(fixture: impl Shared) {
+async fn the_fallback_keeps_a_known_override(fixture: impl actix_trypema_suite::Stoppable) {
     let fallback = BackendErrorPolicy::Fallback(actix_trypema::Local::default());
     let limiter = limiter(&fixture.backend(60).await, "raised", 2, fallback);
     let client = limiter.client("203.0.113.7").unwrap();

@@ -37,7 +37,7 @@ fn loading(redis: &RedisServer) -> Option<&'static str> {
     None
 }
 
-fn builder<B: Backend>(backend: B, namespace: &str, limit: &str) -> TrypemaLimiterBuilder<B> {
+pub fn builder<B: Backend>(backend: B, namespace: &str, limit: &str) -> TrypemaLimiterBuilder<B> {
     let limiter = TrypemaLimiter::builder(backend).namespace(namespace).extractor(Global);
     limiter.limit(limit.parse().unwrap()).backend_timeout(Duration::from_secs(5))
 }
@@ -48,7 +48,7 @@ async fn monthly(url: &str, namespace: &str, estimate: u64) -> TrypemaLimiter {
 }
 
 /// Each of the responses holds its estimate until it is dropped, and then has that cost.
-async fn running(limiter: &TrypemaLimiter, requests: usize, actual: u64) -> Vec<HttpResponse> {
+pub async fn running(limiter: &TrypemaLimiter, requests: usize, actual: u64) -> Vec<HttpResponse> {
     let handler = move |cost: ActualCost| async move {
         cost.set(actual);
         HttpResponse::Ok().streaming(futures_util::stream::once(async move {
@@ -61,7 +61,7 @@ async fn running(limiter: &TrypemaLimiter, requests: usize, actual: u64) -> Vec<
     join_all((0..requests).map(|_| app.open(get("/")))).await
 }
 
-async fn comes_to(limiter: &TrypemaLimiter, expected: u64) {
+pub async fn comes_to(limiter: &TrypemaLimiter, expected: u64) {
     let client = limiter.client("").unwrap();
     let is_there = async || client.usage().await.is_ok_and(|it| it.windows[0].used == expected);
     within(10, "all that is owed arrives", is_there).await;

@@ -2,19 +2,18 @@
 
 use actix_trypema::{ActualCost, Redis, Registry, rate_limit};
 use actix_trypema_suite::{
-    Cluster, Fixture, OnRedis, TestApp, cluster_node, get, on_shared_backends, sleep_ms, used,
-    within,
+    Cluster, Fixture, OnRedis, TestApp, cluster_node, get, on_redis, sleep_ms, used, within,
 };
 use actix_web::{HttpResponse, get, web};
 use futures_util::future::join_all;
 
-use crate::Shared;
-
-on_shared_backends!(
+on_redis!(
     racing_instances_never_charge_a_refused_request,
     a_stack_that_times_out_is_charged_to_all_or_to_none,
     a_fallback_is_given_back_when_another_attribute_fails_closed,
 );
+#[cfg(feature = "postgres")]
+actix_trypema_suite::tests_on!(postgres, OnOwnPostgres: a_stack_that_times_out_is_charged_to_all_or_to_none, a_fallback_is_given_back_when_another_attribute_fails_closed, racing_instances_never_charge_a_refused_request);
 
 fn is_success(response: &HttpResponse) -> bool {
     response.status().is_success()
@@ -88,7 +87,9 @@ async fn race(registries: &[Registry]) -> u64 {
     admitted
 }
 
-async fn racing_instances_never_charge_a_refused_request(fixture: impl Shared) {
+async fn racing_instances_never_charge_a_refused_request(
+    fixture: impl actix_trypema_suite::Stoppable,
+) {
     assert_eq!(race(&join_all((0..3).map(|_| fixture.registry())).await).await, 30);
 }
 
@@ -135,7 +136,9 @@ pairs! {
     falls_back_closed: "/falls-back-closed", fallback, fail_closed;
 }
 
-async fn a_stack_that_times_out_is_charged_to_all_or_to_none(fixture: impl Shared) {
+async fn a_stack_that_times_out_is_charged_to_all_or_to_none(
+    fixture: impl actix_trypema_suite::Stoppable,
+) {
     let registry = fixture.registry().await;
     let app = TestApp::with(&registry, (open, closed)).await;
     let clients = [registry.client("first", "203.0.113.7"), registry.client("second", "")];
@@ -149,7 +152,9 @@ async fn a_stack_that_times_out_is_charged_to_all_or_to_none(fixture: impl Share
     }
 }
 
-async fn a_fallback_is_given_back_when_another_attribute_fails_closed(fixture: impl Shared) {
+async fn a_fallback_is_given_back_when_another_attribute_fails_closed(
+    fixture: impl actix_trypema_suite::Stoppable,
+) {
     let app = TestApp::with(&fixture.registry().await, (falls_back, falls_back_closed)).await;
     fixture.kill();
     assert_eq!(app.statuses("/falls-back-closed", 5).await, [503; 5]);

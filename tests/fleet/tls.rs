@@ -7,40 +7,12 @@ use actix_trypema::{
 };
 use actix_trypema_suite::{RedisServer, Server, TestApp, address, free_port, from, within};
 use futures_util::future::join_all;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use tempfile::TempDir;
 
-use crate::cluster::limiter;
-
-/// A private CA, and its certificate for `localhost`, which serves clients and servers alike.
-struct Authority {
-    folder: TempDir,
-}
+use crate::{authority::Authority, cluster::limiter};
 
 impl Authority {
-    fn new() -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "Test CA");
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-        let (key, params) =
-            (KeyPair::generate().unwrap(), CertificateParams::new(["localhost".into()]));
-        let certificate = params.unwrap().signed_by(&key, &issuer).unwrap();
-        let this = Self { folder: TempDir::new().unwrap() };
-        for (name, pem) in
-            [("ca", issuer.pem()), ("cert", certificate.pem()), ("key", key.serialize_pem())]
-        {
-            std::fs::write(this.path(name), pem).unwrap();
-        }
-        this
-    }
-
-    fn path(&self, name: &str) -> String {
-        self.folder.path().join(name).display().to_string()
-    }
-
     fn certificates(&self, with_client: bool) -> TlsCertificates {
-        let read = |name| std::fs::read(self.path(name)).unwrap();
+        let read = |name| self.read(name);
         let client = ClientTlsConfig { client_cert: read("cert"), client_key: read("key") };
         TlsCertificates { root_cert: Some(read("ca")), client_tls: with_client.then_some(client) }
     }

@@ -9,14 +9,14 @@ use actix_trypema::{
     trypema::{RateLimit, WindowSize},
 };
 use actix_trypema_suite::{
-    RedisServer, TestApp, address, from, on_shared_backends, per_minute, used, within,
+    RedisServer, TestApp, address, from, on_redis, per_minute, used, within,
 };
 use futures_util::future::join_all;
 use serde_json::Value;
 
 use crate::Shared;
 
-on_shared_backends!(
+on_redis!(
     everything_is_imported_once_by_instances_that_start_together,
     what_was_reset_or_cleared_does_not_come_back,
     what_an_old_instance_adds_is_imported_and_its_own_counts_stay,
