@@ -4,3 +4,4 @@ pub mod load;
 pub mod ours;
 mod peers;
 pub mod subject;
+mod upsert;

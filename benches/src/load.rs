@@ -27,6 +27,8 @@ pub enum Store {
     Cluster,
     /// A paused Redis, behind an open breaker.
     Stalled,
+    Postgres,
+    Sqlite,
 }
 
 /// What our limiters are told. Peers have one window, and headers only for `Remaining`.

@@ -1,6 +1,7 @@
 //! Prints the table of docs/performance.md. With a word, only the timed rows whose names hold it.
 //! With `ROW SUBJECT REQUESTS`, it just sends that cell's requests, for callgrind.
 
+mod databases;
 mod fleet;
 mod http;
 mod rows;
@@ -60,6 +61,7 @@ async fn main() {
     if is_picked("Memory") {
         print_memory().await;
     }
+    databases::print(is_picked).await;
     if is_picked("Scale") {
         scale::print().await;
     }

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use actix_trypema::{
-    Hybrid, Local, Redis,
+    Hybrid, Local, Postgres, Redis, Sqlite,
     trypema::{WindowSize, redis::RedisKey},
 };
 use actix_web::{
@@ -16,7 +16,7 @@ use actix_web::{
 
 use crate::{
     load::{Key, Load, Options, Store},
-    ours, peers,
+    ours, peers, upsert,
 };
 
 /// Puts a route on `/`. Every app configured with one shares its counts.
@@ -31,6 +31,8 @@ pub enum Subject {
     Spend,
     Governor,
     Extensible,
+    /// A handler that counts its request in a database, as people write it by hand.
+    Upsert,
 }
 
 /// In an hour, so that a refused client stays refused for the whole run.
@@ -49,9 +51,9 @@ impl Subject {
         [Self::Attribute, Self::Middleware, Self::Spend, Self::Governor, Self::Extensible];
 
     /// `None` where the subject has nothing like the load. A peer's Redis connection runs on the
-    /// calling thread.
-    pub async fn setup(self, load: Load, redis_url: &str) -> Option<Setup> {
-        let route = self.route(load, redis_url).await?;
+    /// calling thread. For SQLite, `url` is a folder.
+    pub async fn setup(self, load: Load, url: &str) -> Option<Setup> {
+        let route = self.route(load, url).await?;
         if !load.has_two_scopes {
             return Some(route);
         }
@@ -62,10 +64,11 @@ impl Subject {
         }))
     }
 
-    async fn route(self, load: Load, redis_url: &str) -> Option<Setup> {
+    async fn route(self, load: Load, url: &str) -> Option<Setup> {
         static RUN: AtomicU32 = AtomicU32::new(0);
         let prefix = format!("bench-{}", RUN.fetch_add(1, Relaxed));
         let (key, hour) = (RedisKey::new_or_panic(prefix.clone()), WindowSize::hours_or_panic(1));
+        let file = format!("{url}/{prefix}.db");
         let is_plain = matches!(
             load.options,
             Options::HeadersOff | Options::Refused | Options::Windows | Options::Bucket
@@ -75,16 +78,25 @@ impl Subject {
             (Self::Governor, Store::Local) => peers::governor(load),
             (Self::Extensible, Store::Local) => peers::extensible_in_process(load),
             (Self::Extensible, Store::Redis | Store::Hybrid) => {
-                peers::extensible_on_redis(load, redis_url, &prefix).await
+                peers::extensible_on_redis(load, url, &prefix).await
             }
-            (Self::Governor | Self::Extensible, _) => return None,
+            (Self::Upsert, Store::Postgres) => upsert::on_postgres(url).await,
+            (Self::Upsert, Store::Sqlite) => upsert::on_sqlite(&file),
+            (Self::Governor | Self::Extensible | Self::Upsert, _) => return None,
             (Self::Spend, _) if !is_plain || load.key != Key::Ipv4 => return None,
             (_, Store::Local) => ours::setup(self, load, Local::new(hour).unwrap()).await,
+            (_, Store::Postgres) => {
+                let backend = Postgres::connect_with(url, hour, |it| it.prefix(prefix)).await;
+                ours::setup(self, load, backend.unwrap()).await
+            }
+            (_, Store::Sqlite) => {
+                ours::setup(self, load, Sqlite::open_with(file, hour, |it| it).unwrap()).await
+            }
             (_, Store::Hybrid) => {
                 ours::setup(
                     self,
                     load,
-                    Hybrid::connect_with(redis_url, hour, |it| it.prefix(key)).await.unwrap(),
+                    Hybrid::connect_with(url, hour, |it| it.prefix(key)).await.unwrap(),
                 )
                 .await
             }
@@ -92,7 +104,7 @@ impl Subject {
                 ours::setup(
                     self,
                     load,
-                    Redis::connect_with(redis_url, hour, |it| it.prefix(key)).await.unwrap(),
+                    Redis::connect_with(url, hour, |it| it.prefix(key)).await.unwrap(),
                 )
                 .await
             }

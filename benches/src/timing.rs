@@ -76,8 +76,10 @@ async fn rounds(cells: &[Cell], load: &Load, barrier: &Barrier) -> Vec<Vec<f64>>
                 Store::Hybrid => 20_000,
                 _ => load.in_flight as u64,
             };
-            let is_ours =
-                !matches!(subject, Subject::Governor | Subject::Extensible | Subject::Bare);
+            let is_ours = !matches!(
+                subject,
+                Subject::Governor | Subject::Extensible | Subject::Upsert | Subject::Bare
+            );
             let lead_in =
                 if is_ours || load.options != Options::Refused && load.store == Store::Local {
                     lead_in
