@@ -100,10 +100,10 @@ macro_rules! written {
     ($($name:ident: $namespace:literal, $($option:ident = $value:expr),*;)*) => {
         fn written(config: &mut web::ServiceConfig) {$(
             mod $name {
-                #[actix_trypema::rate_limit(namespace = $namespace, $($option = $value),*)]
+                #[actix_trypema::rate_limit(namespace = $namespace, $($option = $value,)* backend_timeout = "5s")]
                 pub async fn absolute() -> &'static str { "" }
 
-                #[actix_trypema::rate_limit(namespace = $namespace, $($option = $value,)* strategy = suppressed)]
+                #[actix_trypema::rate_limit(namespace = $namespace, $($option = $value,)* backend_timeout = "5s", strategy = suppressed)]
                 pub async fn suppressed() -> &'static str { "" }
             }
             config.route(concat!("/absolute/", $namespace), web::get().to($name::absolute));
