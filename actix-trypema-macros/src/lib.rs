@@ -29,7 +29,7 @@ use proc_macro::TokenStream;
 /// |---|---|---|
 /// | `namespace` | required, `[a-z0-9-]{1,32}` | Names the budget. Handlers with one namespace share it. |
 /// | `per_second`, `per_minute`, `per_hour`, `per_day`, `per_week` | an expression, `arg(..)` | At most that many in any window of that length. Several may stand together. |
-/// | `per_month` | as above | At most that many in a calendar month, in UTC. |
+/// | `per_month`, `per_year` | as above | At most that many in a calendar month or year, in UTC. |
 /// | `align` | `utc`, `"Europe/Berlin"` | The `per_*` windows are calendar ones: `per_day` starts anew at midnight. |
 /// | `burst` | an expression | The shortest window is a token bucket of that size. |
 /// | `limit` with `window` | as above; `"90s"`, `"15m"`, `"7d"` | Any other window. |

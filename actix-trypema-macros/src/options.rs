@@ -4,13 +4,14 @@ use std::{collections::HashMap, time::Duration};
 
 use syn::{Expr, Ident, LitBool, LitStr};
 
-pub const UNITS: [(&str, Window); 6] = [
+pub const UNITS: [(&str, Window); 7] = [
     ("per_second", Window::Seconds(1)),
     ("per_minute", Window::Seconds(60)),
     ("per_hour", Window::Seconds(3600)),
     ("per_day", Window::Seconds(86_400)),
     ("per_week", Window::Seconds(7 * 86_400)),
     ("per_month", Window::Month),
+    ("per_year", Window::Year),
 ];
 
 /// The options that were written, or seem to have been meant. One that is only misspelt or has a
@@ -60,6 +61,8 @@ pub enum Window {
     Seconds(u32),
     /// A calendar month.
     Month,
+    /// A calendar year.
+    Year,
 }
 
 pub enum Amount {
@@ -87,12 +90,17 @@ pub struct Choice {
 }
 
 impl Window {
-    /// A month is known as 30 days, as it is in the runtime.
+    /// A month is known as 30 days and a year as 365, as they are in the runtime.
     pub fn seconds(self) -> u32 {
         match self {
             Self::Seconds(seconds) => seconds,
             Self::Month => 30 * 86_400,
+            Self::Year => 365 * 86_400,
         }
+    }
+
+    pub fn is_in_months(self) -> bool {
+        matches!(self, Self::Month | Self::Year)
     }
 }
 
@@ -117,7 +125,7 @@ impl Amount {
 
 impl Options {
     pub fn is_calendar(&self, rate: &Rate) -> bool {
-        rate.window == Some(Window::Month)
+        rate.window.is_some_and(Window::is_in_months)
             || (self.align.is_some() && rate.name != "window" && rate.is_timed())
     }
 

@@ -21,6 +21,7 @@ const NAMES: &[&str] = &[
     "per_day",
     "per_week",
     "per_month",
+    "per_year",
     "burst",
     "align",
     "concurrent",

@@ -48,6 +48,7 @@ impl Site<'_> {
             let kind = match rate.window {
                 None => quote!(AtOnce),
                 Some(Window::Month) => quote!(Month(#anchor)),
+                Some(Window::Year) => quote!(Year(#anchor)),
                 Some(Window::Seconds(seconds)) if options.is_calendar(rate) => {
                     quote!(Calendar(#seconds, #anchor))
                 }

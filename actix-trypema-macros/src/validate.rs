@@ -107,8 +107,8 @@ fn check_suppressed(options: &Options, errors: &mut Errors) {
         refuse(reserve, "change a request's cost", "reserve");
     }
     if let Some(rate) = options.rates.iter().find(|rate| options.is_calendar(rate)) {
-        let is_month = rate.window == Some(Window::Month);
-        let option = if is_month { rate.name.to_string() } else { "align".into() };
+        let is_in_months = rate.window.is_some_and(Window::is_in_months);
+        let option = if is_in_months { rate.name.to_string() } else { "align".into() };
         refuse(&rate.name, "follow the calendar", &option);
     }
 }
@@ -137,8 +137,8 @@ fn check_presence(options: &Options, mentioned: &Mentioned, errors: &mut Errors)
             }
         }
         (None, None) if !has_unit => missing(
-            "a rate is missing; add `per_second`, `per_minute`, `per_hour`, `per_day`, `per_week` or `per_month`, as \
-             in `per_minute = 60`, or `limit` with `window`",
+            "a rate is missing; add `per_second`, `per_minute`, `per_hour`, `per_day`, `per_week`, `per_month` or \
+             `per_year`, as in `per_minute = 60`, or `limit` with `window`",
         ),
         _ => {}
     }

@@ -87,9 +87,11 @@ pub fn duration(value: &Expr) -> syn::Result<Duration> {
 }
 
 pub fn window(value: &Expr) -> syn::Result<Window> {
-    // As in the text of a `Limit`. humantime would read it as 30.44 days.
-    if matches!(&*string(value, "\"15m\"")?.value().replace(' ', ""), "1month" | "1months") {
-        return Ok(Window::Month);
+    // As in the text of a `Limit`. humantime would read a month as 30.44 days.
+    match &*string(value, "\"15m\"")?.value().replace(' ', "") {
+        "1month" | "1months" => return Ok(Window::Month),
+        "1year" | "1years" | "1y" | "12months" => return Ok(Window::Year),
+        _ => {}
     }
     let length = duration(value)?;
     if length.subsec_nanos() > 0 {

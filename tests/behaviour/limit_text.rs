@@ -91,6 +91,7 @@ fn any_limit() -> impl Strategy<Value = Limit> {
     let part = prop_oneof![
         6 => (count(), seconds).prop_map(|(limit, seconds)| per(limit, seconds)),
         2 => count().prop_map(Limit::per_month),
+        1 => count().prop_map(Limit::per_year),
         1 => count().prop_map(Limit::at_once),
         1 => Just(Limit::unlimited()),
         1 => Just("unlimited/day".parse().unwrap()),
@@ -155,7 +156,7 @@ proptest! {
     }
 
     #[test]
-    fn any_text_gives_a_limit_that_reads_back_or_an_error(text in "([0-9]{1,21}|[ /,._é]|per|utc|[smhdM]|month){0,9}") {
+    fn any_text_gives_a_limit_that_reads_back_or_an_error(text in "([0-9]{1,21}|[ /,._é]|per|utc|[smhdyM]|month|year){0,9}") {
         if let Ok(limit) = text.parse::<Limit>() {
             prop_assert_eq!(limit.to_string().parse(), Ok(limit));
         }
@@ -180,6 +181,8 @@ fn a_window_means_the_same_in_the_attribute_and_in_text() {
     check! {
         month: "text-month", "1month";
         months: "text-months", "1 months";
+        year: "text-year", "1year";
+        twelve: "text-twelve", "12 months";
         days: "text-days", "30d";
         week: "text-week", "1week";
         mixed: "text-mixed", "1h 30m";
@@ -191,6 +194,7 @@ fn buckets_periods_slots_and_no_limit_are_read_and_written() {
     let start = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_801_386_000);
     let mut cases = vec![
         (Limit::per_minute(300).burst(50), ["300/1m burst 50", "300 per Minute  BURST=50"]),
+        (Limit::per_year(9), ["9/year", "9 per 1 Year"]),
         (Limit::per_week(9), ["9/7days", "9/week"]),
         (Limit::per_week(9).utc(), ["9/7days utc", "9 per week UTC"]),
         (
@@ -217,6 +221,7 @@ fn buckets_periods_slots_and_no_limit_are_read_and_written() {
         ("5/minute burst 0", "burst of 0"),
         ("5/minute burst", "a burst is a whole number"),
         ("5/month burst 2", "calendar"),
+        ("5/2 years", "differ in length"),
         ("unlimited/minute burst 2", "needs a rate"),
         ("700000000/s burst 2", "nanoseconds"),
         ("5/day Europe/Berlln", "time zone"),

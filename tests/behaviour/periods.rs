@@ -56,6 +56,17 @@ async fn periods_run_from_their_start_in_both_directions() {
 }
 
 #[actix_web::test]
+async fn a_year_turns_on_the_first_of_january_or_on_its_anniversary() {
+    let times = ["2027-06-01T12:00:00Z", "2028-01-01T00:00:00Z", "2029-01-01T00:00:00Z"];
+    assert_turns("1/year", &times).await;
+    let days = ["2026-03-01", "2027-02-28", "2028-02-29", "2029-02-28"];
+    let times = days.map(|day| format!("{day}T09:00:00Z"));
+    assert_turns("1/year from 2028-02-29T09:00:00Z", &times.each_ref().map(String::as_str)).await;
+    let times = ["2027-01-10T00:00:00Z", "2027-02-28T15:00:00Z", "2028-02-29T15:00:00Z"];
+    assert_turns("1/year from 2026-03-01T00:00:00+09:00", &times).await;
+}
+
+#[actix_web::test]
 async fn a_calendar_week_starts_on_monday() {
     let times = ["2027-01-01T12:00:00Z", "2027-01-04T00:00:00Z", "2027-01-11T00:00:00Z"];
     assert_turns("1/week utc", &times).await;

@@ -81,6 +81,7 @@ fn bar(window: &WindowUsage) -> Markup {
         Some(refill) => format!("Bucket, {} in {}", number(refill), length(window.window)),
         None if !window.calendar => format!("Last {}", length(window.window)),
         None if length(window.window) == "30d" => "This month".into(),
+        None if length(window.window) == "365d" => "This year".into(),
         None => format!("This period of {}", length(window.window)),
     };
     html! {

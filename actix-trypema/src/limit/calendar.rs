@@ -1,6 +1,6 @@
 //! When calendar windows turn.
 
-use std::{fmt, ops::Range};
+use std::{cell::Cell, fmt, ops::Range};
 
 use time::{Date, Month, UtcDateTime};
 
@@ -42,21 +42,40 @@ impl Anchor {
         around(time, (local - origin).div_euclid(length), |index| to_unix(origin + index * length))
     }
 
-    /// The month that `time` is in. One that lacks the start's day turns on its last.
-    pub(super) fn month(self, time: u64) -> Range<u64> {
+    /// The month, or the year of 12, that `time` is in. A month that lacks the start's day turns on its last.
+    pub(super) fn months(self, count: u8, time: u64) -> Range<u64> {
+        thread_local! {
+            /// Working a period out takes as long as the rest of a decision, and most requests are in
+            /// the same one as the last.
+            static LATEST: Cell<Option<(Anchor, u8, u64, u64)>> = const { Cell::new(None) };
+        }
+        if let Some((anchor, its_count, start, end)) = LATEST.get()
+            && (anchor, its_count) == (self, count)
+            && (start..end).contains(&time)
+        {
+            return start..end;
+        }
+        let period = self.find_months(count.into(), time.cast_signed());
+        LATEST.set(Some((self, count, period.start, period.end)));
+        period
+    }
+
+    fn find_months(self, count: i64, time: i64) -> Range<u64> {
         let civil = |time| {
             UtcDateTime::from_unix_timestamp(self.zone.to_local(time)).unwrap_or(UtcDateTime::MAX)
         };
+        let number =
+            |it: UtcDateTime| 12 * i64::from(it.year()) + i64::from(u8::from(it.month())) - 1;
         let origin = self.start.map_or(UtcDateTime::UNIX_EPOCH, |start| civil(start.into()));
         let turn = |index: i64| {
-            let year = i32::try_from(index / 12).ok()?;
-            let month = Month::January.nth_next(u8::try_from(index % 12).ok()?);
+            let number = number(origin) + index * count;
+            let year = i32::try_from(number / 12).ok()?;
+            let month = Month::January.nth_next(u8::try_from(number % 12).ok()?);
             let date = Date::from_calendar_date(year, month, origin.day().min(month.length(year)));
             Some(self.zone.to_unix(origin.replace_date(date.ok()?).unix_timestamp()))
         };
-        let now = civil(time.cast_signed());
-        let index = 12 * i64::from(now.year()) + i64::from(u8::from(now.month())) - 1;
-        around(time.cast_signed(), index, |index| turn(index).unwrap_or(i64::MAX))
+        let index = (number(civil(time)) - number(origin)).div_euclid(count);
+        around(time, index, |index| turn(index).unwrap_or(i64::MAX))
     }
 }
 

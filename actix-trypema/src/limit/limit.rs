@@ -69,6 +69,12 @@ impl Limit {
         Self::new(RuleKind::Month(Anchor::UTC), limit)
     }
 
+    /// At most `limit` in a calendar year, in UTC.
+    #[must_use]
+    pub fn per_year(limit: u64) -> Self {
+        Self::new(RuleKind::Year(Anchor::UTC), limit)
+    }
+
     /// At most `limit` in any window of that length.
     #[must_use]
     pub fn per(limit: u64, window: WindowSize) -> Self {
@@ -114,8 +120,8 @@ impl Limit {
         self
     }
 
-    /// Makes its windows calendar ones, so that a day starts anew at midnight UTC. Each must be a week
-    /// or a month, or go into a day a whole number of times. A bucket stays as it is.
+    /// Makes its windows calendar ones, so that a day starts anew at midnight UTC. Each must be a week,
+    /// a month or a year, or go into a day a whole number of times. A bucket stays as it is.
     #[must_use]
     pub fn utc(self) -> Self {
         self.anchored(|anchor| Anchor { zone: Zone::UTC, ..anchor })

@@ -40,6 +40,8 @@ pub enum RuleKind {
     Calendar(u32, Anchor),
     /// The cost in a calendar month.
     Month(Anchor),
+    /// The cost in a calendar year.
+    Year(Anchor),
     /// The tokens that a bucket lacks: its window in seconds, and how many it holds.
     Bucket(u32, u64),
     /// The requests that are running. Each takes one slot, whatever its cost.
@@ -99,8 +101,8 @@ impl Rule {
             (RuleKind::Calendar(seconds, Anchor { start: None, .. }), _)
                 if !DAY.is_multiple_of(seconds) && seconds != WEEK =>
             {
-                "a calendar window must go evenly into a day, or be a week or a month; or give its \
-                 start with `from`"
+                "a calendar window must go evenly into a day, or be a week, a month or a year; or \
+                 give its start with `from`"
             }
             (RuleKind::Bucket(_, 0), _) => {
                 "a burst of 0 would refuse every request; make it at least 1"
@@ -133,13 +135,15 @@ impl RuleKind {
         Self::Sliding(seconds.try_into().unwrap_or(u32::MAX))
     }
 
-    /// The window's length. A month is known as 30 days, as it is in Trypema, and `AtOnce` as 0.
+    /// The window's length. A month is known as 30 days, as it is in Trypema, a year as 365, and
+    /// `AtOnce` as 0.
     pub(crate) fn seconds(self) -> u32 {
         match self {
             Self::Sliding(seconds) | Self::Calendar(seconds, _) | Self::Bucket(seconds, _) => {
                 seconds
             }
             Self::Month(_) => 30 * DAY,
+            Self::Year(_) => 365 * DAY,
             Self::AtOnce => 0,
         }
     }
@@ -159,7 +163,12 @@ impl RuleKind {
     }
 
     pub(crate) fn is_calendar(self) -> bool {
-        matches!(self, Self::Calendar(..) | Self::Month(_))
+        matches!(self, Self::Calendar(..) | Self::Month(_) | Self::Year(_))
+    }
+
+    /// Whether it is a month or a year, whose days depend on the calendar.
+    pub(crate) fn is_in_months(self) -> bool {
+        matches!(self, Self::Month(_) | Self::Year(_))
     }
 
     pub(crate) fn is_bucket(self) -> bool {
@@ -172,6 +181,7 @@ impl RuleKind {
             Self::Sliding(seconds) => Self::Calendar(seconds, change(Anchor::UTC)),
             Self::Calendar(seconds, anchor) => Self::Calendar(seconds, change(anchor)),
             Self::Month(anchor) => Self::Month(change(anchor)),
+            Self::Year(anchor) => Self::Year(change(anchor)),
             other => other,
         }
     }
@@ -179,7 +189,8 @@ impl RuleKind {
     /// The period of a calendar window that `time` is in, all in Unix seconds.
     pub(crate) fn period(self, time: u64) -> Range<u64> {
         match self {
-            Self::Month(anchor) => anchor.month(time),
+            Self::Month(anchor) => anchor.months(1, time),
+            Self::Year(anchor) => anchor.months(12, time),
             Self::Calendar(seconds, anchor) => anchor.period(seconds, time),
             _ => time..time + u64::from(self.seconds()),
         }
@@ -194,6 +205,7 @@ impl fmt::Display for RuleKind {
             (format_duration(Duration::from_secs(rest.into())), if days == 1 { "" } else { "s" });
         match (self, days, rest) {
             (Self::Month(anchor), ..) => return write!(f, "month{anchor}"),
+            (Self::Year(anchor), ..) => return write!(f, "year{anchor}"),
             (Self::AtOnce, ..) => return f.write_str("at once"),
             (_, 0, _) => write!(f, "{time}")?,
             (_, _, 0) => write!(f, "{days}day{plural}")?,

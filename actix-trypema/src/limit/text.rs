@@ -90,7 +90,7 @@ fn rule(part: &str) -> Result<Rule, &'static str> {
         let (start, offset) = self::start(start, zone.unwrap_or(Zone::UTC))?;
         limit = limit.starting(start);
         // Which day of the month it is depends on the offset. Other periods have fixed lengths.
-        if zone.is_none() && matches!(limit.rules[0].kind, RuleKind::Month(_)) {
+        if zone.is_none() && limit.rules[0].kind.is_in_months() {
             limit = limit.anchored(|anchor| Anchor { zone: offset, ..anchor });
         }
     }
@@ -162,15 +162,17 @@ fn count(text: &str) -> Result<u64, &'static str> {
 fn window(text: &str) -> Result<RuleKind, &'static str> {
     let text =
         if text.starts_with(char::is_alphabetic) { format!("1{text}") } else { text.to_owned() };
-    if matches!(&*text.replace(' ', ""), "1month" | "1months" | "1mo") {
-        return Ok(RuleKind::Month(Anchor::UTC));
+    match &*text.replace(' ', "") {
+        "1month" | "1months" | "1mo" => return Ok(RuleKind::Month(Anchor::UTC)),
+        "1year" | "1years" | "1yr" | "1y" | "12months" => return Ok(RuleKind::Year(Anchor::UTC)),
+        _ => {}
     }
     if text
         .split(|c: char| !c.is_alphabetic())
         .any(|unit| unit.starts_with("mo") || unit.starts_with('y'))
     {
         return Err(
-            "months and years differ in length; write `month` for a calendar month, or days, as in `90d`",
+            "months and years differ in length; write `month` or `year` for a calendar one, or days, as in `90d`",
         );
     }
     let length = humantime::parse_duration(&text).map_err(|_| UNITS)?;

@@ -41,7 +41,7 @@ pub struct Usage {
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct WindowUsage {
-    /// The window. A calendar month is given as 30 days.
+    /// The window. A calendar month is given as 30 days, and a year as 365.
     #[cfg_attr(feature = "serde", serde(rename = "window_seconds", serialize_with = "seconds"))]
     pub window: Duration,
     /// Whether the window follows the calendar.

@@ -245,7 +245,7 @@ impl Client {
     }
 
     /// Gives the client its own limit over one of the namespace's windows, in place of the written
-    /// or computed one. Its usage is kept. A calendar month is named as 30 days. A token bucket
+    /// or computed one. Its usage is kept. A calendar month is named as 30 days, and a year as 365. A token bucket
     /// then holds that many, and refills that many in the window. A limit of 0
     /// refuses every request, even after the namespace's windows have changed.
     ///

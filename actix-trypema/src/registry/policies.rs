@@ -78,7 +78,7 @@ pub enum LimitSource {
 pub struct WindowLimit {
     /// The limit, or `None` for `arg(..)` and `unlimited`. For a token bucket, it is what refills.
     pub limit: Option<u64>,
-    /// Its window. A calendar month is given as 30 days, and a limit on concurrency as zero.
+    /// Its window. A calendar month is given as 30 days, a year as 365, and a limit on concurrency as zero.
     pub window: Duration,
     /// Whether the window follows the calendar.
     pub calendar: bool,

@@ -122,7 +122,7 @@ impl Packer {
         let (kind, prior) = (quota.rule.kind, quota.prior);
         out.push(match kind {
             RuleKind::Sliding(_) => SLIDING_RULE,
-            RuleKind::Calendar(..) | RuleKind::Month(_) => CALENDAR_RULE,
+            RuleKind::Calendar(..) | RuleKind::Month(_) | RuleKind::Year(_) => CALENDAR_RULE,
             RuleKind::Bucket(..) => BUCKET_RULE,
             RuleKind::AtOnce => AT_ONCE_RULE,
         });
