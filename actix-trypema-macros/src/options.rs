@@ -129,6 +129,12 @@ impl Options {
             || (self.align.is_some() && rate.name != "window" && rate.is_timed())
     }
 
+    /// Whether it is a month or a year that credit pays for, so that its limit may be 0.
+    pub fn takes_credit(&self, rate: &Rate) -> bool {
+        let is_longer = |it: &Rate| self.is_calendar(it) && it.seconds() > rate.seconds();
+        rate.window.is_some_and(Window::is_in_months) && !self.rates.iter().any(is_longer)
+    }
+
     pub fn key_arg(&self) -> Option<&Expr> {
         match &self.key {
             Some((Key::Arg(expr) | Key::ArgOrIp(expr), _)) => Some(expr),

@@ -150,7 +150,7 @@ fn set(
         rate => {
             let unit = UNITS.iter().find(|(unit, _)| *unit == rate);
             let window = unit.map(|&(_, window)| (name, window)).or(window);
-            let limit = values::limit(value, window.map(|(_, window)| window.seconds()))?;
+            let limit = values::limit(value, window.map(|(_, window)| window))?;
             if let Some((name, window)) = window {
                 options.rates.push(Rate { name: name.clone(), window: Some(window), limit });
             }

@@ -10,7 +10,7 @@ type Builder = TrypemaLimiterBuilder<Local>;
 /// An option of the attribute, and the call that means the same.
 type Setting = (&'static str, fn(Builder) -> Builder);
 
-const LIMITS: [Setting; 12] = [
+const LIMITS: [Setting; 14] = [
     ("", |it| it),
     ("per_week = 5, align = utc", |it| it.limit("5/week utc".parse().unwrap())),
     ("per_minute = 5, burst = 9", |it| it.limit(Limit::per_minute(5).burst(9))),
@@ -19,6 +19,8 @@ const LIMITS: [Setting; 12] = [
     ("per_minute = 5", |it| it.limit("5/minute".parse().unwrap())),
     ("per_month = 5", |it| it.limit("5/month".parse().unwrap())),
     ("per_year = 5", |it| it.limit("5/year".parse().unwrap())),
+    ("per_month = 0", |it| it.limit(Limit::per_month(0))),
+    ("per_month = 0, per_year = 9", |it| it.limit(Limit::per_month(0).and(Limit::per_year(9)))),
     ("per_day = 5, align = utc", |it| it.limit("5/day utc".parse().unwrap())),
     ("limit = 5, window = \"1month\"", |it| it.limit("5/1month".parse().unwrap())),
     ("concurrent = 0", |it| it.concurrent(0)),

@@ -4,7 +4,7 @@ use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{Expr, Ident, ext::IdentExt, spanned::Spanned};
 
-use crate::options::{Amount, Choice, Key, Options, Window};
+use crate::options::{Amount, Choice, Key, Options, Rate, Window};
 
 pub struct Site<'a> {
     pub runtime: &'a Ident,
@@ -21,12 +21,6 @@ impl Site<'_> {
         let handler = handler.to_string();
         let line = quote_spanned!(self.span=> ::core::line!());
         let namespace = &options.namespace;
-
-        let anchor = if let Some((_, Some(zone))) = &options.align {
-            quote!(::#runtime::__private::Anchor::in_zone(#zone))
-        } else {
-            quote!(::#runtime::__private::Anchor::UTC)
-        };
 
         // Each is an item of its own, so that the compiler reports every one that fails.
         let mut constants = Vec::new();
@@ -45,23 +39,16 @@ impl Site<'_> {
                     }
                     Amount::Computed(expr) | Amount::Arg(expr) => self.once(expr),
                 });
-            let kind = match rate.window {
-                None => quote!(AtOnce),
-                Some(Window::Month) => quote!(Month(#anchor)),
-                Some(Window::Year) => quote!(Year(#anchor)),
-                Some(Window::Seconds(seconds)) if options.is_calendar(rate) => {
-                    quote!(Calendar(#seconds, #anchor))
-                }
-                Some(Window::Seconds(seconds)) if burst.is_some() => {
-                    quote!(Bucket(#seconds, #burst))
-                }
-                Some(Window::Seconds(seconds)) => quote!(Sliding(#seconds)),
-            };
+            let kind = self.rule_kind(rate, burst.as_ref());
             let is_given = rate.limit.arg().is_some();
             let mut limit = quote!(None);
             if let Amount::Constant(expr, _) = &rate.limit {
                 let constant = format_ident!("__RATE_LIMIT_WINDOW_{index}");
-                let checked = self.call("check_limit", expr, quote!(#expr));
+                let checked = if options.takes_credit(rate) {
+                    quote!(#expr)
+                } else {
+                    self.call("check_limit", expr, quote!(#expr))
+                };
                 constants.push(quote!(const #constant: ::core::primitive::u64 = #checked;));
                 limit = quote!(Some(#constant));
                 limits.extend((rate.is_timed() && burst.is_none()).then_some(constant));
@@ -185,6 +172,28 @@ impl Site<'_> {
             static __RATE_LIMIT_VALUE: ::std::sync::OnceLock<::core::primitive::u64> = ::std::sync::OnceLock::new();
             *__RATE_LIMIT_VALUE.get_or_init(|| #value)
         }}
+    }
+
+    /// The variant of `RuleKind`.
+    fn rule_kind(&self, rate: &Rate, burst: Option<&TokenStream>) -> TokenStream {
+        let Self { runtime, options, .. } = self;
+        let anchor = if let Some((_, Some(zone))) = &options.align {
+            quote!(::#runtime::__private::Anchor::in_zone(#zone))
+        } else {
+            quote!(::#runtime::__private::Anchor::UTC)
+        };
+        match rate.window {
+            None => quote!(AtOnce),
+            Some(Window::Month) => quote!(Month(#anchor)),
+            Some(Window::Year) => quote!(Year(#anchor)),
+            Some(Window::Seconds(seconds)) if options.is_calendar(rate) => {
+                quote!(Calendar(#seconds, #anchor))
+            }
+            Some(Window::Seconds(seconds)) if burst.is_some() => {
+                quote!(Bucket(#seconds, #burst))
+            }
+            Some(Window::Seconds(seconds)) => quote!(Sliding(#seconds)),
+        }
     }
 
     /// What the options change in the runtime's `Policy`, each as `field = value`.

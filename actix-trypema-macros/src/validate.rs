@@ -50,12 +50,21 @@ pub fn check(options: &mut Options, mentioned: &Mentioned, errors: &mut Errors) 
             Some((_, burst)) if index == 0 => literal(burst),
             _ => literal(&rate.limit),
         })
+        .filter(|&limit| limit > 0)
         .min();
     if let (Some(Amount::Constant(tokens, Some(cost))), Some(limit)) = (&options.cost, lowest)
         && *cost > limit
     {
         let fix = "so every request would be refused; lower the cost or raise the limit";
         errors.at(tokens, format!("a cost of {cost} is above the limit of {limit}, {fix}"));
+    }
+
+    for rate in options.rates.iter().filter(|rate| literal(&rate.limit) == Some(0)) {
+        if !options.takes_credit(rate) {
+            let message = "a limit of 0 would refuse every request, as credit pays only for the longest \
+                           calendar window; make it at least 1";
+            errors.at(&rate.name, message);
+        }
     }
 
     if let Some((align, _)) = &options.align

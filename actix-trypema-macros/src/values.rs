@@ -202,18 +202,22 @@ fn reserve(value: &Expr) -> Option<Ident> {
     }
 }
 
-pub fn limit(value: &Expr, window: Option<u32>) -> syn::Result<Amount> {
+pub fn limit(value: &Expr, window: Option<Window>) -> syn::Result<Amount> {
     if word(value, "configured").is_some() {
         return fail(value, "the registry gives the windows too; write `limit = configured` alone");
     }
     if let Some(Lit::Float(float)) = literal(value) {
         return fail(
             value,
-            format!("a limit is a whole number; {}", whole(float.base10_parse()?, window)),
+            format!(
+                "a limit is a whole number; {}",
+                whole(float.base10_parse()?, window.map(Window::seconds))
+            ),
         );
     }
     match amount(value, "a limit", "1")? {
-        Amount::Constant(_, Some(0)) => {
+        // A month or a year of 0 is a prepaid balance.
+        Amount::Constant(_, Some(0)) if !window.is_some_and(Window::is_in_months) => {
             fail(value, "a limit of 0 would refuse every request; make it at least 1")
         }
         limit => Ok(limit),

@@ -78,7 +78,7 @@ impl PartialEq for Clock {
     }
 }
 
-fn since_1970(time: SystemTime) -> Nanos {
+pub fn since_1970(time: SystemTime) -> Nanos {
     nanos(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
 }
 

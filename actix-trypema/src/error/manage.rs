@@ -34,6 +34,15 @@ pub enum ClientError {
     /// A block is shorter than a millisecond, or longer than 3650 days.
     #[error("a block must last between 1 millisecond and 3650 days; `reset` ends one")]
     InvalidDuration,
+    /// A grant could never be spent, or could not be told from another.
+    #[error("nothing was granted, as {0}")]
+    InvalidGrant(&'static str),
+    /// The client has as much credit, or as many credits or recent grants, as it can have.
+    #[error(
+        "nothing was granted, as a client can have at most 1,000 grants in seven days, credit with 100 \
+         different expiries, and 999,999,999,999,999 in all; grant larger amounts with fewer expiries"
+    )]
+    TooMuchCredit,
     /// An attribute with the namespace is faulty.
     #[error("{0}")]
     Misconfigured(String),

@@ -62,7 +62,7 @@ impl LimitOutcome {
             (Verdict::Failed, _) => Self::BackendError,
             (Verdict::Admitted, Some(factor)) => Self::Suppressed { factor, admitted: true },
             (Verdict::Admitted, None) => Self::Admitted {
-                limit: outcome.standing.map_or(u64::MAX, |standing| standing.limit.get()),
+                limit: outcome.standing.map_or(u64::MAX, |standing| standing.limit),
                 remaining: outcome.standing.map_or(MAX_COUNT, |standing| standing.remaining),
             },
             (Verdict::Refused, Some(factor)) if wait.is_none() => {

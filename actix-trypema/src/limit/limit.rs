@@ -171,7 +171,7 @@ impl Limit {
             let is_repeated =
                 self.rules[..index].iter().any(|it| it.kind.seconds() == rule.kind.seconds());
             let reason = match () {
-                () if rule.limit == Some(0) && !allows_zero => {
+                () if rule.refuses_all(&self.rules) && !allows_zero => {
                     "a limit of 0 would refuse every request; make it at least 1"
                 }
                 () if is_repeated => {

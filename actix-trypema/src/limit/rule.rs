@@ -91,6 +91,14 @@ impl Rule {
         }
     }
 
+    /// Whether it refuses every request, among these rules. A month or a year of 0 is a prepaid balance,
+    /// if it is the calendar window that takes credit.
+    pub(crate) fn refuses_all(self, rules: &[Self]) -> bool {
+        let is_longer =
+            |it: &Self| it.kind.is_calendar() && it.kind.seconds() > self.kind.seconds();
+        self.limit == Some(0) && (!self.kind.is_in_months() || rules.iter().any(is_longer))
+    }
+
     /// Why it cannot be enforced, whatever other rules there are. A limit of 0 can be.
     pub(crate) fn fault(self) -> Option<&'static str> {
         Some(match (self.kind, self.limit) {

@@ -66,16 +66,16 @@ impl Budget {
         }
     }
 
-    fn check_rule(&self, rule: &Rule) -> Result<(), ConfigError> {
+    fn check_rule(&self, rule: &Rule, rules: &[Rule]) -> Result<(), ConfigError> {
         self.check_strategy(rule)?;
         let (is_window, size) = (rule.kind.is_window(), rule.size());
-        if rule.limit == Some(0) {
+        if rule.refuses_all(rules) {
             Err(ConfigError::ZeroLimit)
         } else if !is_window && size > Some(MAX_AT_ONCE) {
             Err(ConfigError::TooManyConcurrent)
         } else if let Some(reason) = rule.fault() {
             Err(ParseLimitError::new(&rule.to_string(), reason).into())
-        } else if is_window && size.is_some_and(|size| size < self.cost) {
+        } else if is_window && size.is_some_and(|size| (1..self.cost).contains(&size)) {
             Err(ConfigError::CostAboveLimit)
         } else {
             Ok(())
@@ -85,7 +85,7 @@ impl Budget {
     /// Checks that its options can work together, under these rules.
     pub(crate) fn check(&self, rules: &[Rule]) -> Result<Terms, ConfigError> {
         let namespace = Namespace::new(&self.namespace)?;
-        rules.iter().try_for_each(|rule| self.check_rule(rule))?;
+        rules.iter().try_for_each(|rule| self.check_rule(rule, rules))?;
         if let Some(delay) = self.max_delay {
             ConfigError::check_duration("max_delay", delay)?;
             if self.strategy == Strategy::Suppressed || self.block_for.is_some() {

@@ -194,6 +194,9 @@ impl<L: Handle> Claim<L> {
         other.manner.charge = self.manner.charge;
         other.outcome.ticket = self.outcome.ticket;
         if is_cost {
+            if !self.outcome.drawn().is_empty() {
+                other.outcome.details.clone_from(&self.outcome.details);
+            }
             other.open_cost = self.open_cost.take();
         } else {
             other.slot = std::mem::replace(&mut self.slot, Slot::None);
@@ -274,9 +277,15 @@ impl<L: Handle> Claim<L> {
         fallback.store.apply(&mut [Operation { rules: &fallback.rules, ..operation }]);
     }
 
+    /// The operation for what [`end_cost`](Self::end_cost) or [`end_slot`](Self::end_slot) has returned.
+    #[inline(always)]
+    pub(super) fn ending<'a>(&'a self, action: Action, outcome: &'a mut Outcome) -> Operation<'a> {
+        Operation { drawn: self.outcome.drawn(), ..self.subject.operation(action, outcome) }
+    }
+
     fn tell(&self, action: Action) {
         let (subject, mut outcome) = (&self.subject, Outcome::default());
-        subject.store().apply(&mut [subject.operation(action, &mut outcome)]);
+        subject.store().apply(&mut [self.ending(action, &mut outcome)]);
         line::wake(self.limiter(), &subject.key);
     }
 

@@ -282,7 +282,7 @@ impl Forecast {
             (ahead.saturating_add(waiter.cost), self.ready_at.saturating_sub(now));
         let least_wait = |quota: &Quota| {
             let (windows, length) =
-                ((total - 1) / quota.capacity(), nanos(quota.rule.kind.length()));
+                ((total - 1) / quota.highest_cost(), nanos(quota.rule.kind.length()));
             let is_full = !quota.has_room_for(self.cost);
             match quota.interval() {
                 _ if !quota.is_rate() => 0,

@@ -64,7 +64,7 @@ fn send<L: Handle>(
         let store = store(run[0].0);
         let operations = run.iter_mut().map(|(index, action, outcome)| Operation {
             position: *index,
-            ..claims[*index].subject.operation(*action, outcome)
+            ..claims[*index].ending(*action, outcome)
         });
         calls
             .extend(store.apply(&mut operations.collect::<SmallVec<[_; 2]>>()).unwrap_or_default());

@@ -153,6 +153,7 @@ impl<L: Handle> Subject<L> {
             rules: self.rules(),
             priors: self.priors(),
             action,
+            drawn: &[],
             wants_details: false,
             position: 0,
             outcome,

@@ -1,12 +1,15 @@
 use std::time::Duration;
 
-use crate::record::{Outcome, Quota};
+use crate::{
+    limit::RuleKind,
+    record::{Outcome, Quota},
+};
 
 /// A client's standing. With the feature `serde` it is `Serialize`, with times in whole seconds:
 ///
 /// ```json
 /// {"windows":[{"window_seconds":60,"calendar":false,"used":2,"limit":5,"overridden":false,
-///   "frees_in_seconds":17}],"running":null,"blocked_for_seconds":null}
+///   "frees_in_seconds":17}],"running":null,"blocked_for_seconds":null,"credit":0}
 /// ```
 ///
 /// ```
@@ -28,6 +31,9 @@ pub struct Usage {
         serde(rename = "blocked_for_seconds", serialize_with = "seconds")
     )]
     pub blocked_for: Option<Duration>,
+    /// What is left of its [credit](crate::Client::grant). In a request's
+    /// [`RateLimitInfo`](crate::RateLimitInfo), it is read only under a calendar window.
+    pub credit: u64,
 }
 
 /// A client's standing in one window.
@@ -46,8 +52,11 @@ pub struct WindowUsage {
     pub window: Duration,
     /// Whether the window follows the calendar.
     pub calendar: bool,
-    /// The cost admitted in it.
+    /// The cost admitted in it, with what credit has paid.
     pub used: u64,
+    /// For a calendar month, the total of the month before.
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
+    pub previous: Option<u64>,
     /// The limit in force, or `None` where there is none or each request brings its own. For a token
     /// bucket it is the size, and `used` is how many tokens are missing.
     pub limit: Option<u64>,
@@ -87,6 +96,7 @@ impl Usage {
         }
         self.windows.sort_by_key(|usage| usage.window);
         self.windows.dedup_by_key(|usage| usage.window);
+        self.credit = self.credit.max(outcome.details.as_ref().map_or(0, |details| details.credit));
         self.blocked_for = self.blocked_for.max(outcome.refusal().and_then(|it| it.blocked_for));
     }
 }
@@ -98,6 +108,8 @@ impl WindowUsage {
             calendar: quota.rule.kind.is_calendar(),
             frees_in: quota.frees_in().filter(|_| quota.used > 0),
             used: quota.used,
+            previous: matches!(quota.rule.kind, RuleKind::Month(_))
+                .then_some(quota.balance.previous),
             limit: quota.limit(),
             refill: quota.refill(),
             overridden: quota.is_overridden,

@@ -6,10 +6,12 @@ use super::{
     record::Record,
     series::{Kind, Series},
 };
-use crate::clock::Nanos;
+use crate::clock::{MAX_NANOS, Nanos};
 
 const MICROSECOND: Nanos = 1000;
 const MILLISECOND: Nanos = 1_000_000;
+/// 50 years. Only overrides and credit last longer.
+const LONGEST_LIFETIME: Nanos = 5 * MAX_NANOS;
 
 /// Reads a value at the store's time `unix`, without what has expired. `None` if it is not a record.
 ///
@@ -57,7 +59,7 @@ fn read_series(bytes: &mut &[u8], skew: Nanos) -> Option<Series> {
 fn read_entry(bytes: &mut &[u8], kind: Kind, skew: Nanos) -> Option<Entry> {
     let (expires, amount) = (number(bytes, 7)?.checked_mul(MICROSECOND)?, number(bytes, 7)?);
     Some(match kind {
-        Kind::CALENDAR => Entry { expires: expires.saturating_sub(skew), amount },
+        _ if kind.follows_calendar() => Entry { expires: expires.saturating_sub(skew), amount },
         Kind::BUCKET => {
             Entry { expires: expires.checked_sub(amount % 1000)?, amount: amount / 1000 }
         }
@@ -111,15 +113,15 @@ pub fn differ(a: &[u8], b: &[u8]) -> bool {
     a.get(7..) != b.get(7..)
 }
 
-/// The time of day at which nothing is left of a record. `None` if it has an override.
+/// The time of day at which nothing is left of a record. `None` if it has what never expires.
 pub fn expiry(record: &Record, now: Moment) -> Option<Nanos> {
     let left =
         record.iter().map(|series| series.newest.expires.saturating_sub(now.of(series.kind)));
-    (!record.has_kind(|kind| kind == Kind::OVERRIDE)).then(|| now.unix + left.max().unwrap_or(0))
+    left.max().filter(|&left| left <= LONGEST_LIFETIME).map(|left| now.unix + left)
 }
 
 fn put_entry(value: &mut Vec<u8>, Entry { expires, amount }: Entry, kind: Kind, skew: Nanos) {
-    let expires = if kind == Kind::CALENDAR { expires + skew } else { expires };
+    let expires = if kind.follows_calendar() { expires + skew } else { expires };
     let rounded = expires.div_ceil(MICROSECOND);
     let amount = match kind {
         Kind::BUCKET => amount * 1000 + (rounded * MICROSECOND - expires),

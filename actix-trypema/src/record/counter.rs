@@ -5,6 +5,7 @@
 use super::{
     bucket::Bucket,
     calendar::Calendar,
+    credit,
     ledger::Entry,
     open::OpenRecord,
     operation::Settle,
@@ -32,6 +33,17 @@ pub enum Counter {
 pub fn in_force(open: &OpenRecord<'_>, mut quota: Quota) -> Quota {
     if let Some(limit) = overrides::get(open, quota.rule.kind.seconds()) {
         quota.set_override(limit);
+    }
+    quota
+}
+
+/// As [`in_force`], with what the client has used and the room that its credit adds.
+#[inline(always)]
+pub fn read(open: &mut OpenRecord<'_>, quota: Quota, strategy: Strategy) -> Quota {
+    let mut quota = in_force(open, quota);
+    quota.used += Counter::of(&quota, strategy).used(open);
+    if quota.takes_credit {
+        credit::add_room(open, &mut quota);
     }
     quota
 }
@@ -124,7 +136,13 @@ impl Counter {
         let is_there = was_kept && !has_left;
         match self {
             Self::Window(window) if is_there => window.refund(open, charged_at, charged),
-            Self::Calendar(calendar) if is_there => calendar.refund(open, charged),
+            Self::Calendar(calendar) if is_there => {
+                calendar.refund(open, charged);
+                calendar.refund_total(open, charged_at, charged);
+            }
+            Self::Calendar(calendar) if was_kept => {
+                calendar.refund_total(open, charged_at, charged.saturating_sub(due));
+            }
             Self::Bucket(bucket) => {
                 let taken = match settle.held_at {
                     Some(held_at) => bucket.release(open, held_at, charged),
@@ -167,6 +185,10 @@ impl Counter {
 
     /// For a cost that does not fit in a window or a bucket: how long until it does, and the room then.
     pub fn wait(self, open: &mut OpenRecord<'_>, quota: &Quota, cost: u64) -> (Nanos, u64) {
+        // What credit has paid frees nothing, so there is room only once all has gone.
+        if let (Self::Calendar(calendar), 1..) = (self, quota.balance.added_room) {
+            return (calendar.wait(open, quota.used).0, quota.highest_cost());
+        }
         // A retry must find room for all of its cost, even if some of this request's is paid.
         let excess = quota.used + cost - quota.capacity();
         let (wait, freed) = match self {

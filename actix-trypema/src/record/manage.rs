@@ -3,14 +3,17 @@
 use super::{
     blocks::{self, Blocked},
     counter::{Counter, in_force},
+    credit,
     open::{OpenRecord, TICK},
     operation::{Action, Operation, Settle},
     outcome::{Refusal, Ticket, Verdict},
     overrides,
+    quota::Quota,
     series::Kind,
     shedding::Load,
     slots::Slots,
     spend::{describe, update_buckets},
+    totals,
 };
 use crate::{clock::SECOND, limit::Strategy};
 
@@ -34,6 +37,9 @@ pub fn manage(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>) {
             overrides::clear(open);
             update_buckets(open, operation);
         }
+        Action::Grant(grant) => {
+            operation.outcome.details_mut().grant = Some(credit::grant(open, grant));
+        }
         Action::Spend(_)
         | Action::Read
         | Action::Touch
@@ -52,11 +58,16 @@ pub fn manage(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>) {
 
 fn settle(open: &mut OpenRecord<'_>, operation: &Operation<'_>, settle: &Settle) {
     let strategy = operation.terms.strategy;
-    operation.all_quotas(
+    Quota::all(
+        operation.rules,
+        operation.priors,
         #[inline(always)]
         |quota| {
             let quota = in_force(open, quota);
             let (charged, due) = (quota.takes(settle.charged), quota.needs(settle.cost));
+            if quota.takes_credit {
+                credit::settle(open, &quota, settle.ticket.time(), operation.drawn, (charged, due));
+            }
             let was_there = Counter::of(&quota, strategy).settle(open, settle, charged, due);
             if strategy == Strategy::Suppressed && was_there {
                 Load(quota.rule.kind.seconds()).refund(open, settle.ticket.time(), charged);
@@ -85,7 +96,12 @@ fn reset(open: &mut OpenRecord<'_>) {
     open.record.retain(|series| {
         let left = series.newest.expires.saturating_sub(now.of(series.kind));
         keep_for = keep_for.max(match series.kind {
-            Kind::OVERRIDE | Kind::REQUEST_SLOTS | Kind::INSTANCE_SLOTS => return true,
+            Kind::OVERRIDE
+            | Kind::REQUEST_SLOTS
+            | Kind::INSTANCE_SLOTS
+            | Kind::CREDIT
+            | Kind::GRANTS => return true,
+            _ if totals::has_ended(series, now.unix) => return true,
             Kind::BLOCK | Kind::MANUAL_BLOCK => 0,
             // A later hold is told from these by its time, once that has moved on.
             Kind::HELD | Kind::HELD_TOKENS => left.min(SECOND),

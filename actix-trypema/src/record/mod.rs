@@ -9,6 +9,7 @@ mod bucket;
 pub mod bytes;
 mod calendar;
 mod counter;
+mod credit;
 mod decide;
 mod ledger;
 mod manage;
@@ -23,16 +24,20 @@ mod series;
 mod shedding;
 mod slots;
 mod spend;
+mod totals;
 mod window;
 
 pub use self::{
     archive::Archive,
+    credit::NEVER,
     decide::{Records, decide},
     ledger::{Entry, Ledger},
     open::{Config, HOLD_LIFETIME, Moment, OpenRecord},
-    operation::{Action, Operation, Settle, Spend, Terms},
-    outcome::{FailureAction, Outcome, Refusal, Ticket, Verdict},
+    operation::{Action, Grant, Operation, Settle, Spend, Terms},
+    outcome::{FailureAction, GrantResult, Outcome, Refusal, Ticket, Verdict},
     quota::{Prior, Quota, Standing, tightest},
     record::Record,
     series::{Kind, Older, Series, Summary},
 };
+#[cfg(feature = "redis")]
+pub use self::{outcome::Details, quota::Balance};

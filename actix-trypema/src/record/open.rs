@@ -47,7 +47,7 @@ pub struct OpenRecord<'a> {
 impl Moment {
     /// On the scale that a series of this kind has its times on.
     pub fn of(self, kind: Kind) -> Nanos {
-        if kind == Kind::CALENDAR { self.unix } else { self.steady }
+        if kind.follows_calendar() { self.unix } else { self.steady }
     }
 }
 
@@ -120,7 +120,8 @@ impl OpenRecord<'_> {
         let ids: Vec<_> = other.record.iter().map(Series::id).collect();
         for id in ids.into_iter().filter(|&id| id != SeriesId::default()) {
             let (theirs, ours) = (other.recalled(id), self.recalled(id));
-            if matches!(id.kind, Kind::ABSOLUTE | Kind::SUPPRESSED | Kind::CALENDAR) {
+            let is_count = matches!(id.kind, Kind::ABSOLUTE | Kind::SUPPRESSED | Kind::CALENDAR);
+            if is_count || matches!(id.kind, Kind::CREDIT | Kind::PAID) {
                 theirs.entries().for_each(|entry| ours.add(entry, 1));
             } else if theirs.newest.expires > ours.newest.expires {
                 ours.clone_from(theirs);

@@ -3,17 +3,14 @@
 use std::time::Duration;
 
 use super::{
+    ledger::Entry,
     outcome::{Outcome, Ticket},
     quota::{Prior, Quota},
 };
 use crate::{
     clock::Nanos,
     key::{Namespace, StoredKey},
-    limit::{
-        Rule,
-        RuleKind::{Bucket, Sliding},
-        Strategy,
-    },
+    limit::{Rule, Strategy},
 };
 
 /// One action on one client. It brings its rules, so a store has no limits of its own.
@@ -25,6 +22,8 @@ pub struct Operation<'a> {
     /// One for each rule, or none at all.
     pub priors: &'a [Prior],
     pub action: Action,
+    /// For a settlement, the credit that its spend drew.
+    pub drawn: &'a [Entry],
     /// Whether its outcome is to have a quota for each rule. A refusal always has, and so has the outcome
     /// of a client with an override.
     pub wants_details: bool,
@@ -70,7 +69,8 @@ pub enum Action {
     Read,
     /// Stores the record as it is, which needs every right that a decision does.
     Touch,
-    /// Forgets the client's usage under any rules, and its blocks. Overrides and slots stay.
+    /// Forgets the client's usage under any rules, and its blocks. Overrides, slots, credit and the
+    /// totals of months that have ended stay.
     Reset,
     /// Refuses the client for this long, under any rules and terms.
     Block(Nanos),
@@ -80,6 +80,7 @@ pub enum Action {
         limit: u64,
     },
     ClearOverrides,
+    Grant(Grant),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -107,6 +108,15 @@ pub struct Settle {
     pub cost: u64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Grant {
+    /// The halves of its id's hash. Each is above 0, and at most 2^41.
+    pub id: [u64; 2],
+    pub amount: u64,
+    /// A time of day, in whole microseconds.
+    pub expires: Nanos,
+}
+
 impl Action {
     pub fn spend(&self) -> Option<&Spend> {
         match self {
@@ -114,32 +124,18 @@ impl Action {
             _ => None,
         }
     }
+
+    /// Whether the client's credit is read with it, under these rules.
+    pub fn shows_credit(&self, rules: &[Rule]) -> bool {
+        rules.iter().any(|rule| rule.kind.is_calendar())
+            || matches!(self, Self::Read | Self::Grant(_))
+    }
 }
 
 impl<'a> Operation<'a> {
     /// A quota for each rule, with nothing read yet.
     pub fn quotas(&self) -> impl Iterator<Item = Quota> + use<'a> {
         Quota::each(self.rules, self.priors)
-    }
-
-    /// Whether `step` holds for each of its [`quotas`](Self::quotas) in turn.
-    ///
-    /// Most rules are windows or buckets without a prior. Naming those has the compiler build `step` for
-    /// each of them alone, which halves its time.
-    #[inline(always)]
-    pub fn all_quotas(&self, mut step: impl FnMut(Quota) -> bool) -> bool {
-        for (index, &rule) in self.rules.iter().enumerate() {
-            let plain = |kind| Quota::new(Rule { kind, ..rule }, Prior::default());
-            let holds = match (rule.kind, self.priors.get(index)) {
-                (Sliding(seconds), None) => step(plain(Sliding(seconds))),
-                (Bucket(seconds, size), None) => step(plain(Bucket(seconds, size))),
-                (_, prior) => step(Quota::new(rule, prior.copied().unwrap_or_default())),
-            };
-            if !holds {
-                return false;
-            }
-        }
-        true
     }
 
     /// Whether a limit has refused it, and so its whole request.

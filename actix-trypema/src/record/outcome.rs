@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::quota::{Quota, Standing};
+use super::{
+    ledger::Entry,
+    quota::{Quota, Standing},
+};
 use crate::{clock::Nanos, error::BackendFailure};
 
 /// It is small, as most requests are admitted and show no more than their standing.
@@ -43,6 +46,20 @@ pub struct Details {
     pub failure: Option<Failure>,
     /// The time of day, where a header needs it.
     pub decided_at: Nanos,
+    /// What is left of the client's credit, if its action shows that.
+    pub credit: u64,
+    /// What a spend took from each credit.
+    pub drawn: Vec<Entry>,
+    pub grant: Option<GrantResult>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GrantResult {
+    Added,
+    Repeated,
+    Expired,
+    /// The client has as many credits or ids as it can have.
+    Full,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -123,6 +140,10 @@ impl Outcome {
         self.details.as_deref().map_or(&[], |details| &details.quotas)
     }
 
+    pub fn drawn(&self) -> &[Entry] {
+        self.details.as_deref().map_or(&[], |details| &details.drawn)
+    }
+
     pub fn factor(&self) -> Option<f64> {
         self.details.as_ref()?.factor
     }
@@ -147,7 +168,9 @@ impl Outcome {
 
     pub fn fail(&mut self, cause: BackendFailure) {
         self.verdict = Verdict::Failed;
-        self.details_mut().failure = Some(Failure { cause, action: FailureAction::Refuse(None) });
+        let details = self.details_mut();
+        details.failure = Some(Failure { cause, action: FailureAction::Refuse(None) });
+        details.drawn.clear();
     }
 
     /// Refuses a cost that no wait would make room for. Returns whether it is one.

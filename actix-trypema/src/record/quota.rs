@@ -1,10 +1,14 @@
 //! A client's standing under its rules.
 
-use std::{num::NonZero, time::Duration};
+use std::time::Duration;
 
 use crate::{
     clock::Nanos,
-    limit::{MAX_AT_ONCE, MAX_COUNT, Rule, RuleKind, interval},
+    limit::{
+        MAX_AT_ONCE, MAX_COUNT, Rule,
+        RuleKind::{self, Bucket, Sliding},
+        interval,
+    },
 };
 
 /// A client's standing under one rule.
@@ -13,10 +17,28 @@ pub struct Quota {
     /// With the client's override, if it has one.
     pub rule: Rule,
     pub is_overridden: bool,
+    /// Whether it is the longest calendar window of its rules.
+    pub takes_credit: bool,
     pub prior: Prior,
     pub used: u64,
     /// Until `used` next falls, or a calendar window starts anew. 0 if neither will happen.
     pub frees_in: Nanos,
+    pub balance: Balance,
+}
+
+/// What only a calendar window has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Balance {
+    /// By how much credit lets `used` pass the limit.
+    pub added_room: u64,
+    /// The credit that is left, or that running requests may give back.
+    pub credit: u64,
+    /// The part of `used` that running requests hold.
+    pub held: u64,
+    /// For a month, the total of the one before.
+    pub previous: u64,
+    /// What an earlier period has counted of the charge that was just settled.
+    pub in_earlier_period: u64,
 }
 
 /// What an operation knows of its client under one rule, beyond the record.
@@ -33,19 +55,49 @@ pub struct Prior {
 /// All that most answers show: the limit with the least left, and what is left of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Standing {
-    pub limit: NonZero<u64>,
+    pub limit: u64,
     pub remaining: u64,
 }
 
 impl Quota {
     pub fn new(rule: Rule, prior: Prior) -> Self {
-        Self { rule, is_overridden: false, prior, used: prior.used, frees_in: 0 }
+        let (used, balance) = (prior.used, Balance::default());
+        Self { rule, is_overridden: false, takes_credit: false, prior, used, frees_in: 0, balance }
+    }
+
+    /// For the rule at that index.
+    #[inline(always)]
+    pub fn at(rules: &[Rule], priors: &[Prior], index: usize) -> Self {
+        let is_calendar = |rule: &Rule| rule.kind.is_calendar();
+        Self {
+            takes_credit: is_calendar(&rules[index]) && !rules[index + 1..].iter().any(is_calendar),
+            ..Self::new(rules[index], priors.get(index).copied().unwrap_or_default())
+        }
     }
 
     /// One for each rule. `priors` has one for each too, or none at all.
     pub fn each(rules: &[Rule], priors: &[Prior]) -> impl Iterator<Item = Self> {
-        let prior = |index| priors.get(index).copied().unwrap_or_default();
-        rules.iter().enumerate().map(move |(index, &rule)| Self::new(rule, prior(index)))
+        (0..rules.len()).map(|index| Self::at(rules, priors, index))
+    }
+
+    /// Whether `step` holds for [`each`](Self::each) quota in turn.
+    ///
+    /// Most rules are windows or buckets without a prior. Naming those has the compiler build `step` for
+    /// each of them alone, which halves its time.
+    #[inline(always)]
+    pub fn all(rules: &[Rule], priors: &[Prior], mut step: impl FnMut(Self) -> bool) -> bool {
+        for (index, &rule) in rules.iter().enumerate() {
+            let plain = |kind| Self::new(Rule { kind, ..rule }, Prior::default());
+            let holds = match (rule.kind, priors.get(index)) {
+                (Sliding(seconds), None) => step(plain(Sliding(seconds))),
+                (Bucket(seconds, size), None) => step(plain(Bucket(seconds, size))),
+                _ => step(Self::at(rules, priors, index)),
+            };
+            if !holds {
+                return false;
+            }
+        }
+        true
     }
 
     /// Whether a spend under these takes a slot of its own if it is admitted.
@@ -60,6 +112,9 @@ impl Quota {
         self.rule.limit = Some(limit);
         if let RuleKind::Bucket(_, size) = &mut self.rule.kind {
             *size = limit;
+        }
+        if limit == 0 {
+            self.balance = Balance { added_room: 0, credit: 0, ..self.balance };
         }
     }
 
@@ -85,7 +140,22 @@ impl Quota {
     }
 
     pub fn remaining(&self) -> u64 {
-        self.capacity().saturating_sub(self.used)
+        self.ceiling().saturating_sub(self.used).min(MAX_COUNT)
+    }
+
+    /// How high `used` may go, with the client's credit.
+    pub fn ceiling(&self) -> u64 {
+        self.capacity() + self.balance.added_room
+    }
+
+    /// The highest cost that it admits after any wait.
+    pub fn highest_cost(&self) -> u64 {
+        self.capacity() + self.balance.credit
+    }
+
+    /// Whether it admits nothing but what credit pays for.
+    pub fn is_prepaid(&self) -> bool {
+        self.takes_credit && self.limit() == Some(0) && !self.is_overridden
     }
 
     pub fn frees_in(&self) -> Option<Duration> {
@@ -113,17 +183,17 @@ impl Quota {
     }
 
     pub fn has_room_for(&self, cost: u64) -> bool {
-        !self.is_too_low_for(cost) && self.used + self.needs(cost) <= self.capacity()
+        !self.is_too_low_for(cost) && self.used + self.needs(cost) <= self.ceiling()
     }
 
     /// Whether no wait would make room for the cost.
     pub fn is_too_low_for(&self, cost: u64) -> bool {
-        self.demand(cost).max(1) > self.capacity()
+        self.demand(cost).max(1) > self.highest_cost()
     }
 
-    /// `None` unless it is a rate above 0.
+    /// `None` unless it is a rate.
     pub fn standing(&self) -> Option<Standing> {
-        let limit = NonZero::new(self.limit().filter(|_| self.rule.kind.is_window())?)?;
+        let limit = self.limit().filter(|_| self.rule.kind.is_window())?;
         Some(Standing { limit, remaining: self.remaining() })
     }
 }

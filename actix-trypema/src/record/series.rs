@@ -19,7 +19,6 @@ impl Kind {
     pub const OVERRIDE: Self = Self(5);
     /// It expires with the client's wait. Its amount is how much of that wait follows the block.
     pub const BLOCK: Self = Self(6);
-    /// Its times are the time of day, and not the record's.
     pub const CALENDAR: Self = Self(7);
     /// An entry for each running request, as earlier releases wrote them.
     pub const REQUEST_SLOTS: Self = Self(8);
@@ -34,6 +33,16 @@ impl Kind {
     pub const HELD_TOKENS: Self = Self(13);
     /// Keeps a stored record until held tokens that are never settled have refilled.
     pub const KEEP: Self = Self(14);
+    /// What is left of each credit.
+    pub const CREDIT: Self = Self(15);
+    /// The part of a calendar window's cost that credit has paid.
+    pub const PAID: Self = Self(16);
+    /// The cost in the latest month that has any.
+    pub const MONTH_TOTAL: Self = Self(17);
+    /// The cost in the month that had any before that one.
+    pub const EARLIER_TOTAL: Self = Self(18);
+    /// The ids of recent grants. Each has two entries, whose amounts are the halves of its hash.
+    pub const GRANTS: Self = Self(19);
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,11 +84,16 @@ pub struct Summary {
 }
 
 /// Costs that are charged past the limit must not take a total out of a float's exact range.
-const MAX_TOTAL: u64 = 4 * MAX_COUNT;
+pub const MAX_TOTAL: u64 = 4 * MAX_COUNT;
 
 impl Kind {
     pub const fn of(self, window: u32) -> SeriesId {
         SeriesId { window, kind: self }
+    }
+
+    /// Whether its times are the time of day, and not the record's.
+    pub fn follows_calendar(self) -> bool {
+        self == Self::CALENDAR || (Self::CREDIT..=Self::EARLIER_TOTAL).contains(&self)
     }
 }
 

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::{
     blocks::{self, Blocked},
-    counter::{Counter, in_force},
+    counter::{Counter, in_force, read},
+    credit,
     open::OpenRecord,
     operation::{Operation, Spend},
     outcome::{Refusal, Ticket, Verdict},
@@ -22,11 +23,12 @@ use crate::{
 #[inline(always)]
 pub fn fits(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, cost: u64) -> bool {
     let (mut tightest, mut is_overridden) = (None::<Standing>, false);
-    let has_room = operation.all_quotas(
+    let has_room = Quota::all(
+        operation.rules,
+        operation.priors,
         #[inline(always)]
         |quota| {
-            let mut quota = in_force(open, quota);
-            quota.used += Counter::of(&quota, operation.terms.strategy).used(open);
+            let mut quota = read(open, quota, operation.terms.strategy);
             if !quota.has_room_for(cost) {
                 return false;
             }
@@ -77,10 +79,20 @@ pub fn offer(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, spend: Sp
 #[inline(always)]
 pub fn charge(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, spend: Spend) {
     let (ticket, strategy) = (open.ticket(), operation.terms.strategy);
-    operation.all_quotas(
+    let outcome = &mut *operation.outcome;
+    Quota::all(
+        operation.rules,
+        operation.priors,
         #[inline(always)]
         |quota| {
             let quota = in_force(open, quota);
+            if quota.takes_credit {
+                let drawn = credit::pay(open, &quota, quota.takes(spend.cost));
+                if !drawn.is_empty() {
+                    outcome.details_mut().drawn = drawn;
+                    operation.wants_details = true;
+                }
+            }
             let counter = Counter::of(&quota, strategy);
             match quota.takes(spend.cost) {
                 0 => {}
@@ -152,7 +164,7 @@ fn longest_wait(open: &mut OpenRecord<'_>, quotas: &[Quota], cost: u64) -> Optio
         let counter = Counter::of(quota, Strategy::Absolute);
         let room = if quota.has_room_for(cost) {
             quota.remaining()
-        } else if quota.used + quota.needs(cost) <= quota.capacity() + counter.held(open) {
+        } else if quota.used + quota.needs(cost) <= quota.ceiling() + counter.held(open) {
             longest = longest.max(Some((false, 0, index)));
             cost
         } else {
@@ -182,11 +194,16 @@ pub fn describe(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>) {
     let mut details = operation.outcome.details.take().unwrap_or_default();
     details.quotas.clear();
     for quota in operation.quotas() {
-        let mut quota = in_force(open, quota);
+        let mut quota = read(open, quota, operation.terms.strategy);
         let counter = Counter::of(&quota, operation.terms.strategy);
-        quota.used += counter.used(open);
         quota.frees_in = counter.frees_in(open);
+        if let Counter::Calendar(calendar) = counter {
+            calendar.describe(open, &mut quota, &operation.action);
+        }
         details.quotas.push(quota);
+    }
+    if operation.action.shows_credit(operation.rules) {
+        details.credit = credit::left(open);
     }
     if overrides::any_is_zero(open) {
         details.apply_zero_override();

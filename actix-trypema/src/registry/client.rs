@@ -9,10 +9,10 @@ use crate::{
     clock::nanos,
     error::{ClientError, ConfigError, MAX_DURATION},
     key::{Key, StoredKey},
-    limit::{Limit, MAX_COUNT, RuleKind},
+    limit::{Limit, MAX_COUNT, Rule, RuleKind},
     limiter::{Claim, Given, Patience, Usage, decide},
     policy::{http_limiter::HttpLimiter, policy::Policy},
-    record::Action,
+    record::{Action, Outcome},
 };
 
 /// One client of one namespace, from [`Registry::client`](crate::Registry::client) or
@@ -173,7 +173,7 @@ impl Client {
         Ok(Admitted::with(claim.outcome.standing.filter(|_| claim.outcome.is_admitted())))
     }
 
-    async fn catch_up(&self) {
+    pub(super) async fn catch_up(&self) {
         if let Some(catching_up) = self.limiters[0].0.limiter.catch_up() {
             catching_up.await;
         }
@@ -216,20 +216,20 @@ impl Client {
     pub async fn usage(&self) -> Result<Usage, ClientError> {
         self.catch_up().await;
         let mut usage = Usage::default();
-        for (http, key) in &self.limiters {
-            usage.add(&http.limiter.manage(*key, Action::Read, self.given()?).await?);
+        for outcome in self.manage(Action::Read).await? {
+            usage.add(&outcome);
         }
         Ok(usage)
     }
 
-    /// Forgets the client's usage in any window that it has used, and ends a block. A limit of its own
-    /// stays.
+    /// Forgets the client's usage in any window that it has used, and ends a block. A limit of its own,
+    /// its credit and last month's total stay.
     ///
     /// # Errors
     ///
     /// If the backend fails.
     pub async fn reset(&self) -> Result<(), ClientError> {
-        self.manage(Action::Reset).await
+        self.manage(Action::Reset).await.map(drop)
     }
 
     /// Refuses the client with 429 for that long, whatever its windows have left. It takes the place of
@@ -255,12 +255,7 @@ impl Client {
     pub async fn set_limit(&self, window: WindowSize, limit: u64) -> Result<(), ClientError> {
         self.catch_up().await;
         let seconds = RuleKind::sliding(window.as_seconds()).seconds();
-        let has_window = |http: &HttpLimiter| {
-            let rules = [&http.limiter.rules()[..], self.plan.as_deref().map_or(&[], Limit::rules)]
-                .concat();
-            http.policy.budget.has_plan || rules.iter().any(|it| it.kind.seconds() == seconds)
-        };
-        if !self.limiters.iter().any(|(http, _)| has_window(http)) {
+        if !self.may_have_rule(|rule| rule.kind.seconds() == seconds) {
             return Err(ClientError::UnknownWindow(Duration::from_secs(window.as_seconds())));
         }
         self.manage(Action::Override { seconds, limit: limit.min(MAX_COUNT) }).await?;
@@ -277,7 +272,7 @@ impl Client {
     ///
     /// If the backend fails.
     pub async fn clear_limit(&self) -> Result<(), ClientError> {
-        self.manage(Action::ClearOverrides).await
+        self.manage(Action::ClearOverrides).await.map(drop)
     }
 
     /// The plan, if it can be enforced.
@@ -289,11 +284,21 @@ impl Client {
         }
     }
 
-    async fn manage(&self, action: Action) -> Result<(), ClientError> {
+    /// Whether it has such a rule, or one of its requests could bring one.
+    pub(super) fn may_have_rule(&self, is_it: impl Fn(&Rule) -> bool) -> bool {
+        let plan = self.plan.as_deref().map_or(&[][..], Limit::rules);
+        self.limiters.iter().any(|(http, _)| {
+            http.policy.budget.has_plan || http.limiter.rules().iter().chain(plan).any(&is_it)
+        })
+    }
+
+    /// Returns each limiter's outcome.
+    pub(super) async fn manage(&self, action: Action) -> Result<Vec<Outcome>, ClientError> {
+        let mut outcomes = Vec::new();
         for (http, key) in &self.limiters {
-            http.limiter.manage(*key, action, self.given()?).await?;
+            outcomes.push(http.limiter.manage(*key, action, self.given()?).await?);
         }
-        Ok(())
+        Ok(outcomes)
     }
 }
 

@@ -7,6 +7,7 @@ mod changes;
 mod client;
 mod client_ip;
 mod config;
+mod credit;
 mod health;
 mod limited;
 mod live;

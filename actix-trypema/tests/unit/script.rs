@@ -9,23 +9,26 @@ use std::{
 use fastrand::Rng;
 use redis::{Arg, Connection};
 
-use super::{Answers, Packer, SCRIPT};
+use super::{Packer, SCRIPT};
 use crate::{
     clock::{Clock, Nanos, SECOND, TestClock},
     key::{Namespace, StoredKey},
     limit::{Limit, MAX_COUNT, Rule, Strategy},
     record::{
-        Action, Config, Moment, OpenRecord, Operation, Outcome, Prior, Record, Records, Settle,
-        Spend, Terms, Ticket, bytes, decide,
+        Action, Config, Grant, Moment, NEVER, OpenRecord, Operation, Outcome, Prior, Record,
+        Records, Settle, Spend, Terms, Ticket, bytes, decide,
     },
-    store::remote::{Order, Reply},
+    store::{
+        redis::answers::Answers,
+        remote::{Order, Reply},
+    },
 };
 
 const CLIENTS: usize = 2;
 /// 23:58 on 31 January 2027, so that most histories see a month turn.
 const START: Nanos = 1_801_439_880 * SECOND;
 /// No bucket here can lack more than 100 days of tokens, beyond which Lua's floats drop nanoseconds.
-const LIMITS: [&str; 16] = [
+const LIMITS: [&str; 21] = [
     "5/2s",
     "12/minute",
     "4/s, 20/minute, 3 at once",
@@ -38,6 +41,11 @@ const LIMITS: [&str; 16] = [
     "30/month",
     "30/month from 2026-12-01T00:01:00Z",
     "30/month from 2026-12-20T00:00:00Z",
+    "4/month",
+    "0/month",
+    "0/month from 2026-12-01T00:01:00Z, 9/2s",
+    "12/month, 8/year",
+    "2/10s utc",
     "9/minute utc",
     "6/2s, 25/day utc",
     "2 at once",
@@ -146,7 +154,8 @@ fn comparable(outcome: &Outcome) -> String {
     }
     let refusal =
         outcome.refusal().map(|it| crate::record::Refusal { wait: it.wait.map(round), ..*it });
-    format!("{:?} {quotas:?} {refusal:?} {:?}", outcome.verdict, outcome.factor())
+    let billing = outcome.details.as_ref().map(|it| (it.credit, it.grant));
+    format!("{:?} {quotas:?} {refusal:?} {:?} {billing:?}", outcome.verdict, outcome.factor())
 }
 
 impl History<'_> {
@@ -163,7 +172,16 @@ impl History<'_> {
             is_shadow: random.u8(..10) == 0,
         };
         let (key, rules) = (key(random.usize(..CLIENTS)), rules[..].into());
-        Order { terms, key, rules, priors: Vec::new(), action, lease: 0, position: 0 }
+        Order {
+            terms,
+            key,
+            rules,
+            priors: Vec::new(),
+            action,
+            drawn: Vec::new(),
+            lease: 0,
+            position: 0,
+        }
     }
 
     fn spend(&mut self) -> Order {
@@ -199,7 +217,7 @@ impl History<'_> {
             self.apply(&[order], times);
             return;
         }
-        let action = match self.random.u8(..40) {
+        let action = match self.random.u8(..44) {
             0..20 => return self.spend_together(),
             20..32 if !self.open.is_empty() => return self.amend(),
             32 => Action::Reset,
@@ -215,6 +233,14 @@ impl History<'_> {
                 most: 2,
             },
             38 => Action::AddShedLoad { rule: 0, cost: 3 },
+            40.. => {
+                let soon = self.unix + self.random.u64(..40) * SECOND / 2;
+                Action::Grant(Grant {
+                    id: [1 << 41, self.random.u64(1..12)],
+                    amount: self.random.u64(1..9),
+                    expires: self.random.choice([NEVER, soon, soon, START + 130 * SECOND]).unwrap(),
+                })
+            }
             _ => Action::Read,
         };
         let order = self.order(action);
@@ -246,13 +272,14 @@ impl History<'_> {
             if let Some(ticket) = reply.outcome.ticket {
                 let held_at = order.is_held().then_some(reply.time);
                 let settle = Settle { ticket, charged: order.cost(), held_at, cost: 0 };
-                self.open.push((order.clone(), settle, self.config.instance.unwrap()));
+                let spend = Order { drawn: reply.outcome.drawn().to_vec(), ..order.clone() };
+                self.open.push((spend, settle, self.config.instance.unwrap()));
             }
         }
     }
 
     fn amend(&mut self) {
-        let (spend, mut settle, instance) =
+        let (mut spend, mut settle, instance) =
             self.open.swap_remove(self.random.usize(..self.open.len()));
         self.config.instance = Some(instance);
         if settle.held_at.is_some() && self.random.u8(..3) == 0 {
@@ -265,6 +292,7 @@ impl History<'_> {
             settle.cost = self.random.choice([0, settle.charged, 1, 25]).unwrap();
         } else if self.random.u8(..8) == 0 {
             settle = Settle { ticket: Ticket::Uncharged, charged: 0, held_at: None, cost: 2 };
+            spend.drawn.clear();
         }
         self.apply(&[spend.followed_by(Action::Settle(settle))], 1);
     }
@@ -275,6 +303,7 @@ impl History<'_> {
             8..14 => self.random.i64(0..30_000),
             14..20 => self.random.i64(0..1_500_000),
             20 => self.random.i64(0..40_000_000),
+            21 if self.random.u8(..40) == 0 => 86_400_000_000 * self.random.i64(1..40),
             21 => 1_000_000 * self.random.i64(1..3),
             _ if self.is_plain && self.random.u8(..20) > 0 => 0,
             _ => -self.random.i64(0..2_500_000),
@@ -324,6 +353,7 @@ impl History<'_> {
                     assert!(reply.outcome.ticket.is_none_or(|it| Some(it) == outcome.ticket));
                 }
                 assert_eq!(outcome.verdict, reply.outcome.verdict, "{:#?}", self.log);
+                assert_eq!(outcome.drawn(), reply.outcome.drawn(), "{:#?}", self.log);
             }
         }
         for (client, (value, lifetime)) in clients.into_iter().zip(stored) {
@@ -376,7 +406,7 @@ fn decide_in_rust(records: &mut Decoded<'_>, orders: &[Order], replies: &[Reply]
     let mut outcomes = vec![Outcome::default(); orders.len()];
     let mut operations = Vec::new();
     for ((order, reply), outcome) in orders.iter().zip(replies).zip(&mut outcomes) {
-        let (Order { terms, key, rules, priors, .. }, mut action) = (order, order.action);
+        let (Order { terms, key, rules, priors, drawn, .. }, mut action) = (order, order.action);
         if let (Action::Spend(spend), Some(lease)) = (&mut action, reply.lease) {
             spend.cost += lease.amount;
         }
@@ -386,6 +416,7 @@ fn decide_in_rust(records: &mut Decoded<'_>, orders: &[Order], replies: &[Reply]
             rules,
             priors,
             action,
+            drawn,
             wants_details: true,
             position: 0,
             outcome,
@@ -418,7 +449,7 @@ fn the_lua_and_the_rust_give_the_same_bytes_and_answers() {
             redis: &mut redis,
             hash: &hash,
             config,
-            unix: START,
+            unix: START + (seed % 2) * 100 * SECOND,
             limits,
             values: Default::default(),
             expiries: [0; CLIENTS],

@@ -28,13 +28,13 @@ pub const fn check_limit(limit: u64) -> u64 {
 
 /// # Panics
 ///
-/// At compile time, if the cost is above a limit.
+/// At compile time, if the cost is above a limit other than a prepaid balance's 0.
 #[must_use]
 #[track_caller]
 pub const fn check_cost(cost: u64, mut limits: &[u64]) -> u64 {
     while let [limit, rest @ ..] = limits {
         assert!(
-            cost <= *limit,
+            cost <= *limit || *limit == 0,
             "this cost is above the limit, so every request would be refused; lower the cost or \
              raise the limit"
         );

@@ -127,12 +127,12 @@ impl HeaderWriter {
     #[inline(always)]
     fn write_one_limit(&self, outcome: &Outcome, headers: &mut HeaderMap, written: &mut Written) {
         let Some(Standing { limit, remaining }) = outcome.standing else { return };
-        if written.shown.is_some_and(|shown| shown <= (remaining, limit.get())) {
+        if written.shown.is_some_and(|shown| shown <= (remaining, limit)) {
             return;
         }
         let mut is_ours = written.shown.is_some();
-        replace(headers, &LIMIT, Some(self.limit(limit.get())), &mut is_ours);
-        written.shown = is_ours.then_some((remaining, limit.get()));
+        replace(headers, &LIMIT, Some(self.limit(limit)), &mut is_ours);
+        written.shown = is_ours.then_some((remaining, limit));
         let has_more = written.remaining || written.reset || written.suppression;
         if has_more || self.shows_remaining || self.shows_factor {
             self.write_state(outcome, remaining, headers, written);

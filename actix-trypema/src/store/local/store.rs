@@ -346,6 +346,5 @@ impl Records for Locked<'_> {
 
 /// A reset reaches calendar windows that are no longer among the rules.
 fn has_calendar(operation: &Operation<'_>) -> bool {
-    operation.rules.iter().any(|rule| rule.kind.is_calendar())
-        || matches!(operation.action, Action::Reset)
+    operation.action.shows_credit(operation.rules) || matches!(operation.action, Action::Reset)
 }

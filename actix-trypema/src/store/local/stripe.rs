@@ -167,15 +167,24 @@ impl Row {
 }
 
 impl Stake {
-    /// `None` for a client that must be kept: one with an override or a running request.
+    /// `None` for a client that must be kept: one with an override, credit, a recent grant or a running request.
     fn of(row: &Row, now: Moment) -> Option<Self> {
         let mut stake = Self::default();
         for series in row.record.iter().filter(|it| it.newest.expires > now.of(it.kind)) {
             let used = match series.kind {
-                Kind::OVERRIDE | Kind::INSTANCE_SLOTS | Kind::HELD | Kind::HELD_TOKENS => {
+                Kind::OVERRIDE
+                | Kind::CREDIT
+                | Kind::GRANTS
+                | Kind::INSTANCE_SLOTS
+                | Kind::HELD
+                | Kind::HELD_TOKENS => {
                     return None;
                 }
-                Kind::ABSOLUTE | Kind::SUPPRESSED | Kind::CALENDAR => series.total(),
+                Kind::ABSOLUTE
+                | Kind::SUPPRESSED
+                | Kind::CALENDAR
+                | Kind::MONTH_TOTAL
+                | Kind::EARLIER_TOTAL => series.total(),
                 Kind::BUCKET => {
                     let interval = interval(series.window, series.newest.amount);
                     (series.newest.expires - now.steady).div_ceil(interval)

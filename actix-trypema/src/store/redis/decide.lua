@@ -1,5 +1,5 @@
 -- Runs a batch of steps on clients' records, as `record/decide.rs` does. It goes on from where plain.lua stopped.
--- `script.rs` packs the steps, and reads their answers.
+-- `script.rs` packs the steps, and `answers.rs` reads their answers.
 
 -- A lease is at most this fraction of what is left, so that 8 instances leave under 5% unspent.
 local LEASE_SHARE = 128
@@ -45,9 +45,11 @@ local function judge(policy, cost, fits)
   end
   for index = 1, #policy do
     local rule = policy[index]
-    local limit, used, needs = standing(rule, cost)
-    if limit == 0 or (rule.slots or cost) > limit then return 0, 0, false end
-    if limit - used < room then room = limit - used end
+    local limit, used, needs, highest_cost = standing(rule, cost)
+    if highest_cost == 0 or (rule.slots or cost) > highest_cost then return 0, 0, false end
+    -- No lease is taken from credit.
+    local own_room = limit - used - (rule.takes_credit and total(CREDIT) or 0)
+    if own_room < room then room = own_room end
     if used + needs * fits > limit then
       fits = used + needs > limit and 0 or floor((limit - used) / needs)
     end
@@ -56,13 +58,15 @@ local function judge(policy, cost, fits)
   return fits, room, may_shed and fits == 0
 end
 
--- Charges that many equal requests, and a lease. Returns for how long the lease is good.
+-- Charges that many equal requests, and a lease. Returns for how long the lease is good, and the credit
+-- that was drawn.
 local function spend(policy, action, cost, times, lease)
-  local lease_lifetime = SECOND
+  local lease_lifetime, drawn = SECOND, ''
   for index = 1, #policy do
     local rule = policy[index]
     local amount = ((rule.slots or cost) - rule.covered) * times
     if amount > 0 then
+      if rule.takes_credit and record[CREDIT] then drawn = pay(rule, amount - room_in_limit(rule, 0), 0) end
       if action == HOLD then hold(rule, ticket(), amount) else charge(rule, amount + lease) end
       if policy.is_gradual then add_load(policy, rule, amount + lease) end
       if lease > 0 then
@@ -72,7 +76,7 @@ local function spend(policy, action, cost, times, lease)
       end
     end
   end
-  return lease_lifetime
+  return lease_lifetime, drawn
 end
 
 -- Returns the refusal's flags and fields, and starts a block if one is due.
@@ -80,8 +84,8 @@ local function refuse(policy, cost, shed_by)
   local refusing, wait, room, is_provisional, slots_rule
   update_buckets(policy)
   for index, rule in ipairs(policy) do
-    local limit, used, needs = standing(rule, cost)
-    if has_zero_override or limit == 0 or (rule.slots or cost) > limit then
+    local limit, used, needs, highest_cost = standing(rule, cost)
+    if has_zero_override or highest_cost == 0 or (rule.slots or cost) > highest_cost then
       return IS_REFUSED, pack('<dddd', index, NONE, NONE, NONE)
     end
     local own_room = max(limit - used, 0)
@@ -122,7 +126,9 @@ local function reset()
   local last, time = now, max(now, total(LAST_RESET) + 1)
   for id, series in next, record do
     local kind = id % 256
-    if kind ~= OVERRIDE and kind ~= REQUEST_SLOTS and kind ~= INSTANCE_SLOTS then
+    local is_kept = kind == OVERRIDE or kind == REQUEST_SLOTS or kind == INSTANCE_SLOTS or kind == CREDIT or kind == GRANTS
+    local has_ended = (id == MONTH_TOTAL or id == EARLIER_TOTAL) and series[EXPIRES] - KEPT_FOR <= now
+    if not is_kept and not has_ended then
       record[id], changed = nil, true
       if kind == HELD or kind == HELD_TOKENS then
         last = max(last, min(series[EXPIRES], now + SECOND))
@@ -152,8 +158,10 @@ end
 
 -- Carries out any action but a spend. Each action names its own numbers.
 local function manage(policy, action, ...)
+  local grant_result, settled, settled_at = NONE
   if action == SETTLE or action == RENEW then
     local charged, cost, charged_at, held_at = ...
+    if action == SETTLE then settled, settled_at = charged, charged_at end
     for index = 1, #policy do
       local rule = policy[index]
       local taken = max(charged - rule.covered, 0)
@@ -181,10 +189,16 @@ local function manage(policy, action, ...)
     changed = true
   elseif action == RESET then
     reset()
+  elseif action == GRANT then
+    grant_result = grant(...)
+  end
+  local fields = ''
+  if policy.calendar or action == READ or action == GRANT then
+    fields = describe_billing(policy, '', grant_result, settled, settled_at)
   end
   local left, wait = blocked_for(true)
-  if not left then return 0, '' end
-  return IS_REFUSED, pack('<dddd', 1, wait, NONE, left)
+  if not left then return 0, fields end
+  return IS_REFUSED, fields .. pack('<dddd', 1, wait, NONE, left)
 end
 
 -- Saves the open record, and packs a part's answer. A refusal holds even if it cannot be saved.
@@ -213,12 +227,13 @@ local function conclude(part, times, admitted)
     lease = charged == times and min(lease, floor((part.room - charged * cost) / LEASE_SHARE)) or 0
     if lease < cost then lease = 0 end
   end
-  local lease_lifetime = spend(policy, part.action, cost, charged, lease)
+  local lease_lifetime, drawn = spend(policy, part.action, cost, charged, lease)
   if lease > 0 then flags, fields = flags + HAS_LEASE, fields .. pack('<dd', lease, lease_lifetime) end
   if fits < times and fits <= admitted then
     local refusal_flags, refusal = refuse(policy, cost, part.shed_by)
     flags, fields = flags + refusal_flags, fields .. refusal
   end
+  if policy.calendar then fields = describe_billing(policy, drawn, NONE) .. fields end
   return answer(policy, flags, charged, fields, charged > 0)
 end
 

@@ -1,5 +1,6 @@
 //! Counting in Redis, through one script of our own.
 
+mod answers;
 mod backend;
 mod check;
 mod connect;

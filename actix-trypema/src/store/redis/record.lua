@@ -24,8 +24,8 @@ local function open(value)
   now = wall + skew * 1000
   while true do
     local kind, total, older, at = id % 256, 0, '', from
-    -- A calendar window ends by the time of day. Held tokens that expire have yet to be taken.
-    local delay = kind == CALENDAR and step * 1000 or 0
+    -- Some kinds end by the time of day. Held tokens that expire have yet to be taken.
+    local delay = step > 0 and (kind == CALENDAR or (kind >= CREDIT and kind <= EARLIER_TOTAL)) and step * 1000 or 0
     local cutoff = kind == HELD_TOKENS and 0 or now - delay
     if count > 0 then
       total, from = unpack('<I7', value, from)
@@ -55,6 +55,8 @@ end
 -- The latest key's time to live, which the next of a batch often has too.
 local lifetime, lifetime_text
 local ids = {}
+-- 50 years. Only overrides and credit last longer.
+local LONGEST_LIFETIME = 5 * 3650 * 86400 * SECOND
 
 -- Returns the value, or nil and Redis's error. That is not raised, because a refusal holds even if
 -- Redis is too full to write.
@@ -79,7 +81,7 @@ local function save(key)
   end
   value = value or pack(HEADER, wall, skew)
   local reply
-  if last == FOREVER then
+  if last - now > LONGEST_LIFETIME then
     reply = try('SET', key, value)
   elseif last == key_expires and last > now then
     reply = try('SET', key, value, 'KEEPTTL')

@@ -1,4 +1,4 @@
--- What each kind of rule does with the open record. It follows record.lua, and the Rust file for each
+-- What each kind of rule does with the open record. It follows billing.lua, and the Rust file for each
 -- rule in `record/` gives the reasons.
 local HOLD_LIFETIME, SLOT_LIFETIME = 30 * SECOND, 20 * SECOND
 
@@ -24,8 +24,12 @@ local function parse_policy(packed)
       rule.id = instance * 256 + INSTANCE_SLOTS
     elseif kind == CALENDAR_RULE then
       -- The caller knows the calendar, and Redis's clock says which period it is.
-      local starts, ends, next_ends
-      starts, ends, next_ends, at = unpack('<ddd', packed, at)
+      local starts, ends, next_ends, is_month, drawn_size
+      starts, ends, next_ends, is_month, drawn_size, at = unpack('<ddddd', packed, at)
+      rule.is_month, rule.drawn, at = is_month == 1, sub(packed, at, at + drawn_size - 1), at + drawn_size
+      -- The last is the longest, and takes credit.
+      if policy.calendar then policy.calendar.takes_credit = false end
+      policy.calendar, rule.takes_credit = rule, true
       local length = wall < ends and ends - starts or next_ends - ends
       rule.starts = ends + floor((wall - ends) / length) * length
       rule.id, rule.ends = rule.base + CALENDAR, rule.starts + length
@@ -94,8 +98,8 @@ local function held_of(rule, held_tokens)
   return (held_tokens or 0) + (is_a_windows and 0 or total(rule.base + HELD))
 end
 
--- The client's limit under the rule, what it has used, and what a request of this cost must find
--- room for.
+-- How much the client may use under the rule, what it has used, what a request of this cost must find
+-- room for, and the highest cost that any wait makes room for.
 local function standing(rule, cost)
   local override, used = record[rule.base + OVERRIDE], 0
   if rule.slots then
@@ -111,7 +115,10 @@ local function standing(rule, cost)
     local series = record[rule.id]
     if series then used = series[TOTAL] end
   end
-  return override and override[AMOUNT] or rule.limit, used, cost > rule.counted and cost - rule.counted or 0
+  local limit, needs = override and override[AMOUNT] or rule.limit, cost > rule.counted and cost - rule.counted or 0
+  if not rule.takes_credit then return limit, used, needs, limit end
+  local added_room, credit = credit_room(rule, limit, used)
+  return limit + added_room, used, needs, limit + credit
 end
 
 -- What an answer says of the rule: the client's own limit, what it has used, and when that next falls.
@@ -136,13 +143,8 @@ end
 local function charge(rule, amount)
   if rule.slots then return set_slots(rule, total(rule.id) + amount) end
   if rule.rate then return take_tokens(rule, amount) end
-  if not rule.ends then return add(rule.id, now + rule.length, amount, rule.width) end
-  local expires, series = rule.ends + skew * 1000, record[rule.id]
-  -- The period can change with a plan. What was counted then ends no later than the new one.
-  if series and series[EXPIRES] > expires then put(rule.id, expires, series[TOTAL]) end
-  -- Holds that are left are of an earlier period.
-  if not series then record[rule.base + HELD] = nil end
-  add(rule.id, expires, amount, SECOND)
+  if rule.ends then return charge_calendar(rule, amount) end
+  add(rule.id, now + rule.length, amount, rule.width)
 end
 
 -- Where a hold is noted, in the arguments of `add` and `remove`.
@@ -189,11 +191,16 @@ local function settle(policy, rule, charged, due, charged_at, held_at)
     local taken = held_at ~= NONE and release_tokens(rule, held_at, charged) or was_kept and charged or 0
     return take_tokens(rule, due - taken)
   end
+  if rule.takes_credit and (rule.drawn ~= '' or record[CREDIT]) then
+    settle_credit(rule, charged, due, has_left(rule, charged_at), was_reset_since(charged_at))
+  end
   if has_left(rule, charged_at) then
+    if rule.is_month and was_kept then refund_total(charged_at, max(charged - due, 0)) end
     due = due - charged
   elseif was_kept then
     if rule.ends then
       remove(rule.id, rule.ends + skew * 1000, charged, FOREVER)
+      if rule.is_month then refund_total(charged_at, charged) end
     else
       take(rule.id, charged_at + rule.length, charged, rule.width)
     end
@@ -202,6 +209,22 @@ local function settle(policy, rule, charged, due, charged_at, held_at)
   if was_kept and held_at ~= NONE then remove(hold_entry(rule, charged_at, held_at, charged)) end
   if due > 0 then charge(rule, due) end
   drop_empty_newest(rule.id)
+end
+
+-- What an answer says of calendar windows and credit. `settled` was charged at `charged_at`.
+local function describe_billing(policy, drawn, grant_result, settled, charged_at)
+  local packed = ''
+  for index = 1, #policy do
+    local rule = policy[index]
+    if rule.ends then
+      local override = record[rule.base + OVERRIDE]
+      local limit, ceiling, used, _, highest_cost = override and override[AMOUNT] or rule.limit, standing(rule, 0)
+      local held, previous = min(total(rule.base + HELD), used), rule.is_month and previous_total(rule) or 0
+      local in_earlier_period = settled and has_left(rule, charged_at) and max(settled - rule.covered, 0) or 0
+      packed = packed .. pack('<ddddd', ceiling - limit, highest_cost - limit, held, previous, in_earlier_period)
+    end
+  end
+  return packed .. pack('<ddd', total(CREDIT), grant_result, #drawn / 16) .. drawn
 end
 
 -- Makes a hold last from now on.
@@ -218,11 +241,14 @@ end
 -- For a cost that does not fit in a window or a bucket: how long until it does, the room after that wait,
 -- and whether only running requests stand in its way.
 local function wait_for(rule, cost)
-  local limit, used, needs = standing(rule, cost)
+  local limit, used, needs, highest_cost = standing(rule, cost)
   local debt, interval, held_tokens
   if rule.rate then debt, interval, held_tokens = read_bucket(rule) end
   local held = held_of(rule, held_tokens)
   if used - held + needs <= limit then return SECOND, cost, true end
+  if rule.takes_credit and (record[CREDIT] or record[rule.base + PAID]) then
+    return record[rule.id][EXPIRES] - now, highest_cost, false
+  end
   -- A retry must find room for all of its cost, even if some of this request's is paid.
   if rule.rate then return ceil(min(debt + (held + cost - limit) * interval, MAX_DEBT) / 1000), cost, false end
   local packed, at, expires, freed = entries(rule.id), 1

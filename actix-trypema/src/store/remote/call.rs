@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use smallvec::SmallVec;
 
 use super::{
-    followed::{Answer, Charge},
+    followed::{Answer, Charged},
     job::{Delivery, Receipt},
     order::{Order, Reply},
     store::RemoteStore,
@@ -72,7 +72,7 @@ impl Call {
     }
 
     fn accept(&self, order: &Order, reply: Reply) -> Outcome {
-        let (store, charge) = (&*self.store, Charge::of(Some(&reply)));
+        let (store, charge) = (&*self.store, Charged::of(Some(&reply)));
         let Reply { mut outcome, time, lease, write_error, was_damaged } = reply;
         if was_damaged {
             warn_of_damage(order);
@@ -111,7 +111,7 @@ impl Call {
         };
         let replies = replies.boxed().shared();
         let outcome = |(index, order): (usize, &Order)| {
-            let charge = replies.clone().map(move |replies| Some(Charge::of(replies?.get(index))));
+            let charge = replies.clone().map(move |replies| Some(Charged::of(replies?.get(index))));
             let ticket =
                 lock(&self.store.followed).follow(order.clone(), Answer::Awaited(charge.boxed()));
             Outcome { ticket: Some(ticket), ..self.store.fail(order, failure) }
@@ -127,12 +127,12 @@ impl Drop for Call {
         self.store.runtime.spawn(async move {
             let replies = receipt.replies().await.unwrap_or_default();
             for (index, order) in orders.iter().enumerate() {
-                let charge = Charge::of(replies.get(index));
+                let charge = Charged::of(replies.get(index));
                 if order.takes_slot() {
                     store.undo_slot(order, charge.exists());
                 }
-                if charge.exists() {
-                    store.amend(order.followed_by(Action::Settle(charge.settlement(order, 0))));
+                if let Some(refund) = charge.settlement(order, 0, order.clone()) {
+                    store.amend(refund);
                 }
             }
         });

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     clock::Nanos,
-    record::{Action, HOLD_LIFETIME, Settle, Ticket},
+    record::{Action, Entry, HOLD_LIFETIME, Settle, Ticket},
 };
 
 /// A hold outlives a renewal that fails.
@@ -32,17 +32,18 @@ struct Spend {
 
 /// What the store has charged for a spend. It is `None` in the end if that cannot be known.
 pub(super) enum Answer {
-    Known(Option<Charge>),
-    Awaited(BoxFuture<'static, Option<Charge>>),
+    Known(Option<Charged>),
+    Awaited(BoxFuture<'static, Option<Charged>>),
 }
 
-#[derive(Clone, Copy, Default)]
-pub(super) struct Charge {
+#[derive(Clone, Default)]
+pub(super) struct Charged {
     /// `None` if nothing was charged.
     time: Option<Nanos>,
     /// When its hold was made or last renewed.
     held_at: Nanos,
     lease: u64,
+    drawn: Vec<Entry>,
 }
 
 impl Followed {
@@ -72,16 +73,17 @@ impl Followed {
     pub fn renew(&mut self, id: u64, queue: impl FnOnce(Order) -> Option<Receipt>) {
         let Some(spend) = self.spends.get_mut(&id) else { return };
         spend.charge.update();
-        let Answer::Known(Some(charge @ Charge { time: Some(_), .. })) = spend.charge else {
+        let Answer::Known(Some(charge @ Charged { time: Some(_), .. })) = &spend.charge else {
             return;
         };
-        let renewal = Action::Renew(charge.settlement(&spend.order, spend.order.cost()));
+        let charge = charge.clone();
+        let renewal = Action::Renew(charge.settle(&spend.order, spend.order.cost()));
         let Some(receipt) = queue(spend.order.followed_by(renewal)) else { return };
         spend.renew_at = Instant::now() + RENEW_AFTER;
         spend.charge = Answer::Awaited(Box::pin(async move {
             let replies = receipt.replies().await.unwrap_or_default();
             let saved = replies.first().filter(|reply| reply.write_error.is_none());
-            Some(Charge { held_at: saved.map_or(charge.held_at, |reply| reply.time), ..charge })
+            Some(Charged { held_at: saved.map_or(charge.held_at, |reply| reply.time), ..charge })
         }));
     }
 }
@@ -96,7 +98,7 @@ impl Answer {
     }
 }
 
-impl Charge {
+impl Charged {
     /// Without a reply, the spend was never sent.
     pub fn of(reply: Option<&Reply>) -> Self {
         let charged =
@@ -105,15 +107,27 @@ impl Charge {
             time: Some(reply.time),
             held_at: reply.time,
             lease: reply.lease.map_or(0, |lease| lease.amount),
+            drawn: reply.outcome.drawn().to_vec(),
         })
     }
 
-    pub fn exists(self) -> bool {
+    pub fn exists(&self) -> bool {
         self.time.is_some()
     }
 
-    /// What makes the charge for `spend` come to `cost`.
-    pub fn settlement(self, spend: &Order, cost: u64) -> Settle {
+    /// `order` as what makes the charge for `spend` come to `cost`. `None` if it does already.
+    pub fn settlement(self, spend: &Order, cost: u64, order: Order) -> Option<Order> {
+        let settle = self.settle(spend, cost);
+        let action = Action::Settle(settle);
+        (settle.charged > 0 || settle.cost > 0).then_some(Order {
+            action,
+            drawn: self.drawn,
+            lease: 0,
+            ..order
+        })
+    }
+
+    fn settle(&self, spend: &Order, cost: u64) -> Settle {
         let Some(time) = self.time else {
             return Settle { ticket: Ticket::Uncharged, charged: 0, held_at: None, cost };
         };

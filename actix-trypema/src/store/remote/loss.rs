@@ -8,6 +8,7 @@ pub fn report(order: &Order, cause: &str) {
     let (kind, charged, cost) = match order.action {
         Action::Settle(settle) => ("settlement", settle.charged, settle.cost),
         Action::Spend(spend) if order.is_billed() => ("spend", 0, spend.cost + order.lease),
+        Action::Grant(grant) => ("grant", 0, grant.amount),
         Action::CountSlots { freed: 1.., .. } => ("slot", 1, 0),
         _ => return,
     };

@@ -9,7 +9,7 @@ use crate::{
     error::BackendFailure,
     key::{Namespace, StoredKey},
     limit::{Rule, Strategy},
-    record::{Action, Operation, Outcome, Prior, Quota, Terms},
+    record::{Action, Entry, Operation, Outcome, Prior, Quota, Terms},
 };
 
 #[derive(Clone)]
@@ -20,6 +20,7 @@ pub struct Order {
     /// One for each rule, or none at all.
     pub priors: Vec<Prior>,
     pub action: Action,
+    pub drawn: Vec<Entry>,
     /// How much more to charge as a lease, if the client is far enough from its limit.
     pub lease: u64,
     pub position: usize,
@@ -62,6 +63,7 @@ impl Order {
             rules: SmallVec::from_slice(operation.rules),
             priors: operation.priors.to_vec(),
             action,
+            drawn: operation.drawn.to_vec(),
             lease: 0,
             position: operation.position,
         }
@@ -69,13 +71,14 @@ impl Order {
 
     /// The inverse of [`of`](Self::of). Its outcome gets details.
     pub fn operation<'a>(&'a self, outcome: &'a mut Outcome) -> Operation<'a> {
-        let Self { terms, key, rules, priors, action, position, .. } = self;
+        let Self { terms, key, rules, priors, action, drawn, position, .. } = self;
         Operation {
             terms,
             key,
             rules,
             priors,
             action: *action,
+            drawn,
             wants_details: true,
             position: *position,
             outcome,
@@ -85,7 +88,16 @@ impl Order {
     /// An action on nothing but the client's slots.
     pub fn on_slots(terms: Terms, key: StoredKey, action: Action) -> Self {
         let rules = smallvec::smallvec![Rule::NONE];
-        Self { terms, key, rules, priors: Vec::new(), action, lease: 0, position: 0 }
+        Self {
+            terms,
+            key,
+            rules,
+            priors: Vec::new(),
+            action,
+            drawn: Vec::new(),
+            lease: 0,
+            position: 0,
+        }
     }
 
     /// Has a record of the library's own saved, which needs all that a decision does.
@@ -111,7 +123,10 @@ impl Order {
 
     /// Whether all is the same but for the client and the action.
     pub fn has_policy_of(&self, other: &Self) -> bool {
-        self.terms == other.terms && self.rules == other.rules && self.priors == other.priors
+        self.terms == other.terms
+            && self.rules == other.rules
+            && self.priors == other.priors
+            && self.drawn == other.drawn
     }
 
     /// 0 unless it spends.
@@ -123,10 +138,11 @@ impl Order {
         self.action.spend().is_some_and(|spend| spend.is_held)
     }
 
-    /// Whether it spends from a count that may be on an invoice.
+    /// Whether it spends from a count that may be on an invoice, or grants credit.
     pub fn is_billed(&self) -> bool {
         let has_calendar = self.rules.iter().any(|rule| rule.kind.is_calendar());
         self.action.spend().is_some_and(|spend| spend.is_held || has_calendar)
+            || matches!(self.action, Action::Grant(_))
     }
 
     /// A quota for each rule, with nothing read yet.

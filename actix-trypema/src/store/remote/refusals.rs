@@ -97,6 +97,7 @@ impl Refusals {
         let as_last = |(quota, last): (&Quota, &Quota)| Quota {
             used: last.used,
             frees_in: last.frees_in,
+            balance: last.balance,
             ..*quota
         };
         let quotas: smallvec::SmallVec<_> = details.quotas.iter().zip(last).map(as_last).collect();

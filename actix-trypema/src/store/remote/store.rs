@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{
     activity::{AWAKE_FOR, Activity},
-    followed::{Answer, Charge, Followed},
+    followed::{Answer, Charged, Followed},
     job::{Class, Job, Receipt},
     leases::Leases,
     loss,
@@ -106,13 +106,11 @@ impl RemoteStore {
             Ticket::Followed(id) => id,
         };
         let (spend, answer) = lock(&self.followed).end(id)?;
-        let settling = move |charge: Option<Charge>| {
+        let settling = move |charge: Option<Charged>| {
             if charge.is_none() && spend.is_held() {
                 loss::report(&order, "it is not known what its request was charged");
             }
-            let settle = Some(charge?.settlement(&spend, settle.cost));
-            let settle = settle.filter(|it| it.charged > 0 || it.cost > 0)?;
-            Some(Order { action: Action::Settle(settle), ..order })
+            charge?.settlement(&spend, settle.cost, order)
         };
         match answer {
             Answer::Known(charge) => settling(charge),

@@ -10,9 +10,10 @@ use crate::{
     limit::Strategy,
     store::{
         redis::{
+            answers::Answers,
             connect::Connection,
             lua::LuaScript,
-            script::{Answers, Packer, SCRIPT},
+            script::{Packer, SCRIPT},
         },
         remote::{Delivery, Job, Order, Pause, Queue},
     },
