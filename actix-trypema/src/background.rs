@@ -3,13 +3,21 @@
 
 use std::{
     io,
-    sync::{Arc, LazyLock},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::{
+    runtime::{Builder, Handle, Runtime},
+    task::JoinHandle,
+};
 
 use crate::error::ConfigError;
+
+static OWED_TASKS: AtomicUsize = AtomicUsize::new(0);
 
 pub fn start() -> Result<&'static Handle, ConfigError> {
     static RUNTIME: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
@@ -31,6 +39,22 @@ pub fn runtime() -> &'static Handle {
 pub fn sleep(length: Duration) -> impl Future<Output = ()> {
     let _context = runtime().enter();
     tokio::time::sleep(length)
+}
+
+/// Spawns a task that a backend waits for at shutdown. It must not panic.
+pub fn spawn_owed<T: Send + 'static>(
+    task: impl Future<Output = T> + Send + 'static,
+) -> JoinHandle<T> {
+    OWED_TASKS.fetch_add(1, SeqCst);
+    runtime().spawn(async {
+        let output = task.await;
+        OWED_TASKS.fetch_sub(1, SeqCst);
+        output
+    })
+}
+
+pub fn has_owed_tasks() -> bool {
+    OWED_TASKS.load(SeqCst) > 0
 }
 
 /// Runs `job` after each `pause`, for as long as `owner` lives.

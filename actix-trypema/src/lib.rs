@@ -80,12 +80,12 @@ pub use crate::{
     },
     key::derived_key,
     limit::{Limit, Strategy},
-    limiter::{Usage, WindowUsage},
+    limiter::{Charge, Usage, WindowUsage},
     policy::{
         extract::{self, KeyError, KeyExtractor},
         failure::{BackendErrorPolicy, ErrorAction},
         options::{Count, HeaderMode, KeyErrorPolicy},
-        responder::{RejectionInfo, RejectionResponder, TextResponder},
+        responder::{RejectionInfo, RejectionKind, RejectionResponder, TextResponder},
     },
     registry::{
         Admitted, Ban, Client, LimitSource, LimitedClient, Policies, PolicyInfo, PublishedLimit,

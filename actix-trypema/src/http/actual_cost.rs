@@ -10,7 +10,9 @@ use std::{
 use actix_web::{Error, FromRequest, HttpMessage, HttpRequest, HttpResponse, dev::Payload, error};
 
 use crate::{
+    key::Namespace,
     limiter::{Claim, Handle, Holds},
+    policy::site::Site,
     sync::lock,
     throttle::Throttle,
 };
@@ -19,7 +21,8 @@ use crate::{
 ///
 /// When its last clone is dropped, the cost becomes what was last [set](Self::set): less is given
 /// back, and more is charged even past the limit. If it is never set, the reservation stands,
-/// unless the handler never ran. Where no limiter reserves, the request gets 500.
+/// unless the handler never ran or its status is 500 or above. Where no limiter reserves, the request
+/// gets 500. Outside a request, [`Client::reserve`](crate::Client::reserve) gives one.
 ///
 /// ```
 /// use actix_trypema::{ActualCost, rate_limit};
@@ -36,9 +39,16 @@ pub struct ActualCost(Arc<Mutex<Shared>>);
 
 #[derive(Default)]
 struct Shared {
-    cost: Option<u64>,
+    costs: Costs,
     handler: Handler,
     holds: Holds,
+}
+
+/// What has been set.
+#[derive(Debug, Default)]
+struct Costs {
+    by_namespace: Vec<(Box<str>, u64)>,
+    others: Option<u64>,
 }
 
 /// What is known of the request's handler. `#[rate_limit]` says whether its handler has started. Of any
@@ -60,13 +70,34 @@ enum Handler {
 struct Expected(Weak<Mutex<Shared>>);
 
 impl ActualCost {
-    /// Says what the request has cost in all, so far.
+    /// Says what the request has cost in all, so far. It holds in each namespace that
+    /// [`set_in`](Self::set_in) has not named.
     pub fn set(&self, cost: u64) {
-        lock(&self.0).cost = Some(cost);
+        lock(&self.0).costs.others = Some(cost);
     }
 
-    fn get(&self) -> Option<u64> {
-        lock(&self.0).cost
+    /// As [`set`](Self::set), for one of several namespaces that reserve, such as one for tokens and one
+    /// for cents. A namespace that no limiter has is logged as an error.
+    pub fn set_in(&self, namespace: &str, cost: u64) {
+        static LOG: Throttle = Throttle::new();
+        let costs = &mut lock(&self.0).costs.by_namespace;
+        if let Some((_, known)) = costs.iter_mut().find(|(name, _)| **name == *namespace) {
+            *known = cost;
+            return;
+        }
+        costs.push((namespace.into(), cost));
+        if Site::of_namespace(namespace).is_empty() && !Namespace::exists(namespace) && LOG.allows()
+        {
+            tracing::error!(
+                "`set_in` names the namespace {namespace:?}, which no limiter has, so nothing is charged \
+                 that cost; name the namespace of a `cost = reserve(..)`"
+            );
+        }
+    }
+
+    pub(super) fn holding(holds: Holds) -> Self {
+        let shared = Shared { costs: Costs::default(), handler: Handler::Started, holds };
+        Self(Arc::new(Mutex::new(shared)))
     }
 
     /// The request's own, which its handler can extract from now on.
@@ -102,7 +133,12 @@ impl ActualCost {
             claim.set_cost(0);
             return;
         }
-        shared.cost.inspect(|&cost| claim.set_cost(cost));
+        let status =
+            ending.map_or_else(|it| it.as_response_error().status_code(), HttpResponse::status);
+        let cost = shared.costs.of(claim.limiter().terms.namespace.name());
+        if let Some(cost) = cost.or((status.as_u16() >= 500).then_some(0)) {
+            claim.set_cost(cost);
+        }
         // No response waits for a shared store to learn of a reserved cost.
         if Arc::strong_count(&self.0) > 1 || claim.limiter().is_shared {
             shared.holds.take_cost(claim);
@@ -130,11 +166,18 @@ impl ActualCost {
     }
 }
 
+impl Costs {
+    fn of(&self, namespace: &str) -> Option<u64> {
+        let own = self.by_namespace.iter().find(|(name, _)| **name == *namespace);
+        own.map(|(_, cost)| *cost).or(self.others)
+    }
+}
+
 impl Shared {
     fn handler_never_ran(&self, ending: Result<&HttpResponse, &Error>) -> bool {
         match self.handler {
             Handler::NotStarted | Handler::Extracting => true,
-            _ if self.cost.is_some() => false,
+            _ if self.costs.others.is_some() || !self.costs.by_namespace.is_empty() => false,
             Handler::Unknown => ending.map_or(true, |it| it.error().is_some_and(is_an_extractors)),
             Handler::Extracted => ending.is_ok_and(|it| it.error().is_some_and(is_an_extractors)),
             Handler::Started => false,
@@ -153,9 +196,8 @@ fn is_an_extractors(failure: &Error) -> bool {
 impl Drop for Shared {
     fn drop(&mut self) {
         let never_ran = matches!(self.handler, Handler::NotStarted | Handler::Extracting);
-        if let Some(cost) = if never_ran { Some(0) } else { self.cost } {
-            self.holds.set_cost(cost);
-        }
+        self.holds
+            .set_costs(|namespace| if never_ran { Some(0) } else { self.costs.of(namespace) });
     }
 }
 
@@ -212,6 +254,6 @@ impl Future for Extraction {
 
 impl fmt::Debug for ActualCost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ActualCost").field(&self.get()).finish()
+        f.debug_tuple("ActualCost").field(&lock(&self.0).costs).finish()
     }
 }

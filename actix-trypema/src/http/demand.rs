@@ -7,7 +7,7 @@ use arrayvec::ArrayVec;
 
 use crate::{
     key::{Key, Plain, StoredKey},
-    limiter::{Charge, Claim, Given, Handle, Reason},
+    limiter::{Claim, Finality, Given, Handle, Reason},
     policy::{
         extract::{KeyError, route},
         http_limiter::HttpLimiter,
@@ -100,9 +100,12 @@ pub(super) fn add_claim<L: HttpHandle, const N: usize>(
     claim.manner = manner;
     claim.manner.wants_details |= context.wants_outcome
         || (!claim.subject.has_first_rules() && claim.subject.limiter.headers.shows_rules());
+    if claim.limiter().terms.is_metered && stored.address().is_none() {
+        keep_plain_key(claim, request, key);
+    }
     // A limit by address is what guards the extraction, so a refusal after that does not undo it.
     claim.outlasts_refusal = is_by_address;
-    if context.has_later_point && !is_by_address && manner.charge == Charge::Final {
+    if context.has_later_point && !is_by_address && manner.finality == Finality::Final {
         claim.make_returnable();
     }
     Ok(true)
@@ -141,17 +144,22 @@ fn route_key(request: &ServiceRequest, key: &Key<'_>) -> StoredKey {
 
 /// Finds the plain key again, if a refusal would be listed under it. Keeping it from the start would
 /// cost every admitted request an allocation.
-pub(super) fn find_shown_key<L: HttpHandle>(
+pub(super) fn find_plain_key<L: HttpHandle>(
     claim: &mut Claim<L>,
     request: &ServiceRequest,
     args: Option<&Args>,
 ) {
     let http = &*claim.subject.limiter;
-    let options = &http.policy.request;
-    if options.shows_keys
+    if http.policy.request.shows_keys
         && let Ok(key) = key(http, request, args)
     {
-        let key = if options.per_route { route::key(request, &key) } else { key };
-        claim.subject.show_key(&key.text());
+        keep_plain_key(claim, request, &key);
     }
+}
+
+#[inline(never)]
+fn keep_plain_key<L: HttpHandle>(claim: &mut Claim<L>, request: &ServiceRequest, key: &Key<'_>) {
+    let per_route = claim.subject.limiter.policy.request.per_route;
+    let on_route = per_route.then(|| route::key(request, key));
+    claim.subject.keep_plain_key(&on_route.as_ref().unwrap_or(key).text());
 }

@@ -9,4 +9,5 @@ pub mod openapi;
 pub mod outcome;
 mod passage;
 mod refusal;
+mod reserve;
 mod slot_body;

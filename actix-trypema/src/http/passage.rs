@@ -79,7 +79,7 @@ impl<L: HttpHandle, const N: usize> Passage<L, N> {
         let deciding = decide(claims);
         if deciding.is_some() || claims.iter().any(Claim::vetoes) {
             for (claim, args) in claims.iter_mut().zip(own_args) {
-                demand::find_shown_key(claim, request, args);
+                demand::find_plain_key(claim, request, args);
             }
         }
         match deciding {

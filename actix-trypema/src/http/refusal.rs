@@ -14,7 +14,7 @@ pub(super) fn respond<L: HttpHandle>(claims: &mut [Claim<L>]) -> Option<Box<Http
     let mut longest_wait = None;
     for Claim { subject, outcome, .. } in claims.iter().filter(|claim| claim.vetoes()) {
         longest_wait = longest_wait.max(outcome.refusal().and_then(|refusal| refusal.wait));
-        subject.limiter.list_refused(subject.key, subject.shown_key());
+        subject.limiter.list_refused(subject.key, subject.plain_key());
     }
     let stopping = claims.iter_mut().filter(|claim| claim.stops_request());
     let Claim { subject, outcome, .. } =

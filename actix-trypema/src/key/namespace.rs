@@ -18,6 +18,8 @@ struct Interned {
     stem: KeyText,
 }
 
+static KNOWN: Mutex<BTreeMap<Arc<str>, Namespace>> = Mutex::new(BTreeMap::new());
+
 impl Namespace {
     pub fn new(name: &str) -> Result<Self, ConfigError> {
         let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
@@ -32,8 +34,12 @@ impl Namespace {
         Self::intern("")
     }
 
+    /// Whether any limiter has been made with that name.
+    pub fn exists(name: &str) -> bool {
+        lock(&KNOWN).contains_key(name)
+    }
+
     fn intern(name: &str) -> Self {
-        static KNOWN: Mutex<BTreeMap<Arc<str>, Namespace>> = Mutex::new(BTreeMap::new());
         let mut known = lock(&KNOWN);
         let index = known.len();
         *known.entry(name.into()).or_insert_with_key(|name| {

@@ -1,5 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
+use super::charge::Hook;
 use crate::{
     error::{ConfigError, ParseLimitError},
     key::Namespace,
@@ -28,6 +29,7 @@ pub struct Budget {
     pub has_cost: bool,
     /// Whether the cost is an estimate, which an `ActualCost` replaces.
     pub reserves: bool,
+    pub on_charge: Vec<Hook>,
 }
 
 impl Default for Budget {
@@ -45,6 +47,7 @@ impl Default for Budget {
             cost: 1,
             has_cost: false,
             reserves: false,
+            on_charge: Vec::new(),
         }
     }
 }
@@ -98,7 +101,8 @@ impl Budget {
             *self;
         ConfigError::check_duration("backend_timeout", timeout)?;
         block_for.map_or(Ok(()), |length| ConfigError::check_duration("block_for", length))?;
-        Ok(Terms { namespace, strategy, block_for, timeout, is_shadow })
+        let is_metered = !self.on_charge.is_empty();
+        Ok(Terms { namespace, strategy, block_for, timeout, is_shadow, is_metered })
     }
 
     /// Its written rules, with `configured` in place of the constant ones.

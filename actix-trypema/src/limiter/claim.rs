@@ -34,7 +34,7 @@ pub struct Claim<L: Handle> {
 /// How a cost is spent. It is much the same for all of a limiter's requests.
 #[derive(Clone, Copy, Default)]
 pub struct Manner {
-    pub charge: Charge,
+    pub finality: Finality,
     pub patience: Patience,
     pub is_request: bool,
     pub wants_details: bool,
@@ -44,7 +44,7 @@ pub struct Manner {
 
 /// What can still happen to a cost once it is spent.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Charge {
+pub enum Finality {
     #[default]
     Final,
     /// It is given back if a later decision refuses the request.
@@ -101,10 +101,12 @@ impl<L: Handle> Claim<L> {
     pub fn make_returnable(&mut self) {
         let terms = &self.limiter().terms;
         // Tokens that were given back late would come on top of those that have refilled meanwhile. And
-        // a cost that may yet be given back must start no block for another request.
+        // a cost that may yet be given back must start no block for another request, and must not be
+        // among the final costs that another's charge is reported with.
         let must_hold = self.subject.rules().iter().any(|rule| rule.kind.is_bucket())
-            || (terms.block_for.is_some() && terms.strategy == Strategy::Absolute);
-        self.manner.charge = if must_hold { Charge::Held } else { Charge::Returnable };
+            || (terms.block_for.is_some() && terms.strategy == Strategy::Absolute)
+            || (terms.is_metered && self.subject.has_calendar());
+        self.manner.finality = if must_hold { Finality::Held } else { Finality::Returnable };
     }
 
     /// The operation that spends it, and the store for that.
@@ -112,7 +114,7 @@ impl<L: Handle> Claim<L> {
     pub(super) fn spend(&mut self, position: usize) -> (&dyn Store, Operation<'_>) {
         let (cost, Manner { is_request, wants_quotas, wants_details, .. }) =
             (self.cost, self.manner);
-        let is_held = self.manner.charge == Charge::Held;
+        let is_held = self.manner.finality == Finality::Held;
         let spend = Action::Spend(Spend { cost, is_held, is_request, wants_quotas, draw: 0.0 });
         let operation = self.subject.operation(spend, &mut self.outcome);
         (&**self.subject.store(), Operation { wants_details, position, ..operation })
@@ -191,7 +193,8 @@ impl<L: Handle> Claim<L> {
     pub(super) fn detach(&mut self, is_cost: bool) -> Claim<Arc<Limiter>> {
         let (limiter, extras) = (Arc::clone(self.limiter()), self.subject.extras.clone());
         let mut other = Claim::of(Subject { limiter, key: self.subject.key, extras }, self.cost);
-        other.manner.charge = self.manner.charge;
+        other.manner.finality = self.manner.finality;
+        other.outcome.verdict = self.outcome.verdict;
         other.outcome.ticket = self.outcome.ticket;
         if is_cost {
             if !self.outcome.drawn().is_empty() {
@@ -208,15 +211,58 @@ impl<L: Handle> Claim<L> {
     #[inline(always)]
     pub(super) fn end_cost(&mut self) -> Option<Action> {
         let cost = self.open_cost.take()?;
-        let (charged, is_held) = (self.cost, self.manner.charge == Charge::Held);
+        let (charged, is_held) = (self.cost, self.manner.finality == Finality::Held);
         if cost > 0 && self.subject.extras.is_some() {
             self.share_final_cost(cost);
         }
-        self.end(|ticket| {
+        let settlement = |ticket: Ticket| {
             let is_news = is_held || cost != charged || matches!(ticket, Ticket::Followed(_));
             let held_at = is_held.then(|| ticket.time());
-            is_news.then_some(Action::Settle(Settle { ticket, charged, held_at, cost }))
-        })
+            is_news.then_some(Settle { ticket, charged, held_at, cost })
+        };
+        if self.limiter().terms.is_metered && self.manner.finality != Finality::Final {
+            return self.end_metered(cost, &settlement);
+        }
+        self.end(|ticket| settlement(ticket).map(Action::Settle))
+    }
+
+    /// As [`end`](Self::end), and reports the cost.
+    #[inline(never)]
+    fn end_metered(
+        &mut self,
+        cost: u64,
+        settlement: &impl Fn(Ticket) -> Option<Settle>,
+    ) -> Option<Action> {
+        let charge = self.subject.charge_of(cost);
+        if charge.is_some()
+            && self.is_counted_by_store()
+            && self.subject.has_calendar()
+            && let Some(settle) = self.outcome.ticket.and_then(settlement)
+        {
+            self.subject.settle_and_report(settle, self.outcome.drawn(), charge);
+            return None;
+        }
+        let action = self.end(|ticket| settlement(ticket).map(Action::Settle));
+        charge.inspect(|charge| charge.report(&self.limiter().on_charge));
+        action
+    }
+
+    /// For a request that is served: reports its cost, or sees to it that its end does.
+    #[inline]
+    pub(super) fn meter(&mut self) {
+        let cost = self.cost;
+        if self.manner.finality != Finality::Final {
+            self.open_cost.get_or_insert(cost);
+        } else if let Some(mut charge) = self.subject.charge_of(cost) {
+            if self.is_counted_by_store() {
+                charge.note_quotas(self.outcome.quotas(), |quota| quota.takes(cost));
+            }
+            charge.report(&self.limiter().on_charge);
+        }
+    }
+
+    fn is_counted_by_store(&self) -> bool {
+        self.outcome.is_admitted() && self.subject.fallback().is_none()
     }
 
     /// Notes how much of the final cost the limiters that share the request's counts have charged.
@@ -245,9 +291,7 @@ impl<L: Handle> Claim<L> {
 
     /// As [`end_slot`](Self::end_slot), but this instance counts the slot until that is called.
     pub(super) fn withdraw_slot(&mut self) -> Option<Action> {
-        let is_in_store = self.limiter().is_shared
-            && self.outcome.is_admitted()
-            && self.subject.fallback().is_none();
+        let is_in_store = self.limiter().is_shared && self.is_counted_by_store();
         (self.slot == Slot::Taken && is_in_store).then(|| {
             self.slot = Slot::Withdrawn;
             Action::WithdrawSlot

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    claim::{Charge, Claim, Patience},
+    claim::{Claim, Finality, Patience},
     failure::apply_failure_policy,
     limiter::Handle,
     meter::Stopwatch,
@@ -76,10 +76,10 @@ async fn await_answers<L: Handle>(mut calls: Vec<Pending>, claims: &mut [Claim<L
 /// limit refuses it.
 pub(super) async fn place_holders<L: Handle>(claims: &mut [Claim<L>], waiting: usize) {
     let stopwatch = Stopwatch::start();
-    for claim in claims.iter_mut().filter(|claim| claim.manner.charge == Charge::Final) {
+    for claim in claims.iter_mut().filter(|claim| claim.manner.finality == Finality::Final) {
         claim.is_placeholder = true;
         let can_hold = claim.limiter().terms.strategy == Strategy::Absolute;
-        claim.manner.charge = if can_hold { Charge::Held } else { Charge::Returnable };
+        claim.manner.finality = if can_hold { Finality::Held } else { Finality::Returnable };
     }
     claims[waiting].outcome.verdict = Verdict::Admitted;
     let calls = ask_each_store(claims).unwrap_or_default();
@@ -131,10 +131,20 @@ fn conclude<L: Handle>(claims: &mut [Claim<L>], stopwatch: Stopwatch, has_waited
             are_all_admitted = false;
             conclude_other(claim, stopwatch, has_waited);
         }
-        claim.hold((claim.manner.charge != Charge::Final).then_some(claim.cost));
+        claim.hold((claim.manner.finality != Finality::Final).then_some(claim.cost));
     }
     if !are_all_admitted {
         tell_stores(claims);
+    }
+    if claims.iter().any(|claim| claim.limiter().terms.is_metered) {
+        meter(claims);
+    }
+}
+
+#[inline(never)]
+fn meter<L: Handle>(claims: &mut [Claim<L>]) {
+    if !claims.iter().any(Claim::stops_request) {
+        claims.iter_mut().filter(|claim| claim.limiter().terms.is_metered).for_each(Claim::meter);
     }
 }
 
@@ -168,7 +178,7 @@ fn tell_stores<L: Handle>(claims: &mut [Claim<L>]) {
     }
     // A store that timed out must learn that the request was served.
     let is_awaited = |claim: &Claim<L>| {
-        claim.manner.charge == Charge::Final
+        claim.manner.finality == Finality::Final
             && matches!(claim.outcome.ticket, Some(Ticket::Followed(_)))
     };
     claims

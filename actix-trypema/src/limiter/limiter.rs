@@ -13,7 +13,7 @@ use std::{
 
 use arc_swap::ArcSwap;
 
-use super::{budget::Budget, meter::Meter, reason::Reason};
+use super::{budget::Budget, charge::Hook, meter::Meter, reason::Reason};
 use crate::{
     clock::Clock,
     error::{BackendFailure, ConfigError},
@@ -31,6 +31,7 @@ pub struct Limiter {
     pub is_shared: bool,
     obeyed: SharedStores,
     pub(super) on_failure: FailurePolicy,
+    pub(super) on_charge: Arc<[Hook]>,
     pub(super) meter: Meter,
     /// The rules that it was built with, or `Rule::NONE`. Requests borrow them for as long as they last.
     pub(super) first_rules: Box<[Rule]>,
@@ -83,6 +84,7 @@ impl Limiter {
             store,
             obeyed,
             on_failure,
+            on_charge: budget.on_charge.clone().into(),
             first_rules: first_rules.into(),
             first_rules_hold: AtomicBool::new(false),
             rules: ArcSwap::default(),

@@ -1,6 +1,7 @@
 //! The one limiter behind every entry point. It knows nothing of HTTP.
 
 mod budget;
+mod charge;
 mod claim;
 mod decide;
 mod failure;
@@ -13,6 +14,7 @@ mod meter;
 #[cfg(not(feature = "metrics"))]
 #[path = "no_meter.rs"]
 mod meter;
+mod metering;
 mod payments;
 mod reason;
 mod settle;
@@ -22,13 +24,14 @@ mod waiting;
 
 pub use self::{
     budget::Budget,
-    claim::{Charge, Claim, Manner, Patience},
+    charge::Charge,
+    claim::{Claim, Finality, Manner, Patience},
     limiter::{FailurePolicy, Handle, Limiter},
     line::wake_all,
     payments::Payments,
     reason::Reason,
     settle::{Ends, Holds, Settling, settle},
-    subject::Given,
+    subject::{Given, Subject},
     usage::{Usage, WindowUsage},
     waiting::{Deciding, decide},
 };

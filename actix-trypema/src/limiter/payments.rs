@@ -13,7 +13,7 @@ use std::{
 use smallvec::SmallVec;
 
 use super::{
-    claim::{Charge, Claim},
+    claim::{Claim, Finality},
     limiter::{Handle, Limiter},
 };
 use crate::{
@@ -24,7 +24,12 @@ use crate::{
 
 /// What one request has paid.
 #[derive(Default)]
-pub struct Payments(SmallVec<[Payment; 1]>);
+pub struct Payments {
+    payments: SmallVec<[Payment; 1]>,
+    /// For each client, the highest cost that `on_charge` has been told. It is apart from the payments,
+    /// as a cost is reported even where no store has counted it.
+    reported: Vec<(Namespace, StoredKey, Arc<AtomicU64>)>,
+}
 
 /// What one limiter has charged under one rule.
 struct Payment {
@@ -51,12 +56,12 @@ struct Tally {
 impl Payments {
     /// Whether this very limiter has decided the request already, as when it wraps it twice.
     pub fn has_met(&self, limiter: &Arc<Limiter>) -> bool {
-        self.0.iter().any(|payment| payment.limiter == Arc::as_ptr(limiter).addr())
+        self.payments.iter().any(|payment| payment.limiter == Arc::as_ptr(limiter).addr())
     }
 
     /// Tells the claims of one decision what is paid under each of their rules.
     pub fn deduct<L: Handle>(&mut self, claims: &mut [Claim<L>]) {
-        let decided = self.0.len();
+        let decided = self.payments.len();
         // A limiter in shadow mode may charge nothing, so the others cannot leave a cost to it.
         for is_shadow in [false, true] {
             for claim in claims.iter_mut().filter(|it| it.limiter().terms.is_shadow == is_shadow) {
@@ -64,34 +69,42 @@ impl Payments {
                 for rule in claim.subject.rules() {
                     let count = Tally::new(claim, rule);
                     let (counted, covered) =
-                        (charged(&self.0[..decided], count), charged(&self.0, count));
+                        (charged(&self.payments[..decided], count), charged(&self.payments, count));
                     may_change |= rule.kind.is_window() && covered > self.settled(count);
                     priors.push(Prior { counted, covered, used: 0 });
                 }
                 // If another limiter gives back what covers this cost, this one must charge it after all.
                 if may_change {
-                    claim.manner.charge = Charge::Held;
+                    claim.manner.finality = Finality::Held;
                 }
                 if priors.iter().any(|prior| prior.covered > 0) {
                     claim.subject.extras().priors = priors;
                     claim.manner.wants_details = true;
                 }
                 self.add(claim, true, |_, _| Arc::default());
+                self.share_reports(claim, 0);
             }
         }
-        self.0.truncate(decided);
+        self.payments.truncate(decided);
     }
 
     /// Notes a limiter's decision to serve the request.
     pub fn note<L: Handle>(&mut self, claim: &mut Claim<L>) {
-        let first = self.0.len();
+        self.share_reports(
+            claim,
+            if claim.manner.finality == Finality::Final { claim.cost } else { 0 },
+        );
+        let first = self.payments.len();
         self.add(claim, claim.is_charged(), |earlier, count| {
-            let shared =
-                earlier.0.iter().filter(|it| it.count == count).find_map(|it| it.settled.clone());
+            let shared = earlier
+                .payments
+                .iter()
+                .filter(|it| it.count == count)
+                .find_map(|it| it.settled.clone());
             shared.unwrap_or_else(|| Arc::new(earlier.settled(count).into()))
         });
-        let (earlier, own) = self.0.split_at(first);
-        if claim.manner.charge == Charge::Held {
+        let (earlier, own) = self.payments.split_at(first);
+        if claim.manner.finality == Finality::Held {
             claim.subject.extras().settled =
                 own.iter().filter_map(|it| it.settled.clone()).collect();
             return;
@@ -101,6 +114,20 @@ impl Payments {
                 earlier.iter().filter(|it| it.count == payment.count).flat_map(|it| &it.settled);
             shared.for_each(|settled| _ = settled.fetch_max(payment.charged, Relaxed));
         }
+    }
+
+    /// `reported` is what the claim has told `on_charge`, if it is the first of its client.
+    fn share_reports<L: Handle>(&mut self, claim: &mut Claim<L>, reported: u64) {
+        let (terms, key) = (claim.limiter().terms, claim.subject.key);
+        if !terms.is_metered {
+            return;
+        }
+        let known = self.reported.iter().position(|it| (it.0, it.1) == (terms.namespace, key));
+        let index = known.unwrap_or_else(|| {
+            self.reported.push((terms.namespace, key, Arc::new(reported.into())));
+            self.reported.len() - 1
+        });
+        claim.subject.extras().reported = Some(Arc::clone(&self.reported[index].2));
     }
 
     /// `share` gives a held cost its `settled`.
@@ -113,8 +140,8 @@ impl Payments {
         for quota in claim.subject.quotas() {
             let count = Tally::new(claim, &quota.rule);
             let charged = if is_charged { quota.demand(claim.cost) } else { 0 };
-            let settled = (claim.manner.charge == Charge::Held).then(|| share(self, count));
-            self.0.push(Payment {
+            let settled = (claim.manner.finality == Finality::Held).then(|| share(self, count));
+            self.payments.push(Payment {
                 limiter: Arc::as_ptr(claim.limiter()).addr(),
                 count,
                 charged,
@@ -126,7 +153,7 @@ impl Payments {
     /// The highest cost that is final.
     fn settled(&self, count: Tally) -> u64 {
         let settled = |it: &Payment| it.settled.as_ref().map_or(it.charged, |it| it.load(Relaxed));
-        self.0.iter().filter(|it| it.count == count).map(settled).max().unwrap_or(0)
+        self.payments.iter().filter(|it| it.count == count).map(settled).max().unwrap_or(0)
     }
 }
 

@@ -103,8 +103,13 @@ impl Holds {
         self.0.is_empty()
     }
 
-    pub fn set_cost(&mut self, cost: u64) {
-        self.0.iter_mut().for_each(|claim| claim.set_cost(cost));
+    /// `cost` is given each namespace. Where it has none, the cost stays.
+    pub fn set_costs(&mut self, cost: impl Fn(&str) -> Option<u64>) {
+        for claim in &mut self.0 {
+            if let Some(cost) = cost(claim.limiter().terms.namespace.name()) {
+                claim.set_cost(cost);
+            }
+        }
     }
 
     /// As dropping it. What is returned waits until the stores have it all.

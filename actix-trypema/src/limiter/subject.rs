@@ -40,8 +40,10 @@ pub(super) struct Extras {
     /// The highest final cost of the limiters that share the request's count.
     pub settled: Vec<Arc<AtomicU64>>,
     pub fallback: Option<Box<Fallback>>,
-    /// The plain key, for the list of refused clients.
-    pub shown_key: Option<Box<str>>,
+    /// The highest cost that the limiters which share the request's budget have told `on_charge`.
+    pub reported: Option<Arc<AtomicU64>>,
+    /// For `on_charge`, and the list of refused clients.
+    pub plain_key: Option<Box<str>>,
 }
 
 /// What was charged in process while the store failed.
@@ -65,7 +67,7 @@ impl<'a> Given<'a> {
 impl<L: Handle> Subject<L> {
     /// Under the rules that are now in force.
     #[inline(always)]
-    pub(super) fn new(limiter: L, key: StoredKey, given: Given<'_>) -> Self {
+    pub fn new(limiter: L, key: StoredKey, given: Given<'_>) -> Self {
         let is_usual = limiter.limiter().first_rules_hold() && matches!(given, Given::Limits(_));
         let extras = (!is_usual).then(|| with_rules(&limiter.limiter().rules.load(), given));
         Self { limiter, key, extras }
@@ -99,6 +101,10 @@ impl<L: Handle> Subject<L> {
         }
     }
 
+    pub(super) fn has_calendar(&self) -> bool {
+        self.rules().iter().any(|rule| rule.kind.is_calendar())
+    }
+
     pub fn has_first_rules(&self) -> bool {
         self.extras.as_ref().is_none_or(|extras| extras.rules.is_empty())
     }
@@ -119,12 +125,12 @@ impl<L: Handle> Subject<L> {
         self.extras.as_ref()?.fallback.as_deref()
     }
 
-    pub fn shown_key(&self) -> Option<&str> {
-        self.extras.as_ref()?.shown_key.as_deref()
+    pub fn plain_key(&self) -> Option<&str> {
+        self.extras.as_ref()?.plain_key.as_deref()
     }
 
-    pub fn show_key(&mut self, key: &str) {
-        self.extras().shown_key = Some(key.into());
+    pub fn keep_plain_key(&mut self, key: &str) {
+        self.extras().plain_key = Some(key.into());
     }
 
     /// For work outside a request, which takes no slot.

@@ -3,7 +3,7 @@
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
 
 use super::{
-    claim::{Charge, Claim, Patience},
+    claim::{Claim, Finality, Patience},
     decide::{Attempt, attempt, place_holders},
     limiter::Handle,
     line::{self, Place, Turn, nobody_waits},
@@ -101,7 +101,7 @@ fn start_anew<L: Handle>(claims: &mut [Claim<L>]) {
     for claim in claims {
         claim.forget_charge();
         if std::mem::take(&mut claim.is_placeholder) {
-            claim.manner.charge = Charge::Final;
+            claim.manner.finality = Finality::Final;
         }
         claim.outcome = Outcome::default();
         claim.subject.follow_rules();

@@ -19,13 +19,13 @@ use super::{
     headers::HeaderWriter,
     options::HeaderMode,
     policy::{OnError, Policy},
-    responder::{RejectionInfo, rule_to_name},
+    responder::{RejectionInfo, RejectionKind, rule_to_name},
 };
 use crate::{
     error::ConfigError,
     key::StoredKey,
     limit::Strategy,
-    limiter::{Charge, FailurePolicy, Handle, Limiter, Manner, Patience},
+    limiter::{FailurePolicy, Finality, Handle, Limiter, Manner, Patience},
     record::{FailureAction, Outcome, Quota},
     store::{SharedStores, Store},
     throttle::Throttle,
@@ -64,7 +64,7 @@ impl HttpLimiter {
         let limiter = Arc::new(Limiter::new(&policy.budget, store, shared, on_failure)?);
         let headers = HeaderWriter::new(&policy, limiter.clock().clone());
         let manner = Manner {
-            charge: if policy.holds_cost() { Charge::Held } else { Charge::Final },
+            finality: if policy.holds_cost() { Finality::Held } else { Finality::Final },
             patience: limiter.max_delay.map_or(Patience::None, |_| Patience::Brief),
             is_request: true,
             wants_details: policy.records() || headers.shows_reset(),
@@ -111,6 +111,7 @@ impl HttpLimiter {
     /// Counts a refusal for `Registry::limited`.
     pub fn list_refused(&self, key: StoredKey, plain: Option<&str>) {
         if let Some(registry) = &self.policy.registry {
+            let plain = plain.filter(|_| self.policy.request.shows_keys);
             registry.controls.refused.add(self.limiter.terms.namespace, key, plain);
         }
     }
@@ -147,6 +148,7 @@ impl HttpLimiter {
         }
         let info = RejectionInfo {
             violated,
+            kind: RejectionKind::of(&refusal, quota.rule.kind),
             namespace: Arc::clone(&self.policy.budget.namespace),
             key: terms.namespace.key_text(key).as_str().into(),
             strategy: terms.strategy,

@@ -23,7 +23,8 @@ pub enum HeaderMode {
     /// `x-ratelimit-limit`, `-remaining` and `-reset`, on admissions and refusals, as GitHub sends.
     GitHub,
     /// `x-ratelimit-limit-`, `-remaining-` and `-reset-`, ending in `tokens` for a limiter with a cost
-    /// and else in `requests`, and `retry-after-ms` on a refusal, as OpenAI sends.
+    /// and else in `requests`, and `retry-after-ms` on a refusal, as OpenAI sends. A refusal has
+    /// `x-should-retry: false` if no wait helps, or the wait is over a minute.
     OpenAi,
     /// None but `retry-after` on a refusal.
     Off,

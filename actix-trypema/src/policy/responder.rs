@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::{
     clock::whole_seconds,
     limit::{RuleKind, Strategy},
-    record::Quota,
+    record::{Quota, Refusal},
 };
 
 /// Why a request was refused. It is also in the refusal's response extensions.
@@ -30,6 +30,8 @@ pub struct RejectionInfo {
     pub key: Arc<str>,
     /// The limiter's strategy.
     pub strategy: Strategy,
+    /// Which kind of rule refused.
+    pub kind: RejectionKind,
     /// The limit that refused.
     pub limit: u64,
     /// After this long, the limiter admits the same request. `None` if no wait is known or none
@@ -41,6 +43,45 @@ pub struct RejectionInfo {
     pub suppression_factor: Option<f64>,
     /// For [`policy_name`].
     pub(super) violated: SmallVec<[Option<RuleKind>; 2]>,
+}
+
+/// Which kind of rule refused a request.
+///
+/// ```
+/// use actix_trypema::{RejectionInfo, RejectionKind};
+///
+/// fn code(info: &RejectionInfo) -> &'static str {
+///     if info.kind == RejectionKind::Calendar { "insufficient_quota" } else { "rate_limit_exceeded" }
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RejectionKind {
+    /// A sliding window is full.
+    Window,
+    /// A token bucket lacks the tokens.
+    Bucket,
+    /// A calendar window is spent, and so is any credit.
+    Calendar,
+    /// Too many of the client's requests are running.
+    Concurrency,
+    /// Requests that are running or waiting hold the room, which may come free at any moment.
+    Held,
+    /// The client is blocked.
+    Block,
+}
+
+impl RejectionKind {
+    pub(super) fn of(refusal: &Refusal, rule: RuleKind) -> Self {
+        match rule {
+            _ if refusal.blocked_for.is_some() => Self::Block,
+            RuleKind::AtOnce => Self::Concurrency,
+            _ if refusal.is_provisional => Self::Held,
+            RuleKind::Sliding(_) => Self::Window,
+            RuleKind::Bucket(..) => Self::Bucket,
+            RuleKind::Calendar(..) | RuleKind::Month(_) | RuleKind::Year(_) => Self::Calendar,
+        }
+    }
 }
 
 impl RejectionInfo {

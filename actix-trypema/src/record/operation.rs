@@ -41,6 +41,8 @@ pub struct Terms {
     pub timeout: Duration,
     /// In shadow mode, a refusal stops neither the request nor its other operations.
     pub is_shadow: bool,
+    /// Whether its final costs are reported, each with what it did to its calendar windows.
+    pub is_metered: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -88,9 +88,10 @@ pub fn charge(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, spend: S
             let quota = in_force(open, quota);
             if quota.takes_credit {
                 let drawn = credit::pay(open, &quota, quota.takes(spend.cost));
+                operation.wants_details |=
+                    !drawn.is_empty() || (operation.terms.is_metered && !spend.is_held);
                 if !drawn.is_empty() {
                     outcome.details_mut().drawn = drawn;
-                    operation.wants_details = true;
                 }
             }
             let counter = Counter::of(&quota, strategy);

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     error::ConfigError,
     limit::Limit,
+    limiter::Charge,
     policy::{
         extract::{KeyExtractor, range},
         failure::BackendErrorPolicy,
@@ -136,6 +137,24 @@ impl RegistryBuilder {
     /// The default for attributes without `on_error`. A fallback serves all of their windows.
     pub fn on_backend_error(mut self, policy: BackendErrorPolicy) -> Self {
         self.config.defaults.on_error = OnError::Policy(policy);
+        self
+    }
+
+    /// Has `hook` called once for each final cost above 0, also where a failure policy or shadow mode
+    /// served it. Calls add up.
+    ///
+    /// It runs in the request, or on the thread that talks to the backend, so it must be quick: hand slow
+    /// work to a channel. If it panics, that is logged and the request goes on.
+    ///
+    /// ```
+    /// let (sender, charges) = std::sync::mpsc::channel();
+    /// let registry = actix_trypema::Registry::builder()
+    ///     .on_charge(move |charge| _ = sender.send(charge.clone()))
+    ///     .build()?;
+    /// # Ok::<_, actix_trypema::ConfigError>(())
+    /// ```
+    pub fn on_charge(mut self, hook: impl Fn(&Charge) + Send + Sync + 'static) -> Self {
+        self.config.defaults.budget.on_charge.push(Arc::new(hook));
         self
     }
 

@@ -4,13 +4,12 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use trypema::WindowSize;
 
-use super::spending::{Admitted, Refused};
 use crate::{
     clock::nanos,
     error::{ClientError, ConfigError, MAX_DURATION},
     key::{Key, StoredKey},
     limit::{Limit, MAX_COUNT, Rule, RuleKind},
-    limiter::{Claim, Given, Patience, Usage, decide},
+    limiter::{Given, Usage},
     policy::{http_limiter::HttpLimiter, policy::Policy},
     record::{Action, Outcome},
 };
@@ -43,14 +42,14 @@ use crate::{
 #[derive(Clone)]
 pub struct Client {
     /// Each limiter with the namespace, and the client's key under it.
-    limiters: Vec<(Arc<HttpLimiter>, StoredKey)>,
+    pub(super) limiters: Vec<(Arc<HttpLimiter>, StoredKey)>,
     /// Whether its requests are let through uncounted.
-    is_exempt: bool,
-    /// The plain key, for the list of refused clients.
-    shown_key: Option<Arc<str>>,
-    plan: Option<Arc<Limit>>,
+    pub(super) is_exempt: bool,
+    /// For `on_charge`, and the list of refused clients.
+    pub(super) plain_key: Option<Arc<str>>,
+    pub(super) plan: Option<Arc<Limit>>,
     /// Why it cannot spend, if it cannot.
-    mistake: Option<Arc<str>>,
+    pub(super) mistake: Option<Arc<str>>,
 }
 
 impl Client {
@@ -63,8 +62,11 @@ impl Client {
             policy.parse_client(key).map(|(key, stored)| (Some(key), stored))
         })?;
         let (http, stored) = &client.limiters[0];
-        let is_shown = http.policy.request.shows_keys && stored.address().is_none();
-        client.shown_key = is_shown.then(|| key.into());
+        let is_needed = http.policy.request.shows_keys || http.limiter.terms.is_metered;
+        if is_needed && stored.address().is_none() {
+            let parsed = http.policy.parse_key(key).filter(|_| !http.policy.request.per_route);
+            client.plain_key = Some(parsed.map_or(key.into(), |parsed| parsed.text().into()));
+        }
         Ok(client)
     }
 
@@ -83,7 +85,7 @@ impl Client {
         let mut client = Self {
             limiters: Vec::new(),
             is_exempt: false,
-            shown_key: None,
+            plain_key: None,
             plan: None,
             mistake: None,
         };
@@ -101,7 +103,7 @@ impl Client {
             || policy.budget.rules.iter().any(|rule| rule.is_given && rule.kind.is_window())
         {
             let fix = "the namespace's limit comes with each request, so code must name one; call \
-                       `client.with_limit(limit)` before `spend` or `wait`";
+                       `client.with_limit(limit)` before it spends";
             client.mistake = Some(fix.into());
         }
         Ok(client)
@@ -116,7 +118,7 @@ impl Client {
         key.address().map_or_else(stored, |address| address.to_string())
     }
 
-    /// The same client under `limit`, in place of the namespace's windows, for `spend`, `wait` and
+    /// The same client under `limit`, in place of the namespace's windows, for spending and
     /// `usage`. A window that it shares with the limit of the client's requests has the same usage.
     #[must_use]
     pub fn with_limit(&self, limit: Limit) -> Self {
@@ -126,86 +128,6 @@ impl Client {
             plan: Some(limit.into()),
             ..self.clone()
         }
-    }
-
-    /// Spends `cost` if all of it fits, as a request would: the timeout, the failure policy, blocks,
-    /// overrides and metrics all apply. It takes no slot of `concurrent`, and no place in a queue.
-    ///
-    /// # Errors
-    ///
-    /// If a limit or a ban refuses it, or the backend fails and the failure policy does. Where the limit comes
-    /// with each request, it is a mistake to spend without [`with_limit`](Self::with_limit).
-    pub async fn spend(&self, cost: u64) -> Result<Admitted, Refused> {
-        self.decide(cost, Patience::None).await
-    }
-
-    /// As [`spend`](Self::spend), but waits until `cost` fits. A client's waiters in this process are
-    /// served in the order they came, together with requests under `max_delay`. If it is cancelled, it
-    /// has spent nothing. While Redis fails, it is paced in this process.
-    ///
-    /// # Errors
-    ///
-    /// At once, if `cost` is above a limit, 20,000 already wait for the client, or the backend fails and
-    /// the failure policy refuses.
-    pub async fn wait(&self, cost: u64) -> Result<Admitted, Refused> {
-        self.decide(cost, Patience::Endless).await
-    }
-
-    async fn decide(&self, cost: u64, patience: Patience) -> Result<Admitted, Refused> {
-        self.catch_up().await;
-        let Some(given) = self.counts(cost)? else { return Ok(Admitted::with(None)) };
-        let (http, key) = &self.limiters[0];
-        let mut claims = [Claim::new(&**http, *key, cost, given)];
-        claims[0].manner.patience = patience;
-        claims[0].subject.waive_slot();
-        if let Some(deciding) = decide(&mut claims)
-            && let Some(banned) = Box::pin(deciding.finish(&mut claims, |_| self.ban())).await
-        {
-            return Err(banned);
-        }
-        let [claim] = &mut claims;
-        if claim.vetoes() {
-            http.list_refused(*key, self.shown_key.as_deref());
-        }
-        if claim.stops_request() {
-            return Err(Refused::new(http, *key, std::mem::take(&mut claim.outcome)));
-        }
-        Ok(Admitted::with(claim.outcome.standing.filter(|_| claim.outcome.is_admitted())))
-    }
-
-    pub(super) async fn catch_up(&self) {
-        if let Some(catching_up) = self.limiters[0].0.limiter.catch_up() {
-            catching_up.await;
-        }
-    }
-
-    /// The refusal, if the client is a banned address.
-    #[inline]
-    fn ban(&self) -> Option<Refused> {
-        let (http, key) = &self.limiters[0];
-        http.policy.client_ip_for_bans().filter(|_| !self.is_exempt)?;
-        let address = key.address().filter(|it| !http.policy.request.allowed.has_client(it))?;
-        Some(Refused::banned(http, http.policy.ban_on(&address)?))
-    }
-
-    /// What the cost is counted under, or `None` if it is not counted.
-    #[inline]
-    fn counts(&self, cost: u64) -> Result<Option<Given<'_>>, Refused> {
-        let http = &self.limiters[0].0;
-        if let Some(banned) = self.ban() {
-            return Err(banned);
-        }
-        let given = self.plan.as_ref().map_or(Given::NOTHING, |plan| Given::Plan(plan.rules()));
-        match &self.mistake {
-            Some(mistake) if !http.policy.is_disabled => {
-                return Err(Refused::misconfigured(http, mistake));
-            }
-            _ if cost > 0 && !self.is_exempt && !http.limiter.is_bypassed(given.plan()) => {
-                return Ok(Some(given));
-            }
-            _ => http.limiter.note_bypass(),
-        }
-        Ok(None)
     }
 
     /// Reads the client's usage in every window. It spends nothing.
@@ -275,8 +197,14 @@ impl Client {
         self.manage(Action::ClearOverrides).await.map(drop)
     }
 
+    pub(super) async fn catch_up(&self) {
+        if let Some(catching_up) = self.limiters[0].0.limiter.catch_up() {
+            catching_up.await;
+        }
+    }
+
     /// The plan, if it can be enforced.
-    fn given(&self) -> Result<Given<'_>, ClientError> {
+    pub(super) fn given(&self) -> Result<Given<'_>, ClientError> {
         match (&self.plan, &self.mistake) {
             (None, _) => Ok(Given::NOTHING),
             (Some(plan), None) => Ok(Given::Plan(plan.rules())),

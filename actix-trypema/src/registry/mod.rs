@@ -8,6 +8,7 @@ mod client;
 mod client_ip;
 mod config;
 mod credit;
+mod decision;
 mod health;
 mod limited;
 mod live;
@@ -22,9 +23,9 @@ pub use self::{
     bans::Ban,
     builder::RegistryBuilder,
     client::Client,
+    decision::{Admitted, Refused},
     limited::LimitedClient,
     namespace::PublishedLimit,
     policies::{LimitSource, Policies, PolicyInfo, WindowLimit},
     registry::Registry,
-    spending::{Admitted, Refused},
 };

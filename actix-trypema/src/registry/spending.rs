@@ -1,153 +1,140 @@
-//! What [`Client::spend`](crate::Client::spend) answers.
+//! Spending from code.
 
-use std::{fmt, sync::Arc, time::Duration};
-
-use actix_web::{HttpResponse, ResponseError, error::ErrorInternalServerError, http::StatusCode};
-
+use super::{
+    client::Client,
+    decision::{Admitted, Refused},
+};
 use crate::{
-    error::BackendFailure,
-    key::StoredKey,
-    policy::{
-        ban::forbidden,
-        http_limiter::{HttpLimiter, NOT_SET_UP, failure_status},
-    },
-    record::{Outcome, Standing},
+    error::ClientError,
+    limit::Strategy,
+    limiter::{Claim, Finality, Given, Holds, Patience, Subject, decide},
+    policy::http_limiter::HttpLimiter,
 };
 
-/// A cost that was let through.
-///
-/// ```
-/// async fn send(client: &actix_trypema::Client) {
-///     if let Ok(admitted) = client.spend(1).await {
-///         println!("{:?} left", admitted.remaining());
-///     }
-/// }
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Admitted {
-    remaining: Option<u64>,
-}
-
-impl Admitted {
-    pub(super) fn with(standing: Option<Standing>) -> Self {
-        Self { remaining: standing.map(|standing| standing.remaining) }
+impl Client {
+    /// Spends `cost` if all of it fits, as a request would: the timeout, the failure policy, blocks,
+    /// overrides and metrics all apply. It takes no slot of `concurrent`, and no place in a queue.
+    ///
+    /// # Errors
+    ///
+    /// If a limit or a ban refuses it, or the backend fails and the failure policy does. Where the limit comes
+    /// with each request, it is a mistake to spend without [`with_limit`](Self::with_limit).
+    pub async fn spend(&self, cost: u64) -> Result<Admitted, Refused> {
+        self.spend_with(cost, Patience::None).await
     }
 
-    /// What is left in the window with the least left. `None` if no limit applied, or a failure
-    /// policy admitted it.
-    #[must_use]
-    pub fn remaining(&self) -> Option<u64> {
-        self.remaining
-    }
-}
-
-/// A cost that a limit or a failure policy turned down. In a handler, `?` makes it the response
-/// that a request would have got.
-///
-/// ```
-/// async fn send(client: &actix_trypema::Client) -> actix_web::Result<&'static str> {
-///     client.spend(1).await?;
-///     Ok("Sent")
-/// }
-/// ```
-pub struct Refused(Box<(Arc<HttpLimiter>, Cause)>);
-
-enum Cause {
-    Decided(StoredKey, Outcome),
-    /// For this much longer.
-    Banned(Duration),
-    /// A mistake in the set-up, with its fix.
-    Mistake(Arc<str>),
-}
-
-impl Refused {
-    pub(super) fn new(limiter: &Arc<HttpLimiter>, key: StoredKey, outcome: Outcome) -> Self {
-        Self(Box::new((Arc::clone(limiter), Cause::Decided(key, outcome))))
+    /// As [`spend`](Self::spend), but waits until `cost` fits. A client's waiters in this process are
+    /// served in the order they came, together with requests under `max_delay`. If it is cancelled, it
+    /// has spent nothing. While Redis fails, it is paced in this process.
+    ///
+    /// # Errors
+    ///
+    /// At once, if `cost` is above a limit, 20,000 already wait for the client, or the backend fails and
+    /// the failure policy refuses.
+    pub async fn wait(&self, cost: u64) -> Result<Admitted, Refused> {
+        self.spend_with(cost, Patience::Endless).await
     }
 
-    #[cold]
-    pub(super) fn banned(limiter: &Arc<HttpLimiter>, left: Duration) -> Self {
-        limiter.banned();
-        Self(Box::new((Arc::clone(limiter), Cause::Banned(left))))
+    /// Counts work that is done, even past the limit. Credit pays as it does for a request.
+    ///
+    /// # Errors
+    ///
+    /// Where the limit comes with each request, without [`with_limit`](Self::with_limit). And if the backend
+    /// fails: the cost is then sent again until the backend has it, or logged as lost, so do not call again.
+    pub async fn charge(&self, cost: u64) -> Result<(), ClientError> {
+        self.catch_up().await;
+        let ((http, key), given) = (&self.limiters[0], self.given()?);
+        if let Some(mistake) = self.mistake.as_ref().filter(|_| !http.policy.is_disabled) {
+            return Err(ClientError::Misconfigured(mistake.to_string()));
+        }
+        if cost == 0 || self.is_exempt || http.limiter.is_unlimited(given.plan()) {
+            return Ok(());
+        }
+        let mut subject = Subject::new(&**http, *key, given);
+        self.name(&mut subject);
+        Ok(subject.charge(cost).await?)
     }
 
-    #[cold]
-    pub(super) fn misconfigured(limiter: &Arc<HttpLimiter>, fix: &Arc<str>) -> Self {
-        limiter.misconfigured(fix);
-        Self(Box::new((Arc::clone(limiter), Cause::Mistake(Arc::clone(fix)))))
+    /// What [`reserve`](Self::reserve) holds.
+    pub(crate) async fn hold(&self, estimate: u64) -> Result<Holds, Refused> {
+        self.catch_up().await;
+        let ((http, key), mut holds) = (&self.limiters[0], Holds::default());
+        if http.policy.budget.strategy == Strategy::Suppressed {
+            let fix = "the suppressed strategy cannot give a cost back; call `spend` or `charge`";
+            return Err(Refused::misconfigured(http, &fix.into()));
+        }
+        let Some(given) = self.counts(false)? else { return Ok(holds) };
+        let mut claims = [Claim::new(&**http, *key, estimate, given)];
+        claims[0].manner.finality = Finality::Held;
+        self.decide(&mut claims).await?;
+        holds.take_cost(&mut claims[0]);
+        holds.take_slot(&mut claims[0]);
+        Ok(holds)
     }
 
-    /// When to try again. `None` if no wait is known or none would help.
-    #[must_use]
-    pub fn retry_after(&self) -> Option<Duration> {
-        match &*self.0 {
-            (limiter, Cause::Decided(_, outcome)) => limiter.retry_after(outcome),
-            (_, Cause::Banned(left)) => Some(*left),
-            (_, Cause::Mistake(_)) => None,
+    async fn spend_with(&self, cost: u64, patience: Patience) -> Result<Admitted, Refused> {
+        self.catch_up().await;
+        let Some(given) = self.counts(cost == 0)? else { return Ok(Admitted::with(None)) };
+        let (http, key) = &self.limiters[0];
+        let mut claims = [Claim::new(&**http, *key, cost, given)];
+        claims[0].manner.patience = patience;
+        claims[0].subject.waive_slot();
+        self.decide(&mut claims).await
+    }
+
+    async fn decide(&self, claims: &mut [Claim<&HttpLimiter>; 1]) -> Result<Admitted, Refused> {
+        let (http, key) = &self.limiters[0];
+        self.name(&mut claims[0].subject);
+        if let Some(deciding) = decide(claims)
+            && let Some(banned) = Box::pin(deciding.finish(claims, |_| self.ban())).await
+        {
+            return Err(banned);
+        }
+        let [claim] = claims;
+        if claim.vetoes() {
+            http.list_refused(*key, self.plain_key.as_deref());
+        }
+        if claim.stops_request() {
+            return Err(Refused::new(http, *key, std::mem::take(&mut claim.outcome)));
+        }
+        Ok(Admitted::with(claim.outcome.standing.filter(|_| claim.outcome.is_admitted())))
+    }
+
+    /// Gives `on_charge` the plain key.
+    fn name(&self, subject: &mut Subject<&HttpLimiter>) {
+        if let Some(key) =
+            self.plain_key.as_ref().filter(|_| subject.limiter.limiter.terms.is_metered)
+        {
+            subject.keep_plain_key(key);
         }
     }
 
-    /// Whether a limit or a ban refused it, and not a backend's failure or a mistake in the set-up.
-    #[must_use]
-    pub fn is_limited(&self) -> bool {
-        !matches!(self.0.1, Cause::Mistake(_)) && self.backend_failure().is_none()
+    /// The refusal, if the client is a banned address.
+    #[inline]
+    fn ban(&self) -> Option<Refused> {
+        let (http, key) = &self.limiters[0];
+        http.policy.client_ip_for_bans().filter(|_| !self.is_exempt)?;
+        let address = key.address().filter(|it| !http.policy.request.allowed.has_client(it))?;
+        Some(Refused::banned(http, http.policy.ban_on(&address)?))
     }
 
-    /// The failure, if that is why it was refused.
-    #[must_use]
-    pub fn backend_failure(&self) -> Option<&BackendFailure> {
-        let Cause::Decided(_, outcome) = &self.0.1 else { return None };
-        outcome.failure().map(|failure| &failure.cause)
-    }
-}
-
-impl fmt::Display for Refused {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let namespace = &self.0.0.policy.budget.namespace;
-        match (&self.0.1, self.backend_failure()) {
-            (Cause::Mistake(fix), _) => write!(f, "cannot spend from {namespace:?}: {fix}"),
-            (Cause::Banned(_), _) => write!(f, "the client of {namespace:?} is banned"),
-            (_, Some(_)) => write!(f, "the rate limiter of {namespace:?} is unavailable"),
-            (_, None) => write!(f, "over the rate limit of {namespace:?}"),
+    /// What the cost is counted under, or `None` if it is not counted.
+    #[inline]
+    fn counts(&self, is_free: bool) -> Result<Option<Given<'_>>, Refused> {
+        let http = &self.limiters[0].0;
+        if let Some(banned) = self.ban() {
+            return Err(banned);
         }
-    }
-}
-
-impl fmt::Debug for Refused {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if matches!(self.0.1, Cause::Mistake(_)) {
-            return fmt::Display::fmt(self, f);
+        let given = self.plan.as_ref().map_or(Given::NOTHING, |plan| Given::Plan(plan.rules()));
+        match &self.mistake {
+            Some(mistake) if !http.policy.is_disabled => {
+                return Err(Refused::misconfigured(http, mistake));
+            }
+            _ if !is_free && !self.is_exempt && !http.limiter.is_bypassed(given.plan()) => {
+                return Ok(Some(given));
+            }
+            _ => http.limiter.note_bypass(),
         }
-        f.debug_struct("Refused")
-            .field("namespace", &self.0.0.policy.budget.namespace)
-            .field("is_limited", &self.is_limited())
-            .field("retry_after", &self.retry_after())
-            .finish()
-    }
-}
-
-impl std::error::Error for Refused {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.backend_failure().map(|failure| failure as _)
-    }
-}
-
-impl ResponseError for Refused {
-    fn status_code(&self) -> StatusCode {
-        match &self.0.1 {
-            Cause::Decided(_, outcome) => outcome
-                .failure()
-                .map_or(StatusCode::TOO_MANY_REQUESTS, |failure| failure_status(failure.action)),
-            Cause::Banned(_) => StatusCode::FORBIDDEN,
-            Cause::Mistake(_) => StatusCode::INTERNAL_SERVER_ERROR,
-        }
-    }
-
-    fn error_response(&self) -> HttpResponse {
-        match &*self.0 {
-            (limiter, Cause::Decided(key, outcome)) => limiter.refusal(key, outcome),
-            (_, Cause::Banned(_)) => forbidden().error_response(),
-            (_, Cause::Mistake(_)) => ErrorInternalServerError(NOT_SET_UP).error_response(),
-        }
+        Ok(None)
     }
 }

@@ -170,6 +170,7 @@ impl History<'_> {
             block_for: (random.u8(..8) == 0).then(|| Duration::from_millis(random.u64(1..4000))),
             timeout: Duration::ZERO,
             is_shadow: random.u8(..10) == 0,
+            is_metered: false,
         };
         let (key, rules) = (key(random.usize(..CLIENTS)), rules[..].into());
         Order {

@@ -8,6 +8,9 @@ use super::values::{number, value};
 use crate::{clock::Nanos, record::Quota};
 
 pub(super) static RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
+pub(super) static SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+/// Clients sleep for as long as they are told, so past this they are told not to.
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 static NAMES: [[HeaderName; 3]; 2] = [
     [

@@ -10,7 +10,7 @@ use actix_web::{
 use super::{
     ietf::{list, policies, states},
     nesting::Nesting,
-    openai::{self, RETRY_AFTER_MS},
+    openai::{self, LONGEST_WAIT, RETRY_AFTER_MS, SHOULD_RETRY},
     values::{lasting, number, suppression, value},
 };
 use crate::{
@@ -202,6 +202,10 @@ impl HeaderWriter {
             HeaderMode::OpenAi => {
                 if let Some(wait) = info.retry_after {
                     set(&RETRY_AFTER_MS, openai::milliseconds(wait).into());
+                }
+                let is_shed = outcome.factor().is_some();
+                if info.retry_after.map_or(!is_shed, |wait| wait > LONGEST_WAIT) {
+                    set(&SHOULD_RETRY, HeaderValue::from_static("false"));
                 }
             }
             // These headers are about rates, and none of those refused.

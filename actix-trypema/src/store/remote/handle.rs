@@ -13,7 +13,6 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     call::Call,
-    dispatcher::Dispatcher,
     job::{Class, Job},
     order::Order,
     store::RemoteStore,
@@ -69,7 +68,7 @@ impl RemoteHandle {
             for receipt in returns {
                 receipt.replies().await.ok_or_else(BackendFailure::lost)?;
             }
-            while store.transport.any(&Dispatcher::has_amendments) {
+            while store.owes() {
                 sleep(Duration::from_millis(1)).await;
             }
             Ok(())
@@ -81,7 +80,7 @@ impl RemoteHandle {
 
     fn flush_blocking(&self) {
         let flush = self.flush();
-        if self.store.transport.any(&Dispatcher::has_amendments) {
+        if self.store.owes() {
             let (done, wait) = mpsc::channel();
             let transport = self.transport();
             self.store.runtime.spawn(async move {

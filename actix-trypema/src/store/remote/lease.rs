@@ -24,6 +24,10 @@ pub(super) fn cost_from_lease(operation: &Operation<'_>) -> Option<u64> {
         operation.action.spend().filter(|it| !it.is_held && operation.terms.block_for.is_none())?;
     // A bucket would refill while its lease is unspent, and so allow more than its size at once.
     let are_windows = operation.rules.iter().all(|it| it.kind.is_window() && !it.kind.is_bucket());
+    // Only the store can tell which charge crosses a share of a limit.
+    if operation.terms.is_metered && operation.rules.iter().any(|it| it.kind.is_calendar()) {
+        return None;
+    }
     let first = operation.priors.first().copied().unwrap_or_default();
     let is_even = first.counted == first.covered && operation.priors.iter().all(|it| *it == first);
     (are_windows && is_even).then(|| spend.cost.saturating_sub(first.covered))

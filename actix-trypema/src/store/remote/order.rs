@@ -108,6 +108,7 @@ impl Order {
             block_for: None,
             timeout: Duration::ZERO,
             is_shadow: false,
+            is_metered: false,
         };
         Self::on_slots(terms, key, Action::Touch)
     }

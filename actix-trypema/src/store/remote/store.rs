@@ -13,6 +13,7 @@ use tokio::{
 
 use super::{
     activity::{AWAKE_FOR, Activity},
+    dispatcher::Dispatcher,
     followed::{Answer, Charged, Followed},
     job::{Class, Job, Receipt},
     leases::Leases,
@@ -89,6 +90,11 @@ impl RemoteStore {
         let namespace = order.terms.namespace;
         self.note_refund(&order);
         self.send(order, Class::Amendment).inspect_err(|failure| failure.log(namespace.name())).ok()
+    }
+
+    /// Whether an amendment is on its way, or a charge has yet to be reported.
+    pub fn owes(&self) -> bool {
+        self.transport.any(&Dispatcher::has_amendments) || background::has_owed_tasks()
     }
 
     pub fn note_refund(&self, order: &Order) {
