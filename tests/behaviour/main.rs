@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bans;
+mod billing;
 mod blocks;
 mod buckets;
 mod busy;

@@ -1,23 +1,30 @@
 //! Random histories of stacked, nested, held and changed limits, against one model for every backend.
 //! Time passes while their requests run.
 
+mod credit;
 mod pace;
 mod reference;
 mod routes;
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use actix_trypema::{Backend, Client, Registry};
-use actix_trypema_suite::{Fixture, address, from, on_every_backend, sleep_ms};
+use actix_trypema_suite::{Fixture, address, from, on_every_backend, sleep_ms, within};
 use actix_web::http::StatusCode;
 use futures_channel::oneshot;
-use futures_util::future::{Either, join_all, select};
+use futures_util::{
+    FutureExt,
+    future::{Either, join_all, select},
+};
 use proptest::{collection::vec, prelude::*, sample::subsequence};
 
 use self::{
     pace::Pace,
-    reference::{BUCKET, Budget, Ending, LONG, MONTH, SHORT, Windows},
-    routes::{CONTROLS, HANDLERS, NAMESPACES, PLAN, PLANS, SCOPES},
+    reference::{BUCKET, Billing, Budget, Ending, LONG, Limiter, MONTH, Point, SHORT, Windows},
+    routes::{CONTROLS, HANDLERS, NAMESPACES, PLAN, PLANS, SCOPES, TEAM},
 };
 
 on_every_backend!(histories_match_the_model, histories_match_the_model_as_seconds_pass);
@@ -46,7 +53,17 @@ enum Step {
     End {
         which: usize,
         fails: bool,
-        actual_cost: u64,
+        actual_cost: Option<u64>,
+    },
+    /// Starts a job on the team's budget, which ends as a request does.
+    Reserve(u64),
+    Charge(usize, u64),
+    Grant {
+        budget: usize,
+        id: u8,
+        amount: u64,
+        /// For how many ticks it lasts.
+        lasts: Option<u32>,
     },
     SetLimit(usize, Windows),
     /// For one of the budget's windows.
@@ -69,8 +86,11 @@ enum Step {
 /// The highest limits are high enough for `Hybrid` to take leases.
 fn windows() -> impl Strategy<Value = Windows> {
     let limit = || prop_oneof![4 => 4..30_u64, 1 => Just(5000)];
-    (subsequence(vec![SHORT, LONG, BUCKET, MONTH], 1..=3), [limit(), limit(), limit()])
-        .prop_map(|(lengths, limits)| lengths.into_iter().zip(limits).collect())
+    let any = (subsequence(vec![SHORT, LONG, BUCKET, MONTH], 1..=3), [limit(), limit(), limit()])
+        .prop_map(|(lengths, limits)| lengths.into_iter().zip(limits).collect());
+    // These soon need credit.
+    let small_month = prop_oneof![Just(0), 4..7_u64].prop_map(|limit| vec![(MONTH, limit)]);
+    prop_oneof![4 => any, 1 => small_month]
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -78,12 +98,16 @@ fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         24 => (0..SCOPES.len(), 0..HANDLERS.len(), mostly(0.9))
             .prop_map(|(scope, handler, extracts)| Step::Start { scope, handler, extracts }),
-        14 => (0..9_usize, mostly(0.6), 0..9_u64)
+        14 => (0..9_usize, mostly(0.6), proptest::option::weighted(0.8, 0..9_u64))
             .prop_map(|(which, fails, actual_cost)| Step::End { which, fails, actual_cost }),
         3 => (budget(), windows()).prop_map(|(budget, windows)| Step::SetLimit(budget, windows)),
         // With these, a bucket's tokens come in fractions that a float holds exactly.
         2 => (budget(), 0..3_usize, proptest::sample::select(&[0, 2, 4, 8, 8, 16, 16, 32][..]))
             .prop_map(|(budget, which, limit)| Step::Override { budget, which, limit }),
+        2 => (1..5_u64).prop_map(Step::Reserve),
+        2 => (budget(), 1..25_u64).prop_map(|(budget, cost)| Step::Charge(budget, cost)),
+        6 => (budget(), 0..8_u8, 1..7_u64, proptest::option::weighted(0.7, 1..5_u32))
+            .prop_map(|(budget, id, amount, lasts)| Step::Grant { budget, id, amount, lasts }),
         2 => budget().prop_map(Step::ClearOverrides),
         3 => budget().prop_map(Step::Reset),
         1 => budget().prop_map(Step::Block),
@@ -100,7 +124,7 @@ fn histories(count: u32) -> Vec<Vec<Step>> {
     let history = ([windows(), windows(), windows(), windows()], vec(step(), 30..120));
     let complete = |(limits, steps): ([Windows; 4], Vec<Step>)| {
         let limits = (0..).zip(limits).map(|(budget, windows)| Step::SetLimit(budget, windows));
-        let end = Step::End { which: 0, fails: true, actual_cost: 1 };
+        let end = Step::End { which: 0, fails: true, actual_cost: Some(1) };
         let ends = std::iter::repeat_n(end, steps.len());
         limits
             .chain(steps)
@@ -110,6 +134,10 @@ fn histories(count: u32) -> Vec<Vec<Step>> {
             .collect()
     };
     crate::samples(history.prop_map(complete), count)
+}
+
+fn key(budget: usize, id: u32) -> String {
+    if budget == 0 { address(id) } else { id.to_string() }
 }
 
 /// Returns whether it kept its pace. If not, what it found means nothing.
@@ -125,15 +153,24 @@ async fn run_with<Outage>(
     steps: Vec<Step>,
     outage: impl Fn() -> Option<Outage>,
 ) -> bool {
-    let registry = Registry::builder().backend("default", backend.clone());
+    let mut registry = Registry::builder().backend("default", backend.clone());
+    let (is_metered, billed) = (id % 2 == 1, Arc::new(Mutex::new([0; 4])));
+    if is_metered {
+        let billed = Arc::clone(&billed);
+        registry = registry.on_charge(move |charge| {
+            let budget = NAMESPACES.iter().position(|it| *it == charge.namespace()).unwrap();
+            assert_eq!(charge.key(), key(budget, id));
+            billed.lock().unwrap()[budget] += charge.cost();
+        });
+    }
     let registry = registry.build().unwrap();
     let app = routes::app(backend, &registry, pace).await;
     let client = |budget: usize| -> Client {
-        let key = if budget == 0 { address(id) } else { id.to_string() };
-        let client = registry.client(NAMESPACES[budget], &key).unwrap();
+        let client = registry.client(NAMESPACES[budget], &key(budget, id)).unwrap();
         if budget == PLAN { client.with_limit(routes::plan(id)) } else { client }
     };
     let (mut model, mut running, mut tick) = (pace.model(), Vec::new(), 0);
+    model.is_metered = is_metered;
     for (index, step) in steps.iter().enumerate() {
         let so_far = || format!("history {id}: {:?}", &steps[..=index]);
         match *step {
@@ -149,7 +186,9 @@ async fn run_with<Outage>(
                     return false;
                 }
                 match (found, expected) {
-                    (Either::Right((_, reply)), Ok(charges)) => running.push((reply, end, charges)),
+                    (Either::Right((_, reply)), Ok(charges)) => {
+                        running.push((reply.map(drop).boxed_local(), end, charges))
+                    }
                     (Either::Left((reply, _)), Err(ending)) => {
                         let status = match ending {
                             Ending::Refused => 429,
@@ -164,7 +203,11 @@ async fn run_with<Outage>(
             }
             Step::End { which, fails, actual_cost } if !running.is_empty() => {
                 let (reply, end, charges) = running.remove(which % running.len());
-                let status = if fails { StatusCode::FORBIDDEN } else { StatusCode::OK };
+                let status = match (fails, actual_cost) {
+                    (false, _) => StatusCode::OK,
+                    (true, Some(_)) => StatusCode::FORBIDDEN,
+                    (true, None) => StatusCode::INTERNAL_SERVER_ERROR,
+                };
                 let outage = outage();
                 end.send((status, actual_cost)).unwrap();
                 reply.await;
@@ -177,6 +220,46 @@ async fn run_with<Outage>(
                 model.end(&charges, Ending::Served { fails, actual_cost });
             }
             Step::End { .. } => {}
+            Step::Reserve(estimate) => {
+                let found = client(TEAM).reserve(estimate).await.ok();
+                // It has the slots of the namespace's first attribute.
+                let expected = model.reserve(Limiter { cost: estimate, ..HANDLERS[1][0] });
+                if pace.has_overrun(tick) {
+                    return false;
+                }
+                assert_eq!(found.is_some(), expected.is_some(), "{}", so_far());
+                if let Some((cost, charges)) = found.zip(expected) {
+                    let (end, ending) = oneshot::channel::<(StatusCode, Option<u64>)>();
+                    let job = async move {
+                        let (status, actual_cost) = ending.await.unwrap();
+                        actual_cost
+                            .or(status.is_server_error().then_some(0))
+                            .inspect(|it| cost.set(*it));
+                    };
+                    running.push((job.boxed_local(), end, charges));
+                }
+            }
+            Step::Charge(budget, cost) => {
+                client(budget).charge(cost).await.unwrap();
+                model.charge_anyway(routes::limiter(
+                    budget,
+                    Point::AfterExtraction,
+                    cost,
+                    Billing::Plain,
+                ));
+            }
+            Step::Grant { budget, id, amount, lasts } => {
+                let expires = lasts.map(|ticks| pace.time_before(tick + ticks, tick));
+                let found = client(budget).grant(&id.to_string(), amount, expires).await;
+                if pace.has_overrun(tick) {
+                    return false;
+                }
+                let state = &mut model.budgets[budget];
+                let can_pay = budget == PLAN || state.windows().iter().any(|it| it.0 == MONTH);
+                let expires = lasts.map_or(u64::MAX, |ticks| (tick + ticks).into());
+                let expected = can_pay.then(|| state.credit.grant(id, amount, expires));
+                assert_eq!(found.ok(), expected, "{}", so_far());
+            }
             Step::SetLimit(budget, ref windows) => {
                 let limit = pace.limit(windows);
                 if budget == PLAN {
@@ -225,7 +308,7 @@ async fn run_with<Outage>(
             }
             Step::Reset(budget) => {
                 client(budget).reset().await.unwrap();
-                model.budgets[budget].reset();
+                model.budgets[budget].reset(model.now);
             }
             Step::CompareUsage => {
                 for (budget, namespace) in NAMESPACES.iter().enumerate() {
@@ -238,6 +321,22 @@ async fn run_with<Outage>(
                     let expected = (model.used(budget), is_blocked || is_blocked_by_hand);
                     let found = (used, usage.blocked_for.is_some());
                     assert_eq!(found, expected, "{namespace} in {}", so_far());
+                    let (state, credit) = (&model.budgets[budget], &model.budgets[budget].credit);
+                    assert_eq!(
+                        credit.spent + usage.credit + credit.expired,
+                        credit.granted,
+                        "{namespace} in {}",
+                        so_far()
+                    );
+                    if let Some(previous) = usage.windows.iter().find_map(|window| window.previous)
+                    {
+                        assert_eq!(
+                            previous,
+                            state.previous(model.now),
+                            "{namespace} in {}",
+                            so_far()
+                        );
+                    }
                 }
             }
             Step::Tick => {
@@ -250,6 +349,11 @@ async fn run_with<Outage>(
                 }
             }
         }
+    }
+    if is_metered {
+        let expected = model.budgets.each_ref().map(|budget| budget.billed);
+        let what = format!("{expected:?} is billed in history {id}: {steps:?}");
+        within(10, &what, async || *billed.lock().unwrap() == expected).await;
     }
     true
 }

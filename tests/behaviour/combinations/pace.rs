@@ -1,6 +1,6 @@
 //! How a history's ticks pass.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use actix_trypema::{Limit, TestClock, trypema::WindowSize};
 
@@ -49,6 +49,15 @@ impl Pace {
             _ => Limit::per(limit, self.window(ticks)),
         };
         windows.iter().map(part).reduce(Limit::and).unwrap()
+    }
+
+    /// A time of day that comes just before the tick with that number, seen from the tick `now`.
+    pub fn time_before(&self, tick: u32, now: u32) -> SystemTime {
+        match self {
+            Self::Still => SystemTime::now() + tick * Duration::from_hours(24),
+            Self::Simulated(clock) => clock.now() + (tick - now) * Duration::from_hours(1),
+            Self::Real(start) => SystemTime::now() - start.elapsed() + tick * TICK - TICK / 4,
+        }
     }
 
     /// Goes on to the tick with that number. Returns whether there is one.

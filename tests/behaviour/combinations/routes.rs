@@ -21,12 +21,12 @@ use super::{
 
 pub const NAMESPACES: [&str; 4] = ["mix-address", "mix-team", "mix-user", "mix-plan"];
 const ADDRESS: usize = 0;
-const TEAM: usize = 1;
+pub const TEAM: usize = 1;
 const USER: usize = 2;
 pub const PLAN: usize = 3;
 
 /// How a handler says that it has started, and hears its status and its actual cost.
-pub type Control = (oneshot::Sender<()>, oneshot::Receiver<(StatusCode, u64)>);
+pub type Control = (oneshot::Sender<()>, oneshot::Receiver<(StatusCode, Option<u64>)>);
 
 thread_local! {
     /// For each client's next request.
@@ -42,11 +42,11 @@ async fn controlled(client: u32, cost: Option<ActualCost>) -> HttpResponse {
     let (started, ending) = CONTROLS.with_borrow_mut(|controls| controls.remove(&client)).unwrap();
     started.send(()).unwrap();
     let (status, actual_cost) = ending.await.unwrap();
-    cost.inspect(|cost| cost.set(actual_cost));
+    cost.zip(actual_cost).inspect(|(cost, actual_cost)| cost.set(*actual_cost));
     HttpResponse::new(status)
 }
 
-const fn limiter(budget: usize, point: Point, cost: u64, billing: Billing) -> Limiter {
+pub const fn limiter(budget: usize, point: Point, cost: u64, billing: Billing) -> Limiter {
     Limiter { budget, point, cost, billing, slots: None, blocks: false, fixed_window: None }
 }
 
