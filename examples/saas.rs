@@ -14,7 +14,7 @@ use std::{
 
 use actix_trypema::{
     ActualCost, Local, Postgres, ProblemResponder, Registry, Sqlite, openapi::RateLimits,
-    rate_limit, trypema::WindowSize,
+    rate_limit,
 };
 use actix_web::{
     App, Error, FromRequest, HttpRequest, HttpResponse, HttpServer, Responder, dev::Payload, error,
@@ -119,17 +119,15 @@ async fn chat(
     Ok(response)
 }
 
-/// `POST /admin/tokens/acme` with a number gives the account that many a month, whatever its plan.
-#[post("/tokens/{account}")]
+/// `POST /admin/tokens/acme/pi_123` with a number tops the account up, once for that payment.
+#[post("/tokens/{account}/{payment}")]
 async fn grant(
-    account: web::Path<String>,
+    path: web::Path<(String, String)>,
     tokens: String,
     registry: web::Data<Registry>,
 ) -> Answer<HttpResponse> {
-    registry
-        .client("tokens", &account)?
-        .set_limit(WindowSize::months(1)?, tokens.trim().parse()?)
-        .await?;
+    let (account, payment) = path.into_inner();
+    registry.client("tokens", &account)?.grant(&payment, tokens.trim().parse()?, None).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 

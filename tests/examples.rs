@@ -76,9 +76,12 @@ mod saas {
         assert!(server.get("/me/usage", FREE).body().contains(r#""calendar":true,"used":11"#));
 
         let forwarded = [("x-forwarded-for", "203.0.113.7")];
-        assert_eq!(server.send("POST", "/admin/tokens/acme", &forwarded, "50").status(), 404);
-        assert_eq!(server.send("POST", "/admin/tokens/acme", &[], "50").status(), 204);
-        assert_eq!(complete("free-key", "a").headers()["x-ratelimit-limit"], "50");
+        assert_eq!(server.send("POST", "/admin/tokens/acme/pi_1", &forwarded, "50").status(), 404);
+        for _ in 0..2 {
+            assert_eq!(server.send("POST", "/admin/tokens/acme/pi_1", &[], "50").status(), 204);
+        }
+        assert_eq!(complete("free-key", "a").headers()["x-ratelimit-remaining"], "46");
+        assert!(server.get("/me/usage", FREE).body().contains(r#""credit":49"#));
         let rejected = r#"ratelimit_rejected_total{namespace="tokens",strategy="absolute",shadow="false",reason="rate"} 1"#;
         assert!(server.get("/admin/metrics", &[]).body().contains(rejected));
         assert!(
@@ -164,27 +167,138 @@ fn fleet_shares_one_limit_and_rides_out_an_outage() {
 }
 
 #[cfg(feature = "json")]
-#[test]
-fn the_gateway_streams_settles_and_refuses_as_openai_does() {
-    let server = Server::example("gateway", &[]);
-    let send = |key, body| {
-        let headers = [("authorization", key), ("content-type", "application/json")];
-        server.send("POST", "/v1/chat/completions", &headers, body)
-    };
-    let header = |reply: &actix_trypema_suite::HttpReply, name: &str| -> u64 {
-        reply.headers()[name].to_str().unwrap().parse().unwrap()
-    };
-    assert_eq!(send("Bearer sk-none", "{}").status(), 401);
-    let streamed = send("Bearer sk-free", r#"{"stream":true,"max_tokens":900}"#);
-    assert!(streamed.body().ends_with("data: [DONE]\n\n"));
-    assert_eq!(header(&streamed, "x-ratelimit-remaining-tokens"), 100);
-    // The 900 have been settled as 5, or these would not fit.
-    assert!(send("Bearer sk-free", r#"{"max_tokens":900}"#).body().contains("Once upon a time."));
+mod gateway {
+    use std::{io::Write, net::TcpStream, thread::sleep, time::Duration};
 
-    let refused = send("Bearer sk-free", "{}");
-    assert!(refused.status() == 429 && refused.body().contains(r#""code":"rate_limit_exceeded""#));
-    assert_eq!(header(&refused, "x-ratelimit-remaining-requests"), 0);
-    assert!((990..=1000).contains(&header(&refused, "x-ratelimit-remaining-tokens")));
-    std::thread::sleep(std::time::Duration::from_millis(header(&refused, "retry-after-ms")));
-    assert_eq!(send("Bearer sk-free", "{}").status(), 200);
+    use actix_trypema_suite::{HttpReply, Server};
+    use serde_json::{Value, json};
+
+    const PATH: &str = "/v1/chat/completions";
+
+    /// It has a prompt of three words, unless `options` has another.
+    fn request(mut options: Value) -> String {
+        let fields = options.as_object_mut().unwrap();
+        fields.entry("model").or_insert("mock".into());
+        fields.entry("messages").or_insert(json!([{ "role": "user", "content": "Tell a story" }]));
+        options.to_string()
+    }
+
+    fn send(server: &Server, key: &str, options: Value) -> HttpReply {
+        let headers = [("authorization", &*format!("Bearer {key}")), super::JSON];
+        server.send("POST", PATH, &headers, &request(options))
+    }
+
+    fn number(reply: &HttpReply, name: &str) -> u64 {
+        reply.headers()[name].to_str().unwrap().parse().unwrap()
+    }
+
+    fn body(reply: &HttpReply) -> Value {
+        serde_json::from_str(reply.body()).unwrap()
+    }
+
+    #[test]
+    fn it_streams_settles_and_refuses_as_openai_does() {
+        let server = Server::example("gateway", &[]);
+        assert_eq!(body(&send(&server, "sk-none", json!({})))["error"]["code"], "invalid_api_key");
+        let options = json!({ "stream": true, "stream_options": { "include_usage": true }, "max_tokens": 897 });
+        let streamed = send(&server, "sk-free", options);
+        assert_eq!(number(&streamed, "x-ratelimit-remaining-tokens"), 997);
+        let events =
+            streamed.body().strip_suffix("data: [DONE]\n\n").unwrap().split_terminator("\n\n");
+        let events: Vec<Value> =
+            events.map(|it| serde_json::from_str(&it["data: ".len()..]).unwrap()).collect();
+        assert_eq!(
+            events[0]["choices"][0]["delta"],
+            json!({ "role": "assistant", "content": "Once" })
+        );
+        assert_eq!(events[5]["choices"][0]["finish_reason"], "stop");
+        assert_eq!(
+            (&events[6]["choices"], &events[6]["usage"]["total_tokens"]),
+            (&json!([]), &json!(8))
+        );
+        // The 900 have been settled as 8, or these would not fit.
+        assert!(
+            send(&server, "sk-free", json!({ "max_tokens": 897 }))
+                .body()
+                .contains("Once upon a time.")
+        );
+
+        let refused = send(&server, "sk-free", json!({}));
+        assert_eq!(body(&refused)["error"]["code"], "rate_limit_exceeded");
+        assert_eq!(number(&refused, "x-ratelimit-remaining-requests"), 0);
+        assert!(!refused.headers().contains_key("x-should-retry"));
+        sleep(Duration::from_millis(number(&refused, "retry-after-ms")));
+        assert_eq!(send(&server, "sk-free", json!({})).status(), 200);
+    }
+
+    #[test]
+    fn it_counts_the_prompt_and_honours_max_completion_tokens() {
+        let server = Server::example("gateway", &[]);
+        let messages = json!([{ "role": "user", "content": [{ "type": "text", "text": "word ".repeat(200_000) }] }]);
+        let options =
+            json!({ "messages": messages, "max_completion_tokens": 2, "max_tokens": null });
+        let reply = body(&send(&server, "sk-pro", options));
+        assert_eq!(reply["choices"][0]["message"]["content"], "Once upon");
+        assert_eq!(reply["choices"][0]["finish_reason"], "length");
+        assert_eq!(
+            reply["usage"],
+            json!({ "prompt_tokens": 200_000, "completion_tokens": 2, "total_tokens": 200_002 })
+        );
+        assert_eq!(
+            send(&server, "sk-pro", json!({ "max_completion_tokens": 100_000 })).status(),
+            200
+        );
+    }
+
+    #[test]
+    fn a_failed_call_is_free_and_a_client_that_leaves_pays_for_its_prompt() {
+        let server = Server::example("gateway", &[]);
+        // What is left of the month.
+        let left = || {
+            let reply = send(&server, "sk-trial", json!({ "model": "mock-down", "max_tokens": 1 }));
+            number(&reply, "x-ratelimit-remaining-tokens")
+        };
+        let await_left = |tokens| {
+            let is_there = |_| {
+                sleep(Duration::from_millis(150));
+                left() == tokens
+            };
+            assert!((0..60).any(is_there), "{} are left, and not {tokens}", left());
+        };
+        for _ in 0..3 {
+            assert_eq!(
+                send(&server, "sk-trial", json!({ "model": "mock-down", "max_tokens": 4096 }))
+                    .status(),
+                502
+            );
+        }
+        assert_eq!(left(), 5000);
+
+        let slow = request(json!({ "model": "mock-slow", "stream": true, "max_tokens": 4096 }));
+        let mut socket = TcpStream::connect(&server.origin["http://".len()..]).unwrap();
+        let head = "host: test\r\nauthorization: Bearer sk-trial\r\ncontent-type: application/json";
+        write!(
+            socket,
+            "POST {PATH} HTTP/1.1\r\n{head}\r\ncontent-length: {}\r\n\r\n{slow}",
+            slow.len()
+        )
+        .unwrap();
+        await_left(5000 - 4099);
+        drop(socket);
+        await_left(5000 - 3);
+        assert_eq!(server.stderr(), "initech is billed 3 tokens\n");
+    }
+
+    #[test]
+    fn a_spent_plan_is_insufficient_quota_and_is_not_retried() {
+        let server = Server::example("gateway", &[]);
+        let long = || json!({ "messages": [{ "role": "user", "content": "word ".repeat(3000) }] });
+        assert_eq!(send(&server, "sk-trial", long()).status(), 200);
+        let refused = send(&server, "sk-trial", long());
+        assert_eq!(body(&refused)["error"]["code"], "insufficient_quota");
+        assert_eq!(
+            refused.headers().contains_key("x-should-retry"),
+            number(&refused, "retry-after") > 60
+        );
+    }
 }

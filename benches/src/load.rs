@@ -56,6 +56,10 @@ pub enum Options {
     Plan,
     /// With `max_delay`, though no request has to wait.
     Queue,
+    /// A calendar month.
+    Month,
+    /// A month of 0, and credit that pays for each request.
+    Credit,
 }
 
 #[derive(Clone, Copy)]
@@ -76,6 +80,8 @@ pub struct Load {
     pub has_pauses: bool,
     /// Whether the route, with its one limiter, is in two scopes that requests take by turns.
     pub has_two_scopes: bool,
+    /// Whether the registry has an `on_charge` that does nothing.
+    pub has_hook: bool,
 }
 
 pub const PROXY: &str = "10.0.0.1";
@@ -93,6 +99,7 @@ impl Load {
         others: 0,
         has_pauses: false,
         has_two_scopes: false,
+        has_hook: false,
     };
 
     /// The client of the `turn`th request. Spread evenly, each comes once a cycle.

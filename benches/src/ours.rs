@@ -3,7 +3,8 @@
 use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 use actix_trypema::{
-    ActualCost, Backend, Count, HeaderMode, Limit, Registry, RegistryBuilder, TrypemaLimiter,
+    ActualCost, Backend, Client, Count, HeaderMode, Limit, Registry, RegistryBuilder,
+    TrypemaLimiter, TrypemaLimiterBuilder,
     extract::{Header, PeerIp, RealIp, TrustedProxies},
     rate_limit,
     trypema::RateLimit,
@@ -18,6 +19,7 @@ use crate::{
 pub async fn setup(subject: Subject, load: Load, backend: impl Backend) -> Setup {
     let registry = registry(load, backend.clone()).await;
     if subject == Subject::Attribute {
+        grant(load, |address| registry.client("bench", address).unwrap()).await;
         return attribute(load, registry);
     }
     if let Options::Stack(count) = load.options {
@@ -33,6 +35,7 @@ pub async fn setup(subject: Subject, load: Load, backend: impl Backend) -> Setup
         });
     }
     let limiter = match load.bans + load.others {
+        0 if load.has_hook => configure(load, registry.middleware_builder("wrapped").unwrap()),
         0 => middleware(load, backend, "wrapped"),
         _ => registry
             .middleware_builder("wrapped")
@@ -41,6 +44,7 @@ pub async fn setup(subject: Subject, load: Load, backend: impl Backend) -> Setup
             .build()
             .unwrap(),
     };
+    grant(load, |address| limiter.client(address).unwrap()).await;
     if subject == Subject::Spend {
         return spend(load, &limiter);
     }
@@ -52,6 +56,12 @@ pub async fn setup(subject: Subject, load: Load, backend: impl Backend) -> Setup
             resource.to(empty)
         });
     })
+}
+
+async fn grant(load: Load, client: impl Fn(&str) -> Client) {
+    for number in (0..load.clients).filter(|_| load.options == Options::Credit) {
+        client(&load.address(number).to_string()).grant("bench", HIGH, None).await.unwrap();
+    }
 }
 
 fn behind_proxy() -> RealIp {
@@ -81,6 +91,8 @@ handlers! {
     bucket(): per_hour = HIGH, burst = HIGH, headers = off;
     plan(): limit = arg(Limit::per_hour(HIGH)), headers = off;
     queue(): per_hour = HIGH, max_delay = "1s", headers = off;
+    month(): per_month = HIGH, headers = off;
+    credit(): per_month = 0, headers = off;
     refusing(): per_hour = 1, headers = off;
     windows(): per_minute = HIGH, per_hour = HIGH, per_day = HIGH, block_for = "1m", headers = off;
     computed(method: Method): per_hour = arg(HIGH - 3 + method.as_str().len() as u64), cost = arg(method.as_str().len()), headers = off;
@@ -113,6 +125,9 @@ pub async fn registry(load: Load, backend: impl Backend) -> Registry {
         Registry::builder().backend("default", backend).limit("wrapped", Limit::per_hour(HIGH));
     if load.key == Key::Forwarded {
         builder = builder.client_ip(behind_proxy());
+    }
+    if load.has_hook {
+        builder = builder.on_charge(|charge| _ = std::hint::black_box(charge));
     }
     let other =
         |builder: RegistryBuilder, number| builder.limit(format!("n{number}"), Limit::per_hour(9));
@@ -149,14 +164,24 @@ fn attribute(load: Load, registry: Registry) -> Setup {
             Options::Bucket => resource.to(bucket),
             Options::Plan => resource.to(plan),
             Options::Queue => resource.to(queue),
+            Options::Month => resource.to(month),
+            Options::Credit => resource.to(credit),
         });
     })
 }
 
 fn middleware(load: Load, backend: impl Backend, namespace: &str) -> TrypemaLimiter {
-    let limiter = TrypemaLimiter::builder(backend.clone())
-        .namespace(namespace)
-        .limit(Limit::per_hour(limit(load)));
+    configure(load, TrypemaLimiter::builder(backend).namespace(namespace))
+}
+
+fn configure(load: Load, limiter: TrypemaLimiterBuilder<impl Backend>) -> TrypemaLimiter {
+    if load.options == Options::Plan {
+        let lookup = |request: HttpRequest| async move {
+            Ok((request.peer_addr().unwrap().ip(), Limit::per_hour(HIGH)))
+        };
+        return limiter.headers(HeaderMode::Off).lookup(lookup).build().unwrap();
+    }
+    let limiter = limiter.limit(Limit::per_hour(limit(load)));
     let limiter = match load.key {
         Key::Header => limiter.extractor(Header::new("x-api-key").unwrap()),
         Key::Forwarded => limiter.extractor(behind_proxy()),
@@ -165,19 +190,16 @@ fn middleware(load: Load, backend: impl Backend, namespace: &str) -> TrypemaLimi
     let has_headers = matches!(load.options, Options::Default | Options::Remaining);
     let limiter = if has_headers { limiter } else { limiter.headers(HeaderMode::Off) };
     let limiter = match load.options {
-        Options::HeadersOff | Options::Default | Options::Refused | Options::Stack(_) => limiter,
+        Options::HeadersOff
+        | Options::Default
+        | Options::Refused
+        | Options::Stack(_)
+        | Options::Plan => limiter,
         Options::Brief => limiter.limit(Limit::per_second(HIGH)),
         Options::Bucket => limiter.limit(Limit::per_hour(HIGH).burst(HIGH)),
         Options::Queue => limiter.max_delay(Duration::from_secs(1)),
-        Options::Plan => {
-            let lookup = |request: HttpRequest| async move {
-                Ok((request.peer_addr().unwrap().ip(), Limit::per_hour(HIGH)))
-            };
-            TrypemaLimiter::builder(backend)
-                .namespace(namespace)
-                .headers(HeaderMode::Off)
-                .lookup(lookup)
-        }
+        Options::Month => limiter.limit(Limit::per_month(HIGH)),
+        Options::Credit => limiter.limit(Limit::per_month(0)),
         Options::Remaining => limiter.remaining_header(true),
         Options::Windows => limiter
             .limit(Limit::per_minute(HIGH).and(Limit::per_hour(HIGH)).and(Limit::per_day(HIGH)))

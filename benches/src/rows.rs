@@ -4,6 +4,7 @@ use actix_trypema_benches::load::{Key, Load, Options, Store};
 
 pub const ONE: Load = Load::PLAIN;
 const FEW: Load = Load { clients: 100, ..ONE };
+const MONTH: Load = Load { options: Options::Month, ..FEW };
 const EVEN: Load = Load { clients: 100_000, ..ONE };
 const ZIPF: Load = Load { is_zipf: true, ..EVEN };
 pub const REDIS: Load = Load { store: Store::Redis, ..EVEN };
@@ -46,7 +47,21 @@ pub const ROWS: &[(&str, Load)] = &[
     ("Three windows and a block", Load { options: Options::Windows, ..FEW }),
     ("Limit and cost from the request", Load { options: Options::Computed, ..FEW }),
     ("Refused", Load { options: Options::Refused, ..FEW }),
+    ("`on_charge`", Load { has_hook: true, ..FEW }),
+    ("`on_charge`, header key", Load { has_hook: true, key: Key::Header, ..FEW }),
+    ("`on_charge`, `reserve`", Load { has_hook: true, options: Options::Reserve, ..FEW }),
+    ("A month", MONTH),
+    ("A month, `on_charge`", Load { has_hook: true, ..MONTH }),
+    ("A month, on credit", Load { options: Options::Credit, ..FEW }),
     ("Redis, 1 in flight", REDIS),
+    (
+        "Redis, 1 in flight, 1,000 clients, a month",
+        Load { store: Store::Redis, clients: 1000, ..MONTH },
+    ),
+    (
+        "Redis, 1 in flight, 1,000 clients, on credit",
+        Load { options: Options::Credit, clients: 1000, ..REDIS },
+    ),
     ("Redis, 64 in flight, a window", BUSY),
     ("Redis, 64 in flight, 50 clients", Load { clients: 50, ..BUSY }),
     ("Redis, 64 in flight, one client", Load { clients: 1, ..BUSY }),

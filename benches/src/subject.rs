@@ -71,7 +71,12 @@ impl Subject {
         let file = format!("{url}/{prefix}.db");
         let is_plain = matches!(
             load.options,
-            Options::HeadersOff | Options::Refused | Options::Windows | Options::Bucket
+            Options::HeadersOff
+                | Options::Refused
+                | Options::Windows
+                | Options::Bucket
+                | Options::Month
+                | Options::Credit
         );
         Some(match (self, load.store) {
             (Self::Bare, _) => Arc::new(|app| _ = app.service(web::resource("/").to(empty))),

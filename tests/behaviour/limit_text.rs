@@ -124,11 +124,18 @@ fn usable(limit: &Limit) -> bool {
 }
 
 #[test]
-fn a_limit_of_zero_reads_back_but_cannot_be_configured() {
-    let zero: Limit = Limit::per_month(0).to_string().parse().unwrap();
-    assert_eq!(zero, Limit::per_month(0));
-    let error = actix_trypema::Registry::builder().limit("zero", zero).build().unwrap_err();
-    assert!(error.to_string().contains("at least 1"));
+fn a_limit_of_zero_reads_back_but_can_be_configured_only_as_a_prepaid_balance() {
+    let configure = |text: &str| {
+        let limit: Limit = text.parse().unwrap();
+        assert_eq!(limit.to_string().parse(), Ok(limit.clone()));
+        actix_trypema::Registry::builder().limit("zero", limit).build()
+    };
+    for text in ["0/hour", "0/day utc", "0/month, 9/year"] {
+        assert!(configure(text).unwrap_err().to_string().contains("at least 1"), "{text}");
+    }
+    for text in ["0/month", "9/month, 0/year"] {
+        configure(text).unwrap();
+    }
 }
 
 #[actix_web::test]

@@ -46,7 +46,7 @@ impl Clock {
     }
 }
 
-fn start(app_clock: &Clock, redis_clock: &Clock) -> (Server, RedisServer) {
+pub fn start(app_clock: &Clock, redis_clock: &Clock) -> (Server, RedisServer) {
     let redis = RedisServer::with(&[], &redis_clock.env());
     let url = redis.url();
     let env = [app_clock.env(), vec![("REDIS_URL", &url)]].concat();

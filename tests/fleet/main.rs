@@ -4,6 +4,7 @@ mod atomic;
 #[cfg(any(feature = "postgres", feature = "redis-tls"))]
 mod authority;
 mod batches;
+mod billing;
 mod calendar;
 mod cluster;
 mod controls;

@@ -97,6 +97,14 @@ async fn billed(path: web::Path<u64>, cost: actix_trypema::ActualCost) -> &'stat
     "served"
 }
 
+/// What is used of the client's first window, and was in the month before.
+#[get("/usage/{namespace}/{client}")]
+async fn usage(path: web::Path<(String, String)>, request: actix_web::HttpRequest) -> String {
+    let client = request.app_data::<Registry>().unwrap().client(&path.0, &path.1).unwrap();
+    let window = client.usage().await.unwrap().windows[0];
+    format!("{} {:?}", window.used, window.previous)
+}
+
 #[get("/stop")]
 async fn stop() -> &'static str {
     actix_web::rt::spawn(SERVER.get().unwrap().stop(true));
@@ -141,7 +149,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         App::new()
             .app_data(registry.clone())
             .configure(routes)
-            .service((heap, flood, export, held, billed, stop))
+            .service((heap, flood, export, held, billed, usage, stop))
     };
     let server = HttpServer::new(app)
         .workers(env::var("WORKERS").map_or(Ok(2), |it| it.parse())?)
