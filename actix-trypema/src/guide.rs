@@ -14,6 +14,7 @@ pages! {
     architecture,
     attribute,
     backends if "redis",
+    billing,
     concurrency,
     configuration,
     databases if "__postgres" and "sqlite",

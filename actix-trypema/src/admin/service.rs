@@ -96,7 +96,7 @@ async fn serve(registry: &Registry, request: &HttpRequest, body: web::Payload) -
         ("Client", client::render(registry, &form).await)
     };
     let status = form.mistake.as_ref().map_or(StatusCode::OK, |mistake| mistake.status);
-    let nonce = format!("{:032x}", fastrand::u128(..));
+    let nonce = format!("{:032x}", rand::random::<u128>());
     guarded(status, &format!("'nonce-{nonce}'"))
         .insert_header(ContentType::html())
         .body(layout::page(title, &nonce, &form, &content).into_string())

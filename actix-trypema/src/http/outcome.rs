@@ -13,7 +13,7 @@ use actix_web::{FromRequest, HttpMessage, HttpRequest, dev::Payload, error};
 use crate::{
     limit::MAX_COUNT,
     limiter::Usage,
-    record::{Outcome, Verdict},
+    record::{Outcome, Standing, Verdict},
     throttle::Throttle,
 };
 
@@ -63,7 +63,7 @@ impl LimitOutcome {
             (Verdict::Admitted, Some(factor)) => Self::Suppressed { factor, admitted: true },
             (Verdict::Admitted, None) => Self::Admitted {
                 limit: outcome.standing.map_or(u64::MAX, |standing| standing.limit),
-                remaining: outcome.standing.map_or(MAX_COUNT, |standing| standing.remaining),
+                remaining: outcome.standing.map_or(MAX_COUNT, Standing::remaining),
             },
             (Verdict::Refused, Some(factor)) if wait.is_none() => {
                 Self::Suppressed { factor, admitted: false }

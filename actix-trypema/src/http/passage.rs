@@ -52,7 +52,8 @@ impl<L: HttpHandle, const N: usize> Passage<L, N> {
         limiters: [L; COUNT],
         args: &[Args],
     ) -> Option<Stop> {
-        let (first, request) = (self.claims.len(), context.request);
+        // Where these are all of its limiters, the compiler can know where their claims go.
+        let (first, request) = (if COUNT == N { 0 } else { self.claims.len() }, context.request);
         self.has_payments = request.extensions().contains::<Payments>();
         // For each claim, its limiter's values.
         let mut own_args = ArrayVec::<_, COUNT>::new();

@@ -31,7 +31,7 @@ pub struct Charge {
     /// An address is spelt out only if it is asked for.
     key: OnceLock<Box<str>>,
     cost: u64,
-    steps: SmallVec<[Step; 1]>,
+    steps: SmallVec<[Step; 2]>,
 }
 
 /// What a charge did to the final costs in one calendar window.
@@ -77,6 +77,7 @@ impl Charge {
         })
     }
 
+    #[inline]
     pub(super) fn new(
         namespace: Namespace,
         client: StoredKey,
@@ -90,10 +91,15 @@ impl Charge {
     /// Notes the quotas that the store told after it. `added` is what it made final under one.
     pub(super) fn note_quotas(&mut self, quotas: &[Quota], added: impl Fn(&Quota) -> u64) {
         for quota in quotas.iter().filter(|quota| quota.rule.kind.is_calendar()) {
-            if let Some(limit @ 1..) = quota.limit() {
-                let after = quota.used.saturating_sub(quota.balance.held);
-                self.steps.push(Step { limit, before: after.saturating_sub(added(quota)), after });
-            }
+            self.note_window(quota, quota.used.saturating_sub(quota.balance.held), added(quota));
+        }
+    }
+
+    /// Notes that it has brought a calendar window's final costs to `after`.
+    #[inline]
+    pub(super) fn note_window(&mut self, quota: &Quota, after: u64, added: u64) {
+        if let Some(limit @ 1..) = quota.limit() {
+            self.steps.push(Step { limit, before: after.saturating_sub(added), after });
         }
     }
 

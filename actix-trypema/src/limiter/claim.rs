@@ -11,7 +11,7 @@ use super::{
 use crate::{
     key::StoredKey,
     limit::{MAX_COUNT, Strategy},
-    record::{Action, Operation, Outcome, Prior, Quota, Settle, Spend, Ticket, tightest},
+    record::{Action, Operation, Outcome, Prior, Quota, Settle, Spend, Standing, Ticket, tightest},
     store::Store,
 };
 
@@ -24,11 +24,10 @@ pub struct Claim<L: Handle> {
     /// Whether its cost stays if a later decision refuses the request.
     pub outlasts_refusal: bool,
     pub outcome: Outcome,
-    /// While the store has yet to be told: what the cost comes to, unless that is changed first.
-    pub(super) open_cost: Option<u64>,
+    /// Whether the store has yet to be told what the cost comes to, and what that is unless it is changed.
+    has_open_cost: bool,
+    final_cost: u64,
     pub(super) slot: Slot,
-    /// Whether a final cost is held for now, while its request waits in a line.
-    pub(super) is_placeholder: bool,
 }
 
 /// How a cost is spent. It is much the same for all of a limiter's requests.
@@ -87,9 +86,9 @@ impl<L: Handle> Claim<L> {
             manner: Manner::default(),
             outlasts_refusal: false,
             outcome: Outcome::default(),
-            open_cost: None,
+            has_open_cost: false,
+            final_cost: cost,
             slot: Slot::None,
-            is_placeholder: false,
         }
     }
 
@@ -144,7 +143,8 @@ impl<L: Handle> Claim<L> {
     #[inline(always)]
     pub(super) fn hold(&mut self, cost: Option<u64>) {
         if self.is_charged() {
-            self.open_cost = cost;
+            self.has_open_cost = cost.is_some();
+            self.final_cost = cost.unwrap_or(self.cost);
             let takes_slot = Quota::takes_slot(self.subject.rules(), self.subject.priors());
             self.slot = if takes_slot { Slot::Taken } else { Slot::None };
         }
@@ -159,7 +159,7 @@ impl<L: Handle> Claim<L> {
     }
 
     pub fn has_open_cost(&self) -> bool {
-        self.open_cost.is_some()
+        self.has_open_cost
     }
 
     pub fn has_slot(&self) -> bool {
@@ -175,17 +175,19 @@ impl<L: Handle> Claim<L> {
 
     /// Changes what an open cost comes to, and what the outcome shows as used.
     pub fn set_cost(&mut self, cost: u64) {
-        let cost = cost.min(MAX_COUNT);
-        let Some(before) = self.open_cost.as_mut().map(|open| std::mem::replace(open, cost)) else {
+        if !self.has_open_cost {
             return;
-        };
+        }
+        let cost = cost.min(MAX_COUNT);
+        let before = std::mem::replace(&mut self.final_cost, cost);
         if let Some(details) = &mut self.outcome.details {
             for quota in details.quotas.iter_mut().filter(|quota| quota.is_rate()) {
                 quota.used = quota.used.saturating_sub(quota.needs(before)) + quota.needs(cost);
             }
             self.outcome.standing = tightest(&details.quotas).and_then(Quota::standing);
         } else if let Some(standing) = &mut self.outcome.standing {
-            standing.remaining = (standing.remaining + before).saturating_sub(cost);
+            *standing =
+                Standing::new(standing.limit, (standing.remaining() + before).saturating_sub(cost));
         }
     }
 
@@ -200,7 +202,8 @@ impl<L: Handle> Claim<L> {
             if !self.outcome.drawn().is_empty() {
                 other.outcome.details.clone_from(&self.outcome.details);
             }
-            other.open_cost = self.open_cost.take();
+            other.has_open_cost = std::mem::take(&mut self.has_open_cost);
+            other.final_cost = self.final_cost;
         } else {
             other.slot = std::mem::replace(&mut self.slot, Slot::None);
         }
@@ -210,7 +213,7 @@ impl<L: Handle> Claim<L> {
     /// Makes its cost final. Returns what a shared store must be told of that.
     #[inline(always)]
     pub(super) fn end_cost(&mut self) -> Option<Action> {
-        let cost = self.open_cost.take()?;
+        let cost = std::mem::take(&mut self.has_open_cost).then_some(self.final_cost)?;
         let (charged, is_held) = (self.cost, self.manner.finality == Finality::Held);
         if cost > 0 && self.subject.extras.is_some() {
             self.share_final_cost(cost);
@@ -252,9 +255,14 @@ impl<L: Handle> Claim<L> {
     pub(super) fn meter(&mut self) {
         let cost = self.cost;
         if self.manner.finality != Finality::Final {
-            self.open_cost.get_or_insert(cost);
+            (self.has_open_cost, self.final_cost) = (true, cost);
         } else if let Some(mut charge) = self.subject.charge_of(cost) {
-            if self.is_counted_by_store() {
+            if self.outcome.details.is_none() {
+                let calendars = self.subject.quotas().filter(|quota| quota.rule.kind.is_calendar());
+                for (quota, after) in calendars.zip(self.outcome.final_costs) {
+                    charge.note_window(&quota, after, quota.takes(cost));
+                }
+            } else if self.is_counted_by_store() {
                 charge.note_quotas(self.outcome.quotas(), |quota| quota.takes(cost));
             }
             charge.report(&self.limiter().on_charge);

@@ -77,7 +77,7 @@ async fn await_answers<L: Handle>(mut calls: Vec<Pending>, claims: &mut [Claim<L
 pub(super) async fn place_holders<L: Handle>(claims: &mut [Claim<L>], waiting: usize) {
     let stopwatch = Stopwatch::start();
     for claim in claims.iter_mut().filter(|claim| claim.manner.finality == Finality::Final) {
-        claim.is_placeholder = true;
+        claim.subject.extras().is_placeholder = true;
         let can_hold = claim.limiter().terms.strategy == Strategy::Absolute;
         claim.manner.finality = if can_hold { Finality::Held } else { Finality::Returnable };
     }
@@ -122,9 +122,10 @@ fn ask_each_store<L: Handle>(claims: &mut [Claim<L>]) -> Option<Vec<Pending>> {
 
 #[inline(always)]
 fn conclude<L: Handle>(claims: &mut [Claim<L>], stopwatch: Stopwatch, has_waited: bool) {
-    let mut are_all_admitted = true;
+    let (mut are_all_admitted, mut is_any_metered) = (true, false);
     for claim in &mut *claims {
         let limiter = claim.limiter();
+        is_any_metered |= limiter.terms.is_metered;
         if claim.outcome.is_admitted() {
             limiter.meter.admitted(stopwatch, has_waited, &*limiter.store);
         } else {
@@ -136,7 +137,7 @@ fn conclude<L: Handle>(claims: &mut [Claim<L>], stopwatch: Stopwatch, has_waited
     if !are_all_admitted {
         tell_stores(claims);
     }
-    if claims.iter().any(|claim| claim.limiter().terms.is_metered) {
+    if is_any_metered {
         meter(claims);
     }
 }

@@ -35,6 +35,8 @@ pub(super) struct Extras {
     /// What the request gave for the rules that have no limit of their own.
     limits: SmallVec<[Option<u64>; 1]>,
     is_plan: bool,
+    /// Whether a final cost is held for now, while its request waits in a line.
+    pub is_placeholder: bool,
     /// One for each rule, or none at all, as is the next.
     pub priors: Vec<Prior>,
     /// The highest final cost of the limiters that share the request's count.

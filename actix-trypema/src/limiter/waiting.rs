@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     clock::{Nanos, SECOND, nanos},
-    record::{Outcome, Refusal},
+    record::{Outcome, Refusal, Standing},
 };
 
 /// A reset or a raised limit on another instance may end a wait early.
@@ -100,7 +100,7 @@ fn start_anew<L: Handle>(claims: &mut [Claim<L>]) {
     settle(claims, |_| Ends::All);
     for claim in claims {
         claim.forget_charge();
-        if std::mem::take(&mut claim.is_placeholder) {
+        if claim.subject.extras.as_mut().is_some_and(|it| std::mem::take(&mut it.is_placeholder)) {
             claim.manner.finality = Finality::Final;
         }
         claim.outcome = Outcome::default();
@@ -157,7 +157,7 @@ async fn wait_in_line<L: Handle>(
         let stopping = claims.iter().filter(|claim| claim.stops_request()).count();
         let own = &claims[index];
         if stopping == 0 && !own.has_slot() {
-            place.room = own.outcome.standing.map_or(0, |standing| standing.remaining);
+            place.room = own.outcome.standing.map_or(0, Standing::remaining);
         }
         let Some(refusal) = own.outcome.refusal() else { return };
 

@@ -52,6 +52,11 @@ impl Calendar {
         oldest.unwrap_or_else(|| self.period(open).end) - open.now.unix
     }
 
+    /// What it has counted that no running request holds.
+    pub fn final_costs(self, open: &mut OpenRecord<'_>) -> u64 {
+        open.total(self.id()).saturating_sub(open.total(self.holds_id()))
+    }
+
     pub fn charge(self, open: &mut OpenRecord<'_>, amount: u64) {
         let expires = self.period(open).end;
         // The period can change with a plan. What was counted then ends no later than the new one.

@@ -42,8 +42,8 @@ pub fn in_force(open: &OpenRecord<'_>, mut quota: Quota) -> Quota {
 pub fn read(open: &mut OpenRecord<'_>, quota: Quota, strategy: Strategy) -> Quota {
     let mut quota = in_force(open, quota);
     quota.used += Counter::of(&quota, strategy).used(open);
-    if quota.takes_credit {
-        credit::add_room(open, &mut quota);
+    if quota.takes_credit && credit::is_involved(open) {
+        quota.balance = credit::balance(open, quota);
     }
     quota
 }

@@ -9,7 +9,7 @@ use super::{
     open::OpenRecord,
     operation::Grant,
     outcome::GrantResult,
-    quota::Quota,
+    quota::{Balance, Quota},
     series::{Kind, Series, SeriesId},
 };
 use crate::{
@@ -26,6 +26,12 @@ const REMEMBERED_FOR: Nanos = 7 * 86_400 * SECOND;
 /// A client's record is rewritten with each of its requests, so these keep it small.
 const MAX_GRANTS: usize = 1000;
 const MAX_EXPIRIES: usize = 100;
+
+/// Whether the client may have credit, or has used any in a period that is not over.
+#[inline(always)]
+pub fn is_involved(open: &OpenRecord<'_>) -> bool {
+    open.record.has_kind(|kind| matches!(kind, Kind::CREDIT | Kind::PAID))
+}
 
 pub fn left(open: &mut OpenRecord<'_>) -> u64 {
     open.total(CREDIT)
@@ -55,29 +61,24 @@ pub fn grant(open: &mut OpenRecord<'_>, Grant { id, amount, expires }: Grant) ->
     GrantResult::Added
 }
 
-/// Gives the quota of the window that takes credit the room which that adds. What it has used must be read.
-#[inline(always)]
-pub fn add_room(open: &mut OpenRecord<'_>, quota: &mut Quota) {
-    let has_credit = open.record.has_kind(|kind| matches!(kind, Kind::CREDIT | Kind::PAID));
-    if !has_credit || (quota.is_overridden && quota.limit() == Some(0)) {
-        return;
+/// The room that credit adds to the window that takes it. What the quota has used must be read.
+#[inline(never)]
+pub fn balance(open: &mut OpenRecord<'_>, quota: Quota) -> Balance {
+    if quota.is_overridden && quota.limit() == Some(0) {
+        return Balance::default();
     }
     let calendar = Calendar(quota.rule.kind);
     let (left, paid) = (left(open), open.total(calendar.paid_id()).min(quota.used));
     // Credit is for what is spent from now on, and not for what is past the limit already.
     let debt = if left > 0 { quota.used.saturating_sub(quota.capacity() + paid) } else { 0 };
     let may_come_back = open.total(calendar.holds_id()) + quota.prior.counted;
-    quota.balance.added_room = paid + left + debt;
-    quota.balance.credit = left + paid.min(may_come_back);
+    let credit = left + paid.min(may_come_back);
+    Balance { added_room: paid + left + debt, credit, ..Balance::default() }
 }
 
 /// Pays for the part of an amount that the limit has no room for, before the window counts it. Returns
 /// what it drew.
-#[inline(always)]
 pub fn pay(open: &mut OpenRecord<'_>, quota: &Quota, amount: u64) -> Vec<Entry> {
-    if open.live(CREDIT).is_none() {
-        return Vec::new();
-    }
     let short = amount.saturating_sub(room_in_limit(open, quota, 0));
     let drawn = draw(open, short);
     Calendar(quota.rule.kind).note_paid(open, sum(&drawn));
@@ -85,9 +86,10 @@ pub fn pay(open: &mut OpenRecord<'_>, quota: &Quota, amount: u64) -> Vec<Entry> 
 }
 
 /// Has credit pay for `due` in place of `charged`, for which `drawn` was taken, before the window is told.
+#[inline(never)]
 pub fn settle(
     open: &mut OpenRecord<'_>,
-    quota: &Quota,
+    quota: Quota,
     charged_at: Nanos,
     drawn: &[Entry],
     (charged, due): (u64, u64),
@@ -99,14 +101,14 @@ pub fn settle(
     let within_limit = charged.saturating_sub(paid);
     if calendar.has_left(open, charged_at) {
         give_back(open, drawn, due.saturating_sub(within_limit));
-        pay(open, quota, due.saturating_sub(charged));
+        pay(open, &quota, due.saturating_sub(charged));
         return;
     }
     let room = if open.was_reset_since(charged_at) {
-        room_in_limit(open, quota, 0)
+        room_in_limit(open, &quota, 0)
     } else {
         calendar.refund_paid(open, paid);
-        room_in_limit(open, quota, charged).max(within_limit)
+        room_in_limit(open, &quota, charged).max(within_limit)
     };
     let short = due.saturating_sub(room);
     // What it keeps of its own draw pays even if that credit has expired since.

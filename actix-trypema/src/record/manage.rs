@@ -66,7 +66,7 @@ fn settle(open: &mut OpenRecord<'_>, operation: &Operation<'_>, settle: &Settle)
             let quota = in_force(open, quota);
             let (charged, due) = (quota.takes(settle.charged), quota.needs(settle.cost));
             if quota.takes_credit {
-                credit::settle(open, &quota, settle.ticket.time(), operation.drawn, (charged, due));
+                credit::settle(open, quota, settle.ticket.time(), operation.drawn, (charged, due));
             }
             let was_there = Counter::of(&quota, strategy).settle(open, settle, charged, due);
             if strategy == Strategy::Suppressed && was_there {

@@ -25,7 +25,7 @@ pub struct Operation<'a> {
     /// For a settlement, the credit that its spend drew.
     pub drawn: &'a [Entry],
     /// Whether its outcome is to have a quota for each rule. A refusal always has, and so has the outcome
-    /// of a client with an override.
+    /// of a client with an override, or of a spend that drew credit.
     pub wants_details: bool,
     /// The caller's name for it, with which an outcome that comes later is returned.
     pub position: usize,

@@ -18,6 +18,8 @@ pub struct Outcome {
     pub ticket: Option<Ticket>,
     /// After an admission, if any window is limited.
     pub standing: Option<Standing>,
+    /// For a metered spend without details: the final costs in each of its calendar windows.
+    pub final_costs: [u64; 2],
     pub details: Option<Box<Details>>,
 }
 

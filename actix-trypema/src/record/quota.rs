@@ -1,6 +1,6 @@
 //! A client's standing under its rules.
 
-use std::time::Duration;
+use std::{num::NonZero, time::Duration};
 
 use crate::{
     clock::Nanos,
@@ -56,7 +56,18 @@ pub struct Prior {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Standing {
     pub limit: u64,
-    pub remaining: u64,
+    /// It is never 0, so an `Option` of it takes no more room in each request's future.
+    remaining_plus_one: NonZero<u64>,
+}
+
+impl Standing {
+    pub fn new(limit: u64, remaining: u64) -> Self {
+        Self { limit, remaining_plus_one: NonZero::<u64>::MIN.saturating_add(remaining) }
+    }
+
+    pub fn remaining(self) -> u64 {
+        self.remaining_plus_one.get() - 1
+    }
 }
 
 impl Quota {
@@ -194,7 +205,7 @@ impl Quota {
     /// `None` unless it is a rate.
     pub fn standing(&self) -> Option<Standing> {
         let limit = self.limit().filter(|_| self.rule.kind.is_window())?;
-        Some(Standing { limit, remaining: self.remaining() })
+        Some(Standing::new(limit, self.remaining()))
     }
 }
 

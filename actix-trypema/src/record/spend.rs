@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{
     blocks::{self, Blocked},
+    calendar::Calendar,
     counter::{Counter, in_force, read},
     credit,
     open::OpenRecord,
@@ -35,7 +36,7 @@ pub fn fits(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, cost: u64)
             quota.used += quota.needs(cost);
             is_overridden |= quota.is_overridden;
             let is_tighter =
-                |it: &Standing| tightest.is_none_or(|other| it.remaining <= other.remaining);
+                |it: &Standing| tightest.is_none_or(|other| it.remaining() <= other.remaining());
             tightest = quota.standing().filter(is_tighter).or(tightest);
             true
         },
@@ -71,7 +72,7 @@ pub fn offer(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, spend: Sp
     let is_admitted = shedding::offer(open, details, spend);
     let full =
         details.quotas.iter().rev().find(|quota| quota.remaining() <= quota.needs(spend.cost));
-    let standing = full.and_then(Quota::standing).map(|it| Standing { remaining: 0, ..it });
+    let standing = full.and_then(Quota::standing).map(|it| Standing::new(it.limit, 0));
     operation.outcome.standing = standing;
     is_admitted
 }
@@ -79,21 +80,15 @@ pub fn offer(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, spend: Sp
 #[inline(always)]
 pub fn charge(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, spend: Spend) {
     let (ticket, strategy) = (open.ticket(), operation.terms.strategy);
-    let outcome = &mut *operation.outcome;
+    if credit::is_involved(open) {
+        pay_from_credit(open, operation, spend.cost);
+    }
     Quota::all(
         operation.rules,
         operation.priors,
         #[inline(always)]
         |quota| {
             let quota = in_force(open, quota);
-            if quota.takes_credit {
-                let drawn = credit::pay(open, &quota, quota.takes(spend.cost));
-                operation.wants_details |=
-                    !drawn.is_empty() || (operation.terms.is_metered && !spend.is_held);
-                if !drawn.is_empty() {
-                    outcome.details_mut().drawn = drawn;
-                }
-            }
             let counter = Counter::of(&quota, strategy);
             match quota.takes(spend.cost) {
                 0 => {}
@@ -108,6 +103,32 @@ pub fn charge(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, spend: S
     }
     operation.outcome.verdict = Verdict::Admitted;
     operation.outcome.ticket = Some(Ticket::Charged(ticket));
+    if operation.terms.is_metered {
+        note_final_costs(open, operation);
+    }
+}
+
+#[inline(never)]
+fn pay_from_credit(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, cost: u64) {
+    let Some(quota) = operation.quotas().find(|quota| quota.takes_credit) else { return };
+    let drawn = credit::pay(open, &in_force(open, quota), quota.takes(cost));
+    if !drawn.is_empty() {
+        operation.outcome.details_mut().drawn = drawn;
+        operation.wants_details = true;
+    }
+}
+
+/// Tells the final costs in each calendar window: in the outcome itself if there is room, as details take
+/// as long as the decision.
+#[inline(never)]
+fn note_final_costs(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>) {
+    let calendars = operation.rules.iter().filter(|rule| rule.kind.is_calendar());
+    for (index, rule) in calendars.enumerate() {
+        match operation.outcome.final_costs.get_mut(index) {
+            Some(total) => *total = Calendar(rule.kind).final_costs(open),
+            None => operation.wants_details = true,
+        }
+    }
 }
 
 /// Counts an admitted cost in the load that each window is shed by.

@@ -30,7 +30,7 @@ pub struct Admitted {
 
 impl Admitted {
     pub(super) fn with(standing: Option<Standing>) -> Self {
-        Self { remaining: standing.map(|standing| standing.remaining) }
+        Self { remaining: standing.map(Standing::remaining) }
     }
 
     /// What is left in the window with the least left. `None` if no limit applied, or a failure

@@ -84,6 +84,35 @@ async fn each_period_is_crossed_anew_and_not_by_what_the_last_one_counted() {
     assert!(charges[2].crossed(0.85));
 }
 
+#[actix_web::test]
+async fn any_calendar_window_is_crossed_under_the_limit_in_force() {
+    let charges = Charges::default();
+    let registry = charges.hear(at_months_end().0);
+    for (plan, own_limit, expected) in [
+        ("10/minute, 20/month", None, &[16][..]),
+        ("10/day utc, 20/month", None, &[8, 16]),
+        ("5/hour utc, 10/day utc, 20/month", None, &[4, 8, 16]),
+        ("20/month", Some(10), &[8]),
+    ] {
+        let client = customer(&registry, plan);
+        client.reset().await.unwrap();
+        if let Some(limit) = own_limit {
+            client
+                .set_limit(actix_trypema::trypema::WindowSize::days_or_panic(30), limit)
+                .await
+                .unwrap();
+        }
+        for _ in 0..20 {
+            if client.spend(1).await.is_err() {
+                client.charge(1).await.unwrap();
+            }
+        }
+        let numbered = (1..).zip(charges.take(20).await);
+        let crossing: Vec<_> = numbered.filter(|(_, it)| it.crossed(0.8)).map(|it| it.0).collect();
+        assert_eq!(crossing, expected, "{plan}");
+    }
+}
+
 #[rate_limit(namespace = "bill-open", key = header("user"), per_year = 1000, cost = 2)]
 #[get("/open")]
 async fn open() -> &'static str {

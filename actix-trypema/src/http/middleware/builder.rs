@@ -333,7 +333,7 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         if let Some(limit) = self.limit {
             policy.budget.rules = limit.into_rules()?;
         }
-        if policy.budget.rules.iter().any(|rule| rule.limit == Some(0)) {
+        if policy.budget.rules.iter().any(|rule| rule.refuses_all(&policy.budget.rules)) {
             return Err(ConfigError::ZeroCapacity);
         }
         if let Some(limit) = self.concurrent {

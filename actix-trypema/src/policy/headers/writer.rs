@@ -17,7 +17,7 @@ use crate::{
     clock::{Clock, Nanos, nanos, whole_seconds},
     limit::Strategy,
     policy::{options::HeaderMode, policy::Policy, responder::RejectionInfo},
-    record::{Outcome, Quota, Standing, tightest},
+    record::{Outcome, Quota, tightest},
 };
 
 static LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
@@ -126,7 +126,9 @@ impl HeaderWriter {
     /// Shows the window with the least left, unless an inner limiter has one with less.
     #[inline(always)]
     fn write_one_limit(&self, outcome: &Outcome, headers: &mut HeaderMap, written: &mut Written) {
-        let Some(Standing { limit, remaining }) = outcome.standing else { return };
+        let Some((limit, remaining)) = outcome.standing.map(|it| (it.limit, it.remaining())) else {
+            return;
+        };
         if written.shown.is_some_and(|shown| shown <= (remaining, limit)) {
             return;
         }

@@ -231,7 +231,8 @@ impl LocalStore {
     /// Looking through thousands of namespaces for each newcomer would slow a flood down, so the answer
     /// is kept for some of them.
     fn largest_table<'a>(&'a self, grown: &'a Table) -> &'a Table {
-        let known = self.tables.get(self.largest.load(Relaxed)).filter(|_| fastrand::u8(..64) > 0);
+        let known =
+            self.tables.get(self.largest.load(Relaxed)).filter(|_| rand::random_ratio(63, 64));
         let bytes = |table: &&Table| table.memory.bytes();
         let largest = known.or_else(|| self.tables.values().max_by_key(bytes));
         let largest = largest.filter(|it| bytes(it) > bytes(&grown)).unwrap_or(grown);

@@ -123,7 +123,8 @@ impl Stripe {
     pub fn cheapest(&self, spared: &StoredKey, now: Moment) -> Option<(usize, bool)> {
         let len = self.rows.len();
         [len.div_ceil(4), len.div_ceil(2), len].into_iter().find_map(|latest| {
-            let pick = |tried| if latest <= MAX_TRIES { tried } else { fastrand::usize(..latest) };
+            let pick =
+                |tried| if latest <= MAX_TRIES { tried } else { rand::random_range(..latest) };
             let places = (0..latest.min(MAX_TRIES)).map(|tried| len - latest + pick(tried));
             self.cheapest_of(places.filter(|&place| self.rows[place].key != *spared), now)
         })
@@ -158,7 +159,7 @@ impl Row {
         match operation.action {
             Action::Spend(_) => {
                 self.is_exhausted =
-                    outcome.is_refused() || outcome.standing.is_some_and(|it| it.remaining == 0);
+                    outcome.is_refused() || outcome.standing.is_some_and(|it| it.remaining() == 0);
             }
             Action::Settle(settle) if settle.cost < settle.charged => self.is_exhausted = false,
             _ => {}

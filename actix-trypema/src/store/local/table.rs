@@ -59,7 +59,7 @@ impl Table {
 
     /// Any one.
     pub fn random_stripe(&self) -> &Mutex<Stripe> {
-        self.stripes.at(fastrand::u64(..))
+        self.stripes.at(rand::random::<u64>())
     }
 
     /// Counts the row with what it now holds, here and in the backend's `memory`.

@@ -76,7 +76,7 @@ impl SharedControls {
     /// The change is in force in this process when this returns, unless Redis has failed since it was made.
     pub async fn change(&self, change: Change) -> Result<bool, BackendFailure> {
         let (mut call, (field, value)) = (self.script(change.kind()), change.field(0));
-        call.arg(field).arg(value).arg(fastrand::u32(..));
+        call.arg(field).arg(value).arg(rand::random::<u32>());
         let _turn = self.changing.acquire().await;
         let has_replaced = self.query(&call).await?;
         let _ = self.refresh().await;

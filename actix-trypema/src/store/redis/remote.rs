@@ -39,7 +39,7 @@ impl RedisTransport {
     /// It connects in the background, so that an app starts while Redis is down.
     pub fn start(seeds: Seeds, settings: &Settings) -> Result<Arc<Self>, ConfigError> {
         settings.check()?;
-        let (runtime, instance) = (background::start()?, fastrand::u32(1..));
+        let (runtime, instance) = (background::start()?, rand::random_range(1..=u32::MAX));
         let packer = Packer {
             root: settings.root(),
             config: settings.config(Some(instance)),

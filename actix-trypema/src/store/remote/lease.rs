@@ -76,7 +76,7 @@ impl Granted {
         outcome.verdict = Verdict::Admitted;
         outcome.ticket = self.outcome.ticket;
         outcome.standing = (self.outcome.standing)
-            .map(|it| Standing { remaining: it.remaining.saturating_sub(self.spent), ..it });
+            .map(|it| Standing::new(it.limit, it.remaining().saturating_sub(self.spent)));
         if operation.wants_details || self.is_overridden {
             outcome.details.clone_from(&self.outcome.details);
             for quota in &mut outcome.details_mut().quotas {

@@ -55,7 +55,7 @@ impl Order {
         if let (Action::Spend(spend), Strategy::Suppressed) =
             (&mut action, operation.terms.strategy)
         {
-            spend.draw = fastrand::f32();
+            spend.draw = rand::random();
         }
         Self {
             terms: *operation.terms,

@@ -32,7 +32,7 @@ type Values = Vec<Option<Vec<u8>>>;
 ///
 /// With the first thing that is wrong.
 pub async fn check(storage: &impl Storage) -> Result<(), CheckError> {
-    let root = format!("actix-trypema.check:{:016x}", fastrand::u64(..));
+    let root = format!("actix-trypema.check:{:016x}", rand::random::<u64>());
     let keys = |name: &str| ["a", "b/é", "c"].map(|key| format!("{root}.{name}.{key}")).to_vec();
     check_values(storage, &keys("values")).await?;
     for round in 0..ROUNDS {

@@ -95,7 +95,8 @@ impl StoredControls {
                 (field, value) => page.insert(field, value).is_some(),
             };
             let replaced: Vec<_> = changes.iter().map(replace).collect();
-            let (mut head, tag) = (head(values[0].as_ref()), fastrand::u32(1..).to_le_bytes());
+            let (mut head, tag) =
+                (head(values[0].as_ref()), rand::random_range(1..=u32::MAX).to_le_bytes());
             head[tag_range(index)].copy_from_slice(&tag);
             let lines = page
                 .iter()

@@ -31,7 +31,7 @@ pub(super) struct StorageTransport {
 impl StorageTransport {
     pub fn start(storage: impl Storage, settings: &Settings, updates_at_once: usize) -> Arc<Self> {
         let (instance, keyspace) =
-            (fastrand::u32(1..), Arc::new(Keyspace::new(storage, settings.root())));
+            (rand::random_range(1..=u32::MAX), Arc::new(Keyspace::new(storage, settings.root())));
         let (controls, dispatcher) = (Controls::new(&settings.clock), Arc::<Dispatcher>::default());
         let driver = Driver {
             dispatcher: Arc::clone(&dispatcher),

@@ -79,7 +79,7 @@ async fn round_trip(connection: &mut Connection) -> RedisResult<Duration> {
 /// Some proxies route a script by its first key and check no other, and they may pass any question
 /// about themselves on to a server. So this writes keys one by one, and sees if one script finds all.
 async fn layout(connection: &mut Connection, root: &str) -> RedisResult<Layout> {
-    let key = |_| format!("{root}probe.{:016x}", fastrand::u64(..));
+    let key = |_| format!("{root}probe.{:016x}", rand::random::<u64>());
     let (keys, mut commands) = ((0..PROBE_KEYS).map(key).collect::<Vec<_>>(), Pipeline::new());
     for key in &keys {
         commands.cmd("SET").arg(key).arg("").arg("PX").arg(2000);
