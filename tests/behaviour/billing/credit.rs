@@ -5,7 +5,9 @@ use std::time::{Duration, SystemTime};
 use actix_trypema::{
     ClientError, Limit, Local, Registry, RejectionKind, rate_limit, trypema::WindowSize,
 };
-use actix_trypema_suite::{Fixture, TestApp, address, on_databases, on_every_backend, on_redis};
+use actix_trypema_suite::{
+    Fixture, TestApp, address, on_databases, on_every_backend, on_redis, tests_on,
+};
 use actix_web::get;
 use futures_util::future::join_all;
 
@@ -25,6 +27,7 @@ mod fleet {
 
     on_redis!(a_webhook_that_is_delivered_to_two_instances_at_once_adds_once);
     on_databases!(a_webhook_that_is_delivered_to_two_instances_at_once_adds_once);
+    tests_on!(custom, OnCustom: a_webhook_that_is_delivered_to_two_instances_at_once_adds_once);
 }
 
 const DAY: Duration = Duration::from_hours(24);

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use actix_trypema::{ActualCost, Charge, Limit, Registry, rate_limit};
-use actix_trypema_suite::{Fixture, TestApp, get, on_databases, on_every_backend, on_redis};
+use actix_trypema_suite::{
+    Fixture, TestApp, get, on_databases, on_every_backend, on_redis, tests_on,
+};
 use actix_web::{App, HttpResponse, get, web};
 use futures_util::future::join_all;
 
@@ -22,6 +24,7 @@ mod fleet {
         one_charge_in_the_fleet_crosses_each_share,
         what_a_failure_policy_serves_is_reported
     );
+    tests_on!(custom, OnCustom: one_charge_in_the_fleet_crosses_each_share, what_a_failure_policy_serves_is_reported);
 }
 
 fn crossings(charges: &[Charge], share: f64) -> usize {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use actix_trypema::{ClientError, Registry, rate_limit};
-use actix_trypema_suite::{Fixture, on_databases, on_every_backend, on_redis, within};
+use actix_trypema_suite::{Fixture, on_databases, on_every_backend, on_redis, tests_on, within};
 
 use super::{Charges, balance, customer, instance};
 
@@ -20,6 +20,7 @@ mod fleet {
         a_429_pauses_every_instance,
         a_charge_that_fails_is_counted_once_the_backend_is_back
     );
+    tests_on!(custom, OnCustom: a_429_pauses_every_instance, a_charge_that_fails_is_counted_once_the_backend_is_back);
 }
 
 async fn two_jobs_run_at_once_and_are_billed_afterwards(fixture: impl Fixture) {
