@@ -50,7 +50,7 @@ use proc_macro::TokenStream;
 /// | `permissive` | `false`, `true` | Shadow mode: count, but admit everything. |
 /// | `record_outcome` | `false`, `true` | Record the decision even if the handler takes no `RateLimitInfo`. |
 /// | `count` | `all`, `failures`, `when(PATH)` | Which responses stay counted. |
-/// | `block_for` | a duration | Once refused, the key stays refused for this long. |
+/// | `block_for` | a duration, or `["1m", "15m", "24h"]` | Once refused, the key stays refused for this long. Each block in a row takes the next length. |
 ///
 /// `arg(EXPR)` is an expression over the handler's own parameters, such as
 /// `key = arg(form.email.to_lowercase())` or `cost = arg(items.len())`. It may use `.await` and `?`,

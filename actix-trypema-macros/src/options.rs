@@ -44,8 +44,8 @@ pub struct Options {
     pub count: Option<Choice>,
     /// `remaining_header`, `permissive` and `record_outcome`.
     pub flags: Vec<(Ident, LitBool)>,
-    /// `backend_timeout`, `block_for` and `max_delay`.
-    pub durations: Vec<(Ident, Duration)>,
+    /// `backend_timeout`, `block_for` and `max_delay`. Only `block_for` may have several.
+    pub durations: Vec<(Ident, Vec<Duration>)>,
 }
 
 pub struct Rate {

@@ -144,8 +144,9 @@ fn set(
         "remaining_header" | "permissive" | "record_outcome" => {
             options.flags.push((name.clone(), values::flag(value)?));
         }
-        "backend_timeout" | "block_for" | "max_delay" => {
-            options.durations.push((name.clone(), values::duration(value)?));
+        "block_for" => options.durations.push((name.clone(), values::block_lengths(value)?)),
+        "backend_timeout" | "max_delay" => {
+            options.durations.push((name.clone(), vec![values::duration(value)?]));
         }
         rate => {
             let unit = UNITS.iter().find(|(unit, _)| *unit == rate);

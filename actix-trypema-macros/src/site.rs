@@ -235,13 +235,17 @@ impl Site<'_> {
             let group = if name == "permissive" { quote!(budget) } else { quote!(response) };
             quote!(#group.#name = #value)
         }));
-        settings.extend(options.durations.iter().map(|(name, length)| {
-            let (seconds, nanos) = (length.as_secs(), length.subsec_nanos());
-            let length = quote!(::core::time::Duration::new(#seconds, #nanos));
-            if name == "backend_timeout" {
-                quote!(budget.#name = #length)
-            } else {
-                quote!(budget.#name = ::core::option::Option::Some(#length))
+        settings.extend(options.durations.iter().map(|(name, lengths)| {
+            let lengths = lengths.iter().map(|length| {
+                let (seconds, nanos) = (length.as_secs(), length.subsec_nanos());
+                quote!(::core::time::Duration::new(#seconds, #nanos))
+            });
+            match &*name.to_string() {
+                "backend_timeout" => quote!(budget.#name = #(#lengths)*),
+                "block_for" => {
+                    quote!(budget.#name = ::core::option::Option::Some(::std::vec![#(#lengths),*]))
+                }
+                _ => quote!(budget.#name = ::core::option::Option::Some(#(#lengths)*)),
             }
         }));
         settings

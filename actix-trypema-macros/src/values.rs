@@ -86,6 +86,17 @@ pub fn duration(value: &Expr) -> syn::Result<Duration> {
     }
 }
 
+pub fn block_lengths(value: &Expr) -> syn::Result<Vec<Duration>> {
+    let Expr::Array(lengths) = value else { return Ok(vec![duration(value)?]) };
+    if !(1..=16).contains(&lengths.elems.len()) {
+        return fail(
+            value,
+            "`block_for` takes 1 to 16 lengths, as in `[\"1m\", \"15m\", \"24h\"]`",
+        );
+    }
+    lengths.elems.iter().map(|length| duration(&ungroup(length.clone()))).collect()
+}
+
 pub fn window(value: &Expr) -> syn::Result<Window> {
     // As in the text of a `Limit`. humantime would read a month as 30.44 days.
     match &*string(value, "\"15m\"")?.value().replace(' ', "") {

@@ -70,8 +70,8 @@ pub use crate::store::{Hybrid, Redis};
 pub use crate::{
     clock::TestClock,
     error::{
-        BackendFailure, ClientError, ConfigError, Fault, FleetError, HealthError, Location,
-        ParseLimitError,
+        BackendFailure, ClientError, ConfigError, Exemption, Fault, FleetError, HealthError,
+        Location, ParseLimitError,
     },
     http::{
         actual_cost::ActualCost,
@@ -80,16 +80,17 @@ pub use crate::{
     },
     key::derived_key,
     limit::{Limit, Strategy},
-    limiter::{Charge, Usage, WindowUsage},
+    limiter::{BlockLengths, Charge, Usage, WindowUsage},
     policy::{
+        error_info::{ErrorInfo, ErrorKind},
         extract::{self, KeyError, KeyExtractor},
         failure::{BackendErrorPolicy, ErrorAction},
         options::{Count, HeaderMode, KeyErrorPolicy},
         responder::{RejectionInfo, RejectionKind, RejectionResponder, TextResponder},
     },
     registry::{
-        Admitted, Ban, Client, LimitSource, LimitedClient, Policies, PolicyInfo, PublishedLimit,
-        Refused, Registry, RegistryBuilder, WindowLimit,
+        Admitted, Ban, Client, LimitSource, LimitedClient, NamespaceRefusals, Policies, PolicyInfo,
+        PublishedLimit, Refusals, Refused, Registry, RegistryBuilder, WindowLimit,
     },
     store::{Backend, BackendBuilder, Local, storage::backend::Custom},
 };

@@ -28,11 +28,21 @@ pub enum ClientError {
          not by a range or by the stored key in `RejectionInfo`"
     )]
     InvalidKey,
-    /// The namespace has no limit over the window.
-    #[error("the namespace has no window of {}; name one of its own", format_duration(*.0))]
+    /// The namespace has a budget for each route, and the key names none.
+    #[error(
+        "the namespace counts each route apart; put the route before the client, as in \
+         `GET /items/{{id}}|203.0.113.7`"
+    )]
+    MissingRoute,
+    /// The change would have no effect on the client.
+    #[error("that would have no effect, as {0}")]
+    Exempt(Exemption),
+    /// The client has no limit over the window. Where plans come with requests, it has those that are stored
+    /// for it, and those of the plan given to `with_limit`.
+    #[error("the client has no window of {}; name one of its own", format_duration(*.0))]
     UnknownWindow(Duration),
     /// A block is shorter than a millisecond, or longer than 3650 days.
-    #[error("a block must last between 1 millisecond and 3650 days; `reset` ends one")]
+    #[error("a block must last between 1 millisecond and 3650 days; `unblock` ends one")]
     InvalidDuration,
     /// A grant could never be spent, or could not be told from another.
     #[error("nothing was granted, as {0}")]
@@ -49,6 +59,27 @@ pub enum ClientError {
     /// The backend failed.
     #[error(transparent)]
     Backend(#[from] BackendFailure),
+}
+
+/// Why no limit or block refuses a client.
+///
+/// ```
+/// fn is_allowed(client: &actix_trypema::Client) -> bool {
+///     client.exemption() == Some(actix_trypema::Exemption::Allowed)
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Exemption {
+    /// It is in an allow list.
+    #[error("the client is in the allow list, so no limit, block or ban applies to it")]
+    Allowed,
+    /// Its namespace is in shadow mode.
+    #[error("the namespace is in shadow mode, where only a ban refuses a request")]
+    Shadow,
+    /// The registry is not `enabled`.
+    #[error("this instance's limits are switched off")]
+    Disabled,
 }
 
 /// Why a ban or a published limit could not be changed or read.
@@ -71,6 +102,9 @@ pub enum FleetError {
     /// The range is all of IPv4 or all of IPv6.
     #[error("that range is every address, so it would ban every client; write a narrower one")]
     EveryAddress,
+    /// All of the range is in the registry's `allow`.
+    #[error("that ban would have no effect, as the range is in the allow list")]
+    Allowed,
     /// 100,000 ranges are banned already.
     #[error(
         "100,000 ranges are banned, which is the most; lift some, or ban wider ranges in their place"

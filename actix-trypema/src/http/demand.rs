@@ -9,6 +9,7 @@ use crate::{
     key::{Key, Plain, StoredKey},
     limiter::{Claim, Finality, Given, Handle, Reason},
     policy::{
+        error_info::ErrorKind,
         extract::{KeyError, route},
         http_limiter::HttpLimiter,
         options::KeyErrorPolicy,
@@ -74,7 +75,9 @@ pub(super) fn add_claim<L: HttpHandle, const N: usize>(
         Err(error) => {
             http.explain(error);
             match options.on_key_error {
-                KeyErrorPolicy::Reject => return faulty(http, error.clone().into()),
+                KeyErrorPolicy::Reject => {
+                    return faulty(http, http.error(ErrorKind::InvalidKey, error.clone().into()));
+                }
                 KeyErrorPolicy::Bypass => return uncounted(http),
                 KeyErrorPolicy::UseGlobalKey => &Key::GLOBAL,
             }

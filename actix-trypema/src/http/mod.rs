@@ -7,6 +7,7 @@ pub mod middleware;
 #[cfg(feature = "utoipa")]
 pub mod openapi;
 pub mod outcome;
+mod parameters;
 mod passage;
 mod refusal;
 mod reserve;

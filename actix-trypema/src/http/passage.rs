@@ -78,7 +78,7 @@ impl<L: HttpHandle, const N: usize> Passage<L, N> {
             request.extensions_mut().get_or_insert_with(Payments::default).deduct(claims);
         }
         let deciding = decide(claims);
-        if deciding.is_some() || claims.iter().any(Claim::vetoes) {
+        if deciding.is_some() || claims.iter().any(|claim| claim.outcome.is_refused()) {
             for (claim, args) in claims.iter_mut().zip(own_args) {
                 demand::find_plain_key(claim, request, args);
             }
@@ -242,6 +242,9 @@ fn conclude<L: HttpHandle>(
         if context.wants_outcome || http.policy.records() {
             RateLimitInfo::of(context.request)
                 .record(&http.policy.budget.namespace, &claim.outcome);
+        }
+        if claim.outcome.is_refused() && http.policy.budget.permissive {
+            http.list_refused(claim.subject.key, claim.subject.plain_key());
         }
         http.headers.stamp(&mut claim.outcome);
     }

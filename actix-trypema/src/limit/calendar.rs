@@ -31,6 +31,11 @@ impl Anchor {
         Self { zone: Zone::named(name).expect("the attribute has the same zones"), start: None }
     }
 
+    /// One whose turns include that time, in Unix seconds.
+    pub(crate) fn at(turn: u64) -> Self {
+        Self { start: turn.try_into().ok(), ..Self::UTC }
+    }
+
     /// The period of that many seconds that `time` is in, all in Unix seconds.
     pub(super) fn period(self, seconds: u32, time: u64) -> Range<u64> {
         let (length, time) = (i64::from(seconds), time.cast_signed());

@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use super::charge::Hook;
+use super::{block_lengths, charge::Hook};
 use crate::{
     error::{ConfigError, ParseLimitError},
     key::Namespace,
@@ -21,7 +21,7 @@ pub struct Budget {
     pub has_plan: bool,
     pub strategy: Strategy,
     pub max_delay: Option<Duration>,
-    pub block_for: Option<Duration>,
+    pub block_for: Option<Vec<Duration>>,
     pub backend_timeout: Duration,
     pub permissive: bool,
     pub cost: u64,
@@ -97,10 +97,9 @@ impl Budget {
                 ));
             }
         }
-        let Self { strategy, block_for, backend_timeout: timeout, permissive: is_shadow, .. } =
-            *self;
+        let Self { strategy, backend_timeout: timeout, permissive: is_shadow, .. } = *self;
         ConfigError::check_duration("backend_timeout", timeout)?;
-        block_for.map_or(Ok(()), |length| ConfigError::check_duration("block_for", length))?;
+        let block_for = self.block_for.as_deref().map_or(Ok(&[][..]), block_lengths::check)?;
         let is_metered = !self.on_charge.is_empty();
         Ok(Terms { namespace, strategy, block_for, timeout, is_shadow, is_metered })
     }

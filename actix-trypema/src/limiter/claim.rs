@@ -103,7 +103,7 @@ impl<L: Handle> Claim<L> {
         // a cost that may yet be given back must start no block for another request, and must not be
         // among the final costs that another's charge is reported with.
         let must_hold = self.subject.rules().iter().any(|rule| rule.kind.is_bucket())
-            || (terms.block_for.is_some() && terms.strategy == Strategy::Absolute)
+            || (terms.blocks() && terms.strategy == Strategy::Absolute)
             || (terms.is_metered && self.subject.has_calendar());
         self.manner.finality = if must_hold { Finality::Held } else { Finality::Returnable };
     }

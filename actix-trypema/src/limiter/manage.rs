@@ -25,7 +25,7 @@ impl Limiter {
     ) -> Result<Outcome, BackendFailure> {
         let subject = Subject::new(Arc::clone(self), key, given);
         let mut outcome = Outcome::default();
-        if let (Action::Reset, Some(fallback)) = (action, self.fallback()) {
+        if let (Action::Reset | Action::Unblock, Some(fallback)) = (action, self.fallback()) {
             fallback.apply(&mut [subject.operation(action, &mut Outcome::default())]);
         }
         let operation =
@@ -33,7 +33,7 @@ impl Limiter {
         for call in self.store.apply(&mut [operation]).unwrap_or_default() {
             outcome = call.await.pop().unwrap_or_default().1;
         }
-        if action != Action::Read {
+        if !matches!(action, Action::Read | Action::Inspect) {
             line::wake(self, &key);
         }
         if self.is_unlimited(given.plan()) {

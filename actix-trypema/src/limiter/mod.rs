@@ -1,5 +1,6 @@
 //! The one limiter behind every entry point. It knows nothing of HTTP.
 
+mod block_lengths;
 mod budget;
 mod charge;
 mod claim;
@@ -23,6 +24,7 @@ mod usage;
 mod waiting;
 
 pub use self::{
+    block_lengths::BlockLengths,
     budget::Budget,
     charge::Charge,
     claim::{Claim, Finality, Manner, Patience},

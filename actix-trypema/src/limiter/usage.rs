@@ -8,7 +8,7 @@ use crate::{
 /// A client's standing. With the feature `serde` it is `Serialize`, with times in whole seconds:
 ///
 /// ```json
-/// {"windows":[{"window_seconds":60,"calendar":false,"used":2,"limit":5,"overridden":false,
+/// {"windows":[{"window_seconds":60,"calendar":false,"used":2,"limit":5,"remaining":3,"overridden":false,
 ///   "frees_in_seconds":17}],"running":null,"blocked_for_seconds":null,"credit":0}
 /// ```
 ///
@@ -39,8 +39,8 @@ pub struct Usage {
 /// A client's standing in one window.
 ///
 /// ```
-/// fn left(window: &actix_trypema::WindowUsage) -> Option<u64> {
-///     window.limit.map(|limit| limit.saturating_sub(window.used))
+/// fn is_full(window: &actix_trypema::WindowUsage) -> bool {
+///     window.remaining == Some(0)
 /// }
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +60,8 @@ pub struct WindowUsage {
     /// The limit in force, or `None` where there is none or each request brings its own. For a token
     /// bucket it is the size, and `used` is how many tokens are missing.
     pub limit: Option<u64>,
+    /// What is left of that limit, with the client's credit.
+    pub remaining: Option<u64>,
     /// For a token bucket, how many tokens it gains in the window.
     #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Option::is_none"))]
     pub refill: Option<u64>,
@@ -87,7 +89,8 @@ impl Usage {
 
     /// Adds what one of the client's limiters says. Those that share the budget each report it.
     pub(crate) fn add(&mut self, outcome: &Outcome) {
-        for quota in outcome.quotas() {
+        let stored = outcome.details.iter().flat_map(|details| &details.stored);
+        for quota in outcome.quotas().iter().chain(stored) {
             if quota.rule.kind.is_window() {
                 self.windows.push(WindowUsage::of(quota));
             } else {
@@ -103,6 +106,7 @@ impl Usage {
 
 impl WindowUsage {
     fn of(quota: &Quota) -> Self {
+        let limit = quota.limit().filter(|_| !quota.rule.is_given || quota.is_overridden);
         Self {
             window: quota.rule.kind.length(),
             calendar: quota.rule.kind.is_calendar(),
@@ -110,7 +114,8 @@ impl WindowUsage {
             used: quota.used,
             previous: matches!(quota.rule.kind, RuleKind::Month(_))
                 .then_some(quota.balance.previous),
-            limit: quota.limit(),
+            limit,
+            remaining: limit.map(|_| quota.remaining()),
             refill: quota.refill(),
             overridden: quota.is_overridden,
         }

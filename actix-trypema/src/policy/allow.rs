@@ -49,6 +49,11 @@ impl AllowList {
         })
     }
 
+    /// Whether all of the range's addresses are allowed, whatever their key.
+    pub(crate) fn has_range(&self, range: IpNet) -> bool {
+        self.addresses.iter().flat_map(|(ranges, _)| ranges).any(|it| it.contains(&range))
+    }
+
     /// For a client that has no request, and so no address but its key.
     pub(crate) fn has_client(&self, key: &Key<'_>) -> bool {
         let is_address = matches!(key.0, Plain::Address(_) | Plain::Embedded(_));

@@ -6,6 +6,7 @@ use actix_web::{Error, dev::ServiceRequest, error::ErrorForbidden};
 use ipnet::{IpNet, Ipv4Net};
 
 use super::{
+    error_info::ErrorKind,
     extract::{KeyExtractor, embedded_ipv4, range},
     http_limiter::HttpLimiter,
     policy::Policy,
@@ -48,12 +49,12 @@ impl HttpLimiter {
     #[cold]
     pub fn banned(&self) -> Error {
         self.limiter.note_rejection(Reason::Ban, None);
-        forbidden()
+        self.forbidden()
     }
-}
 
-pub(crate) fn forbidden() -> Error {
-    ErrorForbidden("This address is banned")
+    pub fn forbidden(&self) -> Error {
+        self.error(ErrorKind::Banned, ErrorForbidden("This address is banned"))
+    }
 }
 
 /// The range in the form that clients are counted in, so that each of its spellings is one ban.

@@ -7,6 +7,7 @@ use std::{
 
 use actix_web::{
     HttpResponse, HttpResponseBuilder,
+    error::InternalError,
     http::{
         StatusCode,
         header::{ContentType, RETRY_AFTER},
@@ -15,6 +16,7 @@ use actix_web::{
 use smallvec::SmallVec;
 
 use super::{
+    error_info::{ErrorInfo, ErrorKind},
     extract::KeyError,
     headers::HeaderWriter,
     options::HeaderMode,
@@ -84,6 +86,13 @@ impl HttpLimiter {
         policy
     }
 
+    /// Whether managing a client through one does all that the other would.
+    pub fn counts_like(&self, other: &Self) -> bool {
+        let traits =
+            |it: &Self| (it.limiter.terms, it.policy.budget.has_plan, it.policy.request.per_route);
+        traits(self) == traits(other) && self.limiter.rules() == other.limiter.rules()
+    }
+
     /// Logs a key error that is the developer's to mend, not the client's.
     #[cold]
     pub fn explain(&self, error: &KeyError) {
@@ -108,11 +117,11 @@ impl HttpLimiter {
         actix_web::error::ErrorInternalServerError(NOT_SET_UP)
     }
 
-    /// Counts a refusal for `Registry::limited`.
+    /// Counts a refusal for `Registry::refusals`, or one that shadow mode has waived.
     pub fn list_refused(&self, key: StoredKey, plain: Option<&str>) {
         if let Some(registry) = &self.policy.registry {
             let plain = plain.filter(|_| self.policy.request.shows_keys);
-            registry.controls.refused.add(self.limiter.terms.namespace, key, plain);
+            registry.controls.refused.add(&self.limiter.terms, key, plain);
         }
     }
 
@@ -120,9 +129,50 @@ impl HttpLimiter {
     #[cold]
     pub fn refusal(&self, key: &StoredKey, outcome: &Outcome) -> HttpResponse {
         match outcome.failure() {
-            Some(failure) => unavailable(failure_status(failure.action), self.retry_after(outcome)),
+            Some(failure) => {
+                self.unavailable(failure_status(failure.action), self.retry_after(outcome))
+            }
             None => self.too_many(key, outcome),
         }
+    }
+
+    /// The error, with the response that the responder gives it, if it gives one.
+    #[cold]
+    pub fn error(&self, kind: ErrorKind, error: actix_web::Error) -> actix_web::Error {
+        let status = error.as_response_error().status_code();
+        match self.custom_error(kind, status, error.to_string(), HttpResponseBuilder::new(status)) {
+            Some(response) => InternalError::from_response(error, response).into(),
+            None => error,
+        }
+    }
+
+    fn custom_error(
+        &self,
+        kind: ErrorKind,
+        status: StatusCode,
+        message: String,
+        builder: HttpResponseBuilder,
+    ) -> Option<HttpResponse> {
+        let info = ErrorInfo {
+            namespace: Arc::clone(&self.policy.budget.namespace),
+            kind,
+            status,
+            message,
+        };
+        self.policy.response.responder.respond_to_error(&info, builder)
+    }
+
+    fn unavailable(&self, status: StatusCode, wait: Option<Duration>) -> HttpResponse {
+        const MESSAGE: &str = "The rate limiter is unavailable";
+        let builder = || {
+            let mut builder = HttpResponseBuilder::new(status);
+            if let Some(wait) = wait {
+                builder.insert_header((RETRY_AFTER, wait.as_secs()));
+            }
+            builder
+        };
+        self.custom_error(ErrorKind::Unavailable, status, MESSAGE.into(), builder())
+            .unwrap_or_else(|| builder().insert_header(ContentType::plaintext()).body(MESSAGE))
     }
 
     /// The wait that a client is told.
@@ -173,12 +223,4 @@ pub(crate) fn failure_status(action: FailureAction) -> StatusCode {
         _ => None,
     };
     custom.unwrap_or(StatusCode::SERVICE_UNAVAILABLE)
-}
-
-fn unavailable(status: StatusCode, wait: Option<Duration>) -> HttpResponse {
-    let mut builder = HttpResponseBuilder::new(status);
-    if let Some(wait) = wait {
-        builder.insert_header((RETRY_AFTER, wait.as_secs()));
-    }
-    builder.insert_header(ContentType::plaintext()).body("The rate limiter is unavailable")
 }

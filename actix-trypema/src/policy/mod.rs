@@ -2,6 +2,7 @@
 
 pub mod allow;
 pub mod ban;
+pub mod error_info;
 pub mod extract;
 pub mod failure;
 pub mod headers;

@@ -12,7 +12,7 @@ use super::{
     responder::{RejectionResponder, TextResponder},
 };
 use crate::{
-    error::ConfigError,
+    error::{ConfigError, Exemption},
     key::{Key, StoredKey, parse_derived_key},
     limit::{Rule, Strategy},
     limiter::Budget,
@@ -138,6 +138,17 @@ impl Policy {
         self.is_disabled
             || self.request.excludes.iter().any(|excludes| excludes(request))
             || self.request.allowed.has_sender_of(request)
+    }
+
+    /// Why it would refuse none of the requests with that key, if it would not.
+    pub(crate) fn exemption(&self, key: Option<&Key<'_>>) -> Option<Exemption> {
+        if self.is_disabled {
+            Some(Exemption::Disabled)
+        } else if key.is_some_and(|key| self.request.allowed.has_client(key)) {
+            Some(Exemption::Allowed)
+        } else {
+            self.budget.permissive.then_some(Exemption::Shadow)
+        }
     }
 
     pub(crate) fn holds_cost(&self) -> bool {

@@ -6,6 +6,7 @@ use actix_web::{
 };
 use smallvec::SmallVec;
 
+use super::error_info::ErrorInfo;
 use crate::{
     clock::whole_seconds,
     limit::{RuleKind, Strategy},
@@ -132,6 +133,15 @@ pub(super) fn policy_name(limiter: &str, kind: Option<RuleKind>) -> Cow<'_, str>
 pub trait RejectionResponder: Send + Sync + 'static {
     /// Finishes `builder`, which has the status 429 and the headers set. The status may be changed.
     fn respond(&self, info: &RejectionInfo, builder: HttpResponseBuilder) -> HttpResponse;
+
+    /// Finishes the library's own 400, 403 or 503. With `None`, which is the default, it is plain text.
+    fn respond_to_error(
+        &self,
+        _info: &ErrorInfo,
+        _builder: HttpResponseBuilder,
+    ) -> Option<HttpResponse> {
+        None
+    }
 }
 
 impl<F> RejectionResponder for F
@@ -195,6 +205,18 @@ impl RejectionResponder for JsonResponder {
             "retry_after_seconds": info.retry_after_seconds(),
         }))
     }
+
+    fn respond_to_error(
+        &self,
+        info: &ErrorInfo,
+        mut builder: HttpResponseBuilder,
+    ) -> Option<HttpResponse> {
+        Some(builder.json(serde_json::json!({
+            "error": info.kind.as_str(),
+            "namespace": &*info.namespace,
+            "message": info.message,
+        })))
+    }
 }
 
 /// An RFC 9457 problem of the type `quota-exceeded`, with its `violated-policies`.
@@ -221,5 +243,18 @@ impl RejectionResponder for ProblemResponder {
             "detail": message(info),
             "violated-policies": info.violated_policies(),
         }))
+    }
+
+    fn respond_to_error(
+        &self,
+        info: &ErrorInfo,
+        mut builder: HttpResponseBuilder,
+    ) -> Option<HttpResponse> {
+        Some(builder.content_type("application/problem+json").json(serde_json::json!({
+            "type": "about:blank",
+            "title": info.status.canonical_reason().unwrap_or("Error"),
+            "status": info.status.as_u16(),
+            "detail": info.message,
+        })))
     }
 }

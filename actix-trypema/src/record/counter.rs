@@ -8,7 +8,7 @@ use super::{
     credit,
     ledger::Entry,
     open::OpenRecord,
-    operation::Settle,
+    operation::{Action, Settle},
     overrides,
     quota::Quota,
     series::{Kind, SeriesId},
@@ -44,6 +44,23 @@ pub fn read(open: &mut OpenRecord<'_>, quota: Quota, strategy: Strategy) -> Quot
     quota.used += Counter::of(&quota, strategy).used(open);
     if quota.takes_credit && credit::is_involved(open) {
         quota.balance = credit::balance(open, quota);
+    }
+    quota
+}
+
+/// As [`read`], with all else that an outcome's details tell.
+#[inline(always)]
+pub fn read_all(
+    open: &mut OpenRecord<'_>,
+    quota: Quota,
+    strategy: Strategy,
+    action: &Action,
+) -> Quota {
+    let mut quota = read(open, quota, strategy);
+    let counter = Counter::of(&quota, strategy);
+    quota.frees_in = counter.frees_in(open);
+    if let Counter::Calendar(calendar) = counter {
+        calendar.describe(open, &mut quota, action);
     }
     quota
 }

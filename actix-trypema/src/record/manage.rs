@@ -2,7 +2,7 @@
 
 use super::{
     blocks::{self, Blocked},
-    counter::{Counter, in_force},
+    counter::{Counter, in_force, read},
     credit,
     open::{OpenRecord, TICK},
     operation::{Action, Operation, Settle},
@@ -12,10 +12,14 @@ use super::{
     series::Kind,
     shedding::Load,
     slots::Slots,
-    spend::{describe, update_buckets},
+    spend::{describe, longest_wait, update_buckets},
+    stored::stored_quotas,
     totals,
 };
-use crate::{clock::SECOND, limit::Strategy};
+use crate::{
+    clock::{SECOND, nanos},
+    limit::Strategy,
+};
 
 /// With details, the outcome is a refusal if the client is blocked.
 #[inline(never)]
@@ -32,6 +36,10 @@ pub fn manage(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>) {
         }
         Action::Reset => reset(open),
         Action::Block(length) => blocks::start_manual(open, length),
+        Action::Unblock => unblock(open, operation),
+        Action::Inspect => {
+            operation.outcome.details_mut().stored = stored_quotas(open, operation.terms.strategy);
+        }
         Action::Override { seconds, limit } => overrides::set(open, seconds, limit),
         Action::ClearOverrides => {
             overrides::clear(open);
@@ -88,6 +96,16 @@ fn renew(open: &mut OpenRecord<'_>, operation: &Operation<'_>, hold: &Settle) {
     }
 }
 
+fn unblock(open: &mut OpenRecord<'_>, operation: &Operation<'_>) {
+    let strategy = operation.terms.strategy;
+    let may_wait = |quota: &Quota| strategy == Strategy::Absolute && !quota.is_too_low_for(1);
+    let quotas: Vec<_> =
+        operation.quotas().map(|it| read(open, it, strategy)).filter(may_wait).collect();
+    let refusal = longest_wait(open, &quotas, 1).filter(|refusal| !refusal.is_provisional);
+    let wait = refusal.and_then(|refusal| refusal.wait).map_or(0, nanos);
+    blocks::end(open, operation.terms.blocks().then_some(wait));
+}
+
 /// The time of the reset is kept for as long as a charge from before it could be given back.
 fn reset(open: &mut OpenRecord<'_>) {
     let (now, archive, id) = (open.now, open.archive, Kind::LAST_RESET.of(0));
@@ -102,7 +120,7 @@ fn reset(open: &mut OpenRecord<'_>) {
             | Kind::CREDIT
             | Kind::GRANTS => return true,
             _ if totals::has_ended(series, now.unix) => return true,
-            Kind::BLOCK | Kind::MANUAL_BLOCK => 0,
+            Kind::BLOCK | Kind::MANUAL_BLOCK | Kind::BLOCKS_IN_A_ROW => 0,
             // A later hold is told from these by its time, once that has moved on.
             Kind::HELD | Kind::HELD_TOKENS => left.min(SECOND),
             _ => left,

@@ -24,6 +24,7 @@ mod series;
 mod shedding;
 mod slots;
 mod spend;
+mod stored;
 mod totals;
 mod window;
 
@@ -40,4 +41,4 @@ pub use self::{
     series::{Kind, Older, Series, Summary},
 };
 #[cfg(feature = "redis")]
-pub use self::{outcome::Details, quota::Balance};
+pub use self::{outcome::Details, quota::Balance, stored::stored_quotas};

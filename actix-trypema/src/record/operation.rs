@@ -37,12 +37,19 @@ pub struct Operation<'a> {
 pub struct Terms {
     pub namespace: Namespace,
     pub strategy: Strategy,
-    pub block_for: Option<Duration>,
+    /// The length of each block in a row, of which the last repeats. It is empty without `block_for`.
+    pub block_for: &'static [Nanos],
     pub timeout: Duration,
     /// In shadow mode, a refusal stops neither the request nor its other operations.
     pub is_shadow: bool,
     /// Whether its final costs are reported, each with what it did to its calendar windows.
     pub is_metered: bool,
+}
+
+impl Terms {
+    pub fn blocks(&self) -> bool {
+        !self.block_for.is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,13 +76,16 @@ pub enum Action {
         cost: u64,
     },
     Read,
+    /// As `Read`, and tells every window that the record has, whatever the rules.
+    Inspect,
     /// Stores the record as it is, which needs every right that a decision does.
     Touch,
     /// Forgets the client's usage under any rules, and its blocks. Overrides, slots, credit and the
     /// totals of months that have ended stay.
     Reset,
-    /// Refuses the client for this long, under any rules and terms.
+    /// Refuses the client for at least this long, under any rules and terms.
     Block(Nanos),
+    Unblock,
     /// Gives the client its own limit for windows of this length.
     Override {
         seconds: u32,
@@ -130,7 +140,7 @@ impl Action {
     /// Whether the client's credit is read with it, under these rules.
     pub fn shows_credit(&self, rules: &[Rule]) -> bool {
         rules.iter().any(|rule| rule.kind.is_calendar())
-            || matches!(self, Self::Read | Self::Grant(_))
+            || matches!(self, Self::Read | Self::Inspect | Self::Grant(_))
     }
 }
 

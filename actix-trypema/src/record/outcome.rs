@@ -53,6 +53,8 @@ pub struct Details {
     /// What a spend took from each credit.
     pub drawn: Vec<Entry>,
     pub grant: Option<GrantResult>,
+    /// What an inspection found.
+    pub stored: Vec<Quota>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -43,6 +43,8 @@ impl Kind {
     pub const EARLIER_TOTAL: Self = Self(18);
     /// The ids of recent grants. Each has two entries, whose amounts are the halves of its hash.
     pub const GRANTS: Self = Self(19);
+    /// How many blocks the client has had in a row. It expires a day after the last.
+    pub const BLOCKS_IN_A_ROW: Self = Self(20);
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     blocks::{self, Blocked},
     calendar::Calendar,
-    counter::{Counter, in_force, read},
+    counter::{Counter, in_force, read, read_all},
     credit,
     open::OpenRecord,
     operation::{Operation, Spend},
@@ -50,8 +50,7 @@ pub fn fits(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, cost: u64)
 #[inline(always)]
 fn is_barred(open: &OpenRecord<'_>, operation: &Operation<'_>) -> bool {
     open.record.has_kind(|kind| matches!(kind, Kind::OVERRIDE | Kind::BLOCK | Kind::MANUAL_BLOCK))
-        && (overrides::any_is_zero(open)
-            || Blocked::of(open, operation.terms.block_for.is_some()).is_some())
+        && (overrides::any_is_zero(open) || Blocked::of(open, operation.terms.blocks()).is_some())
 }
 
 /// For a cost that does not fit: whether the suppressed strategy may admit it all the same.
@@ -166,19 +165,17 @@ pub fn refuse(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>, cost: u6
         }
     };
     let mut refusal = over_limit.or(no_slot).unwrap_or_default();
-    if let Some(length) =
-        terms.block_for.filter(|_| over_limit.is_some() && !refusal.is_provisional)
-    {
+    if over_limit.is_some() && !refusal.is_provisional {
         // Shedding names no wait, but a whole window without admissions always ends it.
         let wait = refusal.wait.unwrap_or(details.quotas[refusal.quota].rule.kind.length());
-        refusal.starts_block = blocks::start_if_due(open, length, wait);
+        refusal.starts_block = blocks::start_if_due(open, terms.block_for, wait);
     }
-    let blocked = Blocked::of(open, terms.block_for.is_some());
+    let blocked = Blocked::of(open, terms.blocks());
     outcome.refuse(blocked.map_or(refusal, |blocked| blocked.extend(refusal)));
 }
 
 /// The refusal of the absolute strategy, if any window is too full.
-fn longest_wait(open: &mut OpenRecord<'_>, quotas: &[Quota], cost: u64) -> Option<Refusal> {
+pub fn longest_wait(open: &mut OpenRecord<'_>, quotas: &[Quota], cost: u64) -> Option<Refusal> {
     // A wait for settled costs outranks one for held ones.
     let mut longest: Option<(bool, Nanos, usize)> = None;
     let mut least_room = MAX_COUNT;
@@ -216,13 +213,7 @@ pub fn describe(open: &mut OpenRecord<'_>, operation: &mut Operation<'_>) {
     let mut details = operation.outcome.details.take().unwrap_or_default();
     details.quotas.clear();
     for quota in operation.quotas() {
-        let mut quota = read(open, quota, operation.terms.strategy);
-        let counter = Counter::of(&quota, operation.terms.strategy);
-        quota.frees_in = counter.frees_in(open);
-        if let Counter::Calendar(calendar) = counter {
-            calendar.describe(open, &mut quota, &operation.action);
-        }
-        details.quotas.push(quota);
+        details.quotas.push(read_all(open, quota, operation.terms.strategy, &operation.action));
     }
     if operation.action.shows_credit(operation.rules) {
         details.credit = credit::left(open);

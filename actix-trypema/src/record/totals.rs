@@ -20,7 +20,7 @@ const KEPT_FOR: Nanos = 32 * DAY;
 /// A month that ended this long before the present one began is not the one before it.
 const LONG_AGO: Nanos = 20 * DAY;
 
-fn month_end(total: Entry) -> Nanos {
+pub fn month_end(total: Entry) -> Nanos {
     total.expires.saturating_sub(KEPT_FOR)
 }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use ipnet::IpNet;
+
 use super::registry::Registry;
 use crate::{
     error::{ConfigError, FleetError},
@@ -36,12 +38,15 @@ impl Registry {
     ///
     /// # Errors
     ///
-    /// If the text is not a range or is every address, the length is not between 1 millisecond and 3650
+    /// If the text is not a range, is every address or is all in `allow`, the length is not between 1 millisecond and 3650
     /// days, 100,000 ranges are banned already, or the backend fails.
     pub async fn ban(&self, range: &str, length: Duration) -> Result<(), FleetError> {
         ConfigError::check_duration("ban", length)?;
         let Some(range) = range::entry(range) else { return Ok(()) };
         let (range, store) = (parse_range(range)?, self.0.config.default_backend());
+        if self.0.config.defaults.request.allowed.has_range(range) {
+            return Err(FleetError::Allowed);
+        }
         let _room = store.controls().bans.reserve(range).ok_or(FleetError::TooManyBans)?;
         store.change(Change::Ban(range, length)).await?;
         Ok(())
@@ -72,8 +77,24 @@ impl Registry {
     /// an outage too.
     #[must_use]
     pub fn known_bans(&self) -> Vec<Ban> {
+        self.bans_where(|_| true)
+    }
+
+    /// Those of [`known_bans`](Self::known_bans) that cover an address, or any part of a range. It may be in
+    /// any spelling.
+    ///
+    /// # Errors
+    ///
+    /// If the text is not a range, or is every address.
+    pub fn bans_on(&self, range: &str) -> Result<Vec<Ban>, FleetError> {
+        let range = parse_range(range)?;
+        Ok(self.bans_where(|banned| banned.contains(&range) || range.contains(banned)))
+    }
+
+    fn bans_where(&self, picks: impl Fn(&IpNet) -> bool) -> Vec<Ban> {
         let bans = self.0.config.default_backend().controls().bans.list().into_iter();
-        bans.map(|(range, ends_in)| Ban { range: Key(Plain::Address(range)).to_string(), ends_in })
+        bans.filter(|(range, _)| picks(range))
+            .map(|(range, ends_in)| Ban { range: Key(Plain::Address(range)).to_string(), ends_in })
             .collect()
     }
 }

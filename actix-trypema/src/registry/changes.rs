@@ -50,11 +50,22 @@ impl Registry {
     /// If this instance does not know the namespace or cannot enforce the limit, or the backend fails.
     pub async fn publish_limit(&self, namespace: &str, limit: Limit) -> Result<(), FleetError> {
         let namespace = usual_spelling(namespace).into_owned();
-        let rules = limit.checked(false)?;
-        self.with(&namespace, |state| self.plan(&namespace, state, Some(rules)))?;
+        self.check_publishing(&namespace, &limit)?;
         let change = Change::Limit(namespace, Some(limit.to_string()));
         self.0.config.default_backend().change(change).await?;
         Ok(())
+    }
+
+    pub(super) fn check_publishing(
+        &self,
+        namespace: &str,
+        limit: &Limit,
+    ) -> Result<(), ConfigError> {
+        let rules = limit.checked(false)?;
+        self.with(namespace, |state| match state.why_not_published(namespace) {
+            Some(reason) => Err(ConfigError::Incompatible(reason)),
+            None => self.plan(namespace, state, Some(rules)).map(drop),
+        })
     }
 
     /// Gives every instance its own limit for the namespace back. Returns whether one was published.

@@ -1,15 +1,12 @@
 //! The entry point for code: one client of one namespace.
 
-use std::{fmt, sync::Arc, time::Duration};
-
-use trypema::WindowSize;
+use std::{fmt, sync::Arc};
 
 use crate::{
-    clock::nanos,
-    error::{ClientError, ConfigError, MAX_DURATION},
+    error::{ClientError, Exemption},
     key::{Key, StoredKey},
-    limit::{Limit, MAX_COUNT, Rule, RuleKind},
-    limiter::{Given, Usage},
+    limit::{Limit, Rule},
+    limiter::Given,
     policy::{http_limiter::HttpLimiter, policy::Policy},
     record::{Action, Outcome},
 };
@@ -45,6 +42,8 @@ pub struct Client {
     pub(super) limiters: Vec<(Arc<HttpLimiter>, StoredKey)>,
     /// Whether its requests are let through uncounted.
     pub(super) is_exempt: bool,
+    /// What holds for all limiters that its requests meet.
+    pub(super) exemption: Option<Exemption>,
     /// For `on_charge`, and the list of refused clients.
     pub(super) plain_key: Option<Arc<str>>,
     pub(super) plan: Option<Arc<Limit>>,
@@ -52,14 +51,22 @@ pub struct Client {
     pub(super) mistake: Option<Arc<str>>,
 }
 
+/// The limiters of a namespace.
+pub struct Limiters {
+    /// One that no request meets, and that only code spends from.
+    pub(crate) for_code: Vec<Arc<HttpLimiter>>,
+    /// There is at least one.
+    pub(crate) for_requests: Vec<Arc<HttpLimiter>>,
+}
+
 impl Client {
-    /// There must be at least one limiter.
-    pub(crate) fn new<'a>(
-        limiters: impl IntoIterator<Item = &'a Arc<HttpLimiter>>,
-        key: &str,
-    ) -> Result<Self, ClientError> {
-        let mut client = Self::with_keys(limiters, |policy| {
-            policy.parse_client(key).map(|(key, stored)| (Some(key), stored))
+    pub(crate) fn new(limiters: Limiters, key: &str) -> Result<Self, ClientError> {
+        let mut client = Self::with_keys(limiters, |policy| match policy.parse_client(key) {
+            Some((key, stored)) => Ok((Some(key), stored)),
+            None if policy.request.per_route && policy.parse_key(key).is_some() => {
+                Err(ClientError::MissingRoute)
+            }
+            None => Err(ClientError::InvalidKey),
         })?;
         let (http, stored) = &client.limiters[0];
         let is_needed = http.policy.request.shows_keys || http.limiter.terms.is_metered;
@@ -71,31 +78,49 @@ impl Client {
     }
 
     /// As [`new`](Self::new), for a client whose plain key is not known.
-    pub(crate) fn stored(
-        limiters: &[Arc<HttpLimiter>],
-        key: StoredKey,
-    ) -> Result<Self, ClientError> {
-        Self::with_keys(limiters, |_| Some((key.address(), key)))
+    pub(crate) fn stored(limiters: Limiters, key: StoredKey) -> Result<Self, ClientError> {
+        Self::with_keys(limiters, |policy| match key.address() {
+            Some(_) if policy.request.per_route => Err(ClientError::MissingRoute),
+            address => Ok((address, key)),
+        })
     }
 
-    fn with_keys<'a, 'k>(
-        limiters: impl IntoIterator<Item = &'a Arc<HttpLimiter>>,
-        keys: impl Fn(&Policy) -> Option<(Option<Key<'k>>, StoredKey)>,
+    /// It has the limiters under which a request could have the key.
+    fn with_keys<'k>(
+        limiters: Limiters,
+        keys: impl Fn(&Policy) -> Result<(Option<Key<'k>>, StoredKey), ClientError>,
     ) -> Result<Self, ClientError> {
         let mut client = Self {
             limiters: Vec::new(),
             is_exempt: false,
+            exemption: None,
             plain_key: None,
             plan: None,
             mistake: None,
         };
-        for limiter in limiters {
-            let policy = &limiter.policy;
-            let (key, stored) = keys(policy).ok_or(ClientError::InvalidKey)?;
-            client.is_exempt |=
-                policy.is_disabled || key.is_some_and(|it| policy.request.allowed.has_client(&it));
-            client.limiters.push((Arc::clone(limiter), stored));
+        let (mut exemptions, mut mistake) = (Vec::new(), ClientError::InvalidKey);
+        let for_code = limiters.for_code.into_iter().map(|limiter| (limiter, false));
+        for (limiter, meets_requests) in
+            for_code.chain(limiters.for_requests.into_iter().map(|it| (it, true)))
+        {
+            let (key, stored) = match keys(&limiter.policy) {
+                Ok(keys) => keys,
+                Err(error) => {
+                    mistake = error;
+                    continue;
+                }
+            };
+            let exemption = limiter.policy.exemption(key.as_ref());
+            if client.limiters.is_empty() {
+                client.is_exempt = exemption.is_some_and(|it| it != Exemption::Shadow);
+            }
+            exemptions.extend(meets_requests.then_some(exemption));
+            client.limiters.push((limiter, stored));
         }
+        if client.limiters.is_empty() {
+            return Err(mistake);
+        }
+        client.exemption = exemptions.into_iter().reduce(Option::and).flatten();
         // One in shadow mode would let `spend` past a limit that another enforces.
         client.limiters.sort_by_key(|(limiter, _)| limiter.policy.budget.permissive);
         let policy = &client.limiters[0].0.policy;
@@ -118,6 +143,12 @@ impl Client {
         key.address().map_or_else(stored, |address| address.to_string())
     }
 
+    /// Why no limit or block refuses its requests, if none does.
+    #[must_use]
+    pub fn exemption(&self) -> Option<Exemption> {
+        self.exemption
+    }
+
     /// The same client under `limit`, in place of the namespace's windows, for spending and
     /// `usage`. A window that it shares with the limit of the client's requests has the same usage.
     #[must_use]
@@ -128,73 +159,6 @@ impl Client {
             plan: Some(limit.into()),
             ..self.clone()
         }
-    }
-
-    /// Reads the client's usage in every window. It spends nothing.
-    ///
-    /// # Errors
-    ///
-    /// If the backend fails.
-    pub async fn usage(&self) -> Result<Usage, ClientError> {
-        self.catch_up().await;
-        let mut usage = Usage::default();
-        for outcome in self.manage(Action::Read).await? {
-            usage.add(&outcome);
-        }
-        Ok(usage)
-    }
-
-    /// Forgets the client's usage in any window that it has used, and ends a block. A limit of its own,
-    /// its credit and last month's total stay.
-    ///
-    /// # Errors
-    ///
-    /// If the backend fails.
-    pub async fn reset(&self) -> Result<(), ClientError> {
-        self.manage(Action::Reset).await.map(drop)
-    }
-
-    /// Refuses the client with 429 for that long, whatever its windows have left. It takes the place of
-    /// an earlier call's block, and needs no `block_for`. [`reset`](Self::reset) ends it.
-    ///
-    /// # Errors
-    ///
-    /// If the length is not between 1 millisecond and 3650 days, or the backend fails.
-    pub async fn block(&self, length: Duration) -> Result<(), ClientError> {
-        ConfigError::check_duration("block", length).map_err(|_| ClientError::InvalidDuration)?;
-        self.manage(Action::Block(nanos(length))).await?;
-        Ok(self.limiters[0].0.limiter.announce_block(length).await?)
-    }
-
-    /// Gives the client its own limit over one of the namespace's windows, in place of the written
-    /// or computed one. Its usage is kept. A calendar month is named as 30 days, and a year as 365. A token bucket
-    /// then holds that many, and refills that many in the window. A limit of 0
-    /// refuses every request, even after the namespace's windows have changed.
-    ///
-    /// # Errors
-    ///
-    /// If the namespace has no such window, or the backend fails.
-    pub async fn set_limit(&self, window: WindowSize, limit: u64) -> Result<(), ClientError> {
-        self.catch_up().await;
-        let seconds = RuleKind::sliding(window.as_seconds()).seconds();
-        if !self.may_have_rule(|rule| rule.kind.seconds() == seconds) {
-            return Err(ClientError::UnknownWindow(Duration::from_secs(window.as_seconds())));
-        }
-        self.manage(Action::Override { seconds, limit: limit.min(MAX_COUNT) }).await?;
-        let http = &self.limiters[0].0;
-        if limit == 0 && http.policy.budget.has_plan {
-            http.limiter.announce_block(MAX_DURATION).await?;
-        }
-        Ok(())
-    }
-
-    /// Takes the client's own limits away, those of windows that have since gone included.
-    ///
-    /// # Errors
-    ///
-    /// If the backend fails.
-    pub async fn clear_limit(&self) -> Result<(), ClientError> {
-        self.manage(Action::ClearOverrides).await.map(drop)
     }
 
     pub(super) async fn catch_up(&self) {
@@ -212,12 +176,15 @@ impl Client {
         }
     }
 
-    /// Whether it has such a rule, or one of its requests could bring one.
-    pub(super) fn may_have_rule(&self, is_it: impl Fn(&Rule) -> bool) -> bool {
-        let plan = self.plan.as_deref().map_or(&[][..], Limit::rules);
-        self.limiters.iter().any(|(http, _)| {
-            http.policy.budget.has_plan || http.limiter.rules().iter().chain(plan).any(&is_it)
-        })
+    /// Among its limiters' rules, and those of the plan that was given.
+    pub(super) fn has_rule(&self, is_it: impl Fn(&Rule) -> bool) -> bool {
+        self.plan.as_deref().map_or(&[][..], Limit::rules).iter().any(&is_it)
+            || self.limiters.iter().any(|(http, _)| http.limiter.rules().iter().any(&is_it))
+    }
+
+    /// Whether its requests bring their own plans.
+    pub(super) fn has_plans(&self) -> bool {
+        self.limiters.iter().any(|(http, _)| http.policy.budget.has_plan)
     }
 
     /// Returns each limiter's outcome.

@@ -37,7 +37,7 @@ impl Client {
             return Err(ClientError::InvalidGrant("the amount is 0"));
         } else if amount > MAX_COUNT {
             return Err(ClientError::TooMuchCredit);
-        } else if !self.may_have_rule(|rule| rule.kind.is_calendar()) {
+        } else if !self.has_plans() && !self.has_rule(|rule| rule.kind.is_calendar()) {
             return Err(ClientError::InvalidGrant(
                 "credit pays for a calendar window, and the namespace has none; give it one such as \
                  `1000/month`, or `0/month` for a prepaid balance",

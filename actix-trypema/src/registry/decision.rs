@@ -7,10 +7,7 @@ use actix_web::{HttpResponse, ResponseError, error::ErrorInternalServerError, ht
 use crate::{
     error::BackendFailure,
     key::StoredKey,
-    policy::{
-        ban::forbidden,
-        http_limiter::{HttpLimiter, NOT_SET_UP, failure_status},
-    },
+    policy::http_limiter::{HttpLimiter, NOT_SET_UP, failure_status},
     record::{Outcome, Standing},
 };
 
@@ -146,7 +143,7 @@ impl ResponseError for Refused {
     fn error_response(&self) -> HttpResponse {
         match &*self.0 {
             (limiter, Cause::Decided(key, outcome)) => limiter.refusal(key, outcome),
-            (_, Cause::Banned(_)) => forbidden().error_response(),
+            (limiter, Cause::Banned(_)) => limiter.forbidden().error_response(),
             (_, Cause::Mistake(_)) => ErrorInternalServerError(NOT_SET_UP).error_response(),
         }
     }

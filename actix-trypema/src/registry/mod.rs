@@ -12,6 +12,7 @@ mod decision;
 mod health;
 mod limited;
 mod live;
+mod managing;
 mod namespace;
 mod policies;
 #[expect(clippy::module_inception, reason = "a file is named for its type")]
@@ -22,9 +23,9 @@ mod verify;
 pub use self::{
     bans::Ban,
     builder::RegistryBuilder,
-    client::Client,
+    client::{Client, Limiters},
     decision::{Admitted, Refused},
-    limited::LimitedClient,
+    limited::{LimitedClient, NamespaceRefusals, Refusals},
     namespace::PublishedLimit,
     policies::{LimitSource, Policies, PolicyInfo, WindowLimit},
     registry::Registry,

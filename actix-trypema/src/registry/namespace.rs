@@ -22,6 +22,8 @@ pub(super) struct NamespaceState {
     pub middlewares: Vec<(Weak<HttpLimiter>, bool)>,
     /// Whether a middleware or a `Client` has been made of it.
     pub is_used: bool,
+    /// Whether `limiter` has been handed out as a middleware.
+    pub is_mounted: bool,
 }
 
 /// A limit that the registry gives a namespace.
@@ -84,6 +86,24 @@ impl NamespaceState {
             .iter()
             .filter(move |(_, follows)| picks(*follows))
             .filter_map(|(it, _)| it.upgrade())
+    }
+
+    /// Whether requests meet no limiter of the namespace but `middlewares`.
+    pub fn has_only_built_middlewares(&self, namespace: &str) -> bool {
+        !self.is_mounted
+            && Site::of_namespace(namespace).is_empty()
+            && self.middlewares(|_| true).next().is_some()
+    }
+
+    /// Why a published limit would not be enforced by its middlewares, if it would not.
+    pub fn why_not_published(&self, namespace: &str) -> Option<&'static str> {
+        if self.middlewares(|_| true).any(|it| it.policy.budget.has_plan) {
+            return Some(
+                "the namespace's limit comes with each request, so the registry cannot give it one",
+            );
+        }
+        (self.has_only_built_middlewares(namespace) && self.middlewares(|follows| follows).next().is_none())
+            .then_some("the namespace's middleware has a limit of its own, so it does not follow the registry's")
     }
 
     pub fn check_is_known(&self, namespace: &str) -> Result<(), ConfigError> {

@@ -4,17 +4,17 @@ use std::{fmt, ops::Deref, time::Duration};
 
 use super::{
     config::{Config, backend_name},
-    namespace::NamespaceState,
+    namespace::{NamespaceState, PublishedLimit, usual_spelling},
     registry::Registry,
 };
 use crate::{
-    error::Location,
-    limit::{Rule, RuleKind},
+    error::{ConfigError, Location},
+    limit::{Limit, Rule, RuleKind},
     policy::{intern::intern, policy::Policy, site::Site},
     sync::lock,
 };
 
-/// One attribute, or a configured limit that no attribute has.
+/// One attribute, or the limit of a namespace that no attribute has.
 ///
 /// ```
 /// let registry = actix_trypema::Registry::builder().limit("site", "5/s".parse()?).build()?;
@@ -23,6 +23,7 @@ use crate::{
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[expect(clippy::struct_excessive_bools, reason = "they are separate facts")]
 pub struct PolicyInfo {
     /// Where it is.
     pub location: Location,
@@ -34,6 +35,10 @@ pub struct PolicyInfo {
     pub source: LimitSource,
     /// Whether each request brings a whole limit, as with `limit = arg(..)`.
     pub has_plan: bool,
+    /// Whether it is in shadow mode.
+    pub is_shadow: bool,
+    /// Whether a published limit would be enforced.
+    pub can_publish: bool,
     /// Its `key`, as written.
     pub key: &'static str,
     /// Its backend's name.
@@ -58,7 +63,7 @@ pub struct PolicyInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LimitSource {
-    /// The attribute.
+    /// The attribute, or a middleware's builder.
     Written,
     /// The registry's `limit`, `limit_on` or `set_limit`.
     Configured,
@@ -130,6 +135,24 @@ impl Registry {
         }
         Policies(policies)
     }
+
+    /// What the namespace's policies would be if that limit were [published](Self::publish_limit).
+    ///
+    /// # Errors
+    ///
+    /// If it could not be published.
+    pub fn policies_under(&self, namespace: &str, limit: &Limit) -> Result<Policies, ConfigError> {
+        let (namespace, config) = (&*usual_spelling(namespace), &self.0.config);
+        self.check_publishing(namespace, limit)?;
+        let seen =
+            PublishedLimit { namespace: namespace.into(), limit: limit.to_string(), fault: None };
+        let published = Some((seen, Some(limit.rules().to_vec())));
+        let state = self.with(namespace, |state| NamespaceState { published, ..state.clone() });
+        Ok(Policies(match Site::of_namespace(namespace) {
+            [] => Vec::from_iter(PolicyInfo::of_configured(config, namespace, &state)),
+            sites => sites.iter().map(|site| PolicyInfo::of_site(config, site, &state)).collect(),
+        }))
+    }
 }
 
 impl PolicyInfo {
@@ -144,6 +167,8 @@ impl PolicyInfo {
             backend: backend_name(state, Some(site)),
             on_error: on_error.name(),
             has_plan: budget.has_plan,
+            is_shadow: budget.permissive,
+            can_publish: !budget.has_plan && state.why_not_published(site.namespace).is_none(),
             max_delay: budget.max_delay,
             is_used: true,
             lacks_limit: site.is_configured && state.configured.is_none(),
@@ -151,17 +176,29 @@ impl PolicyInfo {
     }
 
     fn of_configured(config: &Config, namespace: &str, state: &NamespaceState) -> Option<Self> {
+        const MIDDLEWARE: Location = Location { handler: "(middleware)", file: "", line: 0 };
+        let are_all = state.has_only_built_middlewares(namespace);
+        let follows = !are_all || state.middlewares(|follows| follows).next().is_some();
+        let own = state.middlewares(|_| true).next().filter(|_| !follows);
+        let rules =
+            own.as_ref().map_or_else(|| state.in_force(), |http| Some(http.limiter.rules()));
         Some(Self {
-            location: state.configured.as_ref()?.location,
+            location: if follows { state.configured.as_ref()?.location } else { MIDDLEWARE },
             namespace: intern(namespace),
-            limits: state.in_force().iter().flatten().map(WindowLimit::of).collect(),
-            source: LimitSource::of(state),
-            key: "ip",
+            limits: rules.iter().flatten().map(WindowLimit::of).collect(),
+            source: if follows { LimitSource::of(state) } else { LimitSource::Written },
+            key: if own.as_ref().is_none_or(|http| http.policy.request.key_is_ip) {
+                "ip"
+            } else {
+                "its own"
+            },
             backend: backend_name(state, None),
             on_error: config.defaults.on_error.name(),
-            has_plan: false,
+            has_plan: own.is_some_and(|http| http.policy.budget.has_plan),
+            is_shadow: are_all && state.middlewares(|_| true).all(|it| it.policy.budget.permissive),
+            can_publish: state.why_not_published(namespace).is_none(),
             max_delay: None,
-            is_used: state.is_used,
+            is_used: state.is_used || !follows,
             lacks_limit: false,
         })
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    client::Client,
+    client::{Client, Limiters},
     config::{Config, SharedExtractor},
     live::Counted,
     namespace::{NamespaceState, usual_spelling},
@@ -27,7 +27,7 @@ use crate::{
 /// The backends, configured limits and defaults of `#[rate_limit]` attributes.
 ///
 /// Give it to `app_data` on the app, a scope or a resource, as it is or in `web::Data`,
-/// `web::ThinData`, `Arc` or the like. Clones are cheap and share everything. Without one,
+/// `web::ThinData`, `Arc` or the like. A handler takes it as a parameter. Clones are cheap and share everything. Without one,
 /// attributes count in one [`Local`](crate::Local) for the whole process, unless the program has a
 /// registry on Redis: then the request gets 500.
 ///
@@ -63,7 +63,7 @@ impl Registry {
     /// If no attribute or configured limit has the namespace, an attribute with it is faulty, or no
     /// request could have the key.
     pub fn client(&self, namespace: &str, key: &str) -> Result<Client, ClientError> {
-        Client::new(&self.limiters(&usual_spelling(namespace))?, key)
+        Client::new(self.limiters(&usual_spelling(namespace))?, key)
     }
 
     /// One client of a namespace, by the key that [`Client::key`] or a
@@ -78,25 +78,44 @@ impl Registry {
         let limiters = self.limiters(namespace)?;
         let address = || Some(StoredKey::of(&key.into())).filter(|it| it.address().is_some());
         let stored = parse_derived_key(namespace, key).or_else(address);
-        Client::stored(&limiters, stored.ok_or(ClientError::InvalidKey)?)
+        Client::stored(limiters, stored.ok_or(ClientError::InvalidKey)?)
     }
 
     /// The limiters that [`client`](Self::client) acts on for this namespace. There is at least one.
-    fn limiters(&self, namespace: &str) -> Result<Vec<Arc<HttpLimiter>>, ClientError> {
-        let limiters = match Site::of_namespace(namespace) {
+    fn limiters(&self, namespace: &str) -> Result<Limiters, ClientError> {
+        let (mut middlewares, are_all): (Vec<_>, _) = self.with(namespace, |state| {
+            (state.middlewares(|_| true).collect(), state.has_only_built_middlewares(namespace))
+        });
+        // Each worker may have built its own.
+        let mut seen = Vec::<Arc<HttpLimiter>>::new();
+        middlewares.retain(|http| {
+            let is_new = !seen.iter().any(|other| other.counts_like(http));
+            seen.extend(is_new.then(|| Arc::clone(http)));
+            is_new
+        });
+        let counts_apart =
+            |http: &Arc<HttpLimiter>| http.policy.budget.has_plan || http.policy.request.per_route;
+        let own = match Site::of_namespace(namespace) {
+            [] if are_all && middlewares.iter().all(counts_apart) => Ok(Vec::new()),
             [] => self.namespace_limiter(namespace).map(|limiter| vec![limiter]),
             sites => sites.iter().map(|site| self.limiter(site).cloned()).collect(),
         };
-        limiters.or_else(|fault| match fault {
-            ConfigError::UnknownNamespace(name) => {
-                let limiters: Vec<_> =
-                    self.with(namespace, |state| state.middlewares(|_| true).collect());
-                Some(limiters)
-                    .filter(|it| !it.is_empty())
-                    .ok_or(ClientError::UnknownNamespace(name))
-            }
+        let own = own.or_else(|fault| match fault {
+            ConfigError::UnknownNamespace(_) if !middlewares.is_empty() => Ok(Vec::new()),
+            ConfigError::UnknownNamespace(name) => Err(ClientError::UnknownNamespace(name)),
             fault => Err(ClientError::Misconfigured(fault.to_string())),
-        })
+        })?;
+        let (for_code, mut for_requests) =
+            if are_all { (own, Vec::new()) } else { (Vec::new(), own) };
+        for_requests.extend(middlewares);
+        Ok(Limiters { for_code, for_requests })
+    }
+
+    /// The limiter that is the namespace's middleware.
+    pub(crate) fn mount(&self, namespace: &str) -> Result<Arc<HttpLimiter>, ConfigError> {
+        let limiter = self.namespace_limiter(namespace)?;
+        self.with(&usual_spelling(namespace), |state| state.is_mounted = true);
+        Ok(limiter)
     }
 
     /// The policy and the backend that a middleware of the namespace starts from.
@@ -166,7 +185,7 @@ impl Registry {
         result
     }
 
-    pub(crate) fn namespace_limiter(
+    pub(super) fn namespace_limiter(
         &self,
         namespace: &str,
     ) -> Result<Arc<HttpLimiter>, ConfigError> {

@@ -91,7 +91,7 @@ impl Client {
             return Err(banned);
         }
         let [claim] = claims;
-        if claim.vetoes() {
+        if claim.outcome.is_refused() {
             http.list_refused(*key, self.plain_key.as_deref());
         }
         if claim.stops_request() {

@@ -52,6 +52,8 @@ const LIMITS: [&str; 21] = [
     "999999999999999/minute",
 ];
 
+const BLOCKS: [&[Nanos]; 3] = [&[SECOND / 2], &[4 * SECOND], &[SECOND / 100, SECOND, 3 * SECOND]];
+
 /// Gives the script the time and the values that are appended to its arguments, and returns what it
 /// would have stored beside its answer.
 const STAND_IN: &str = "
@@ -154,7 +156,7 @@ fn comparable(outcome: &Outcome) -> String {
     }
     let refusal =
         outcome.refusal().map(|it| crate::record::Refusal { wait: it.wait.map(round), ..*it });
-    let billing = outcome.details.as_ref().map(|it| (it.credit, it.grant));
+    let billing = outcome.details.as_ref().map(|it| (it.credit, it.grant, &it.stored));
     format!("{:?} {quotas:?} {refusal:?} {:?} {billing:?}", outcome.verdict, outcome.factor())
 }
 
@@ -167,7 +169,7 @@ impl History<'_> {
         let terms = Terms {
             namespace: Namespace::new("test").unwrap(),
             strategy: if is_suppressed { Strategy::Suppressed } else { Strategy::Absolute },
-            block_for: (random.u8(..8) == 0).then(|| Duration::from_millis(random.u64(1..4000))),
+            block_for: if random.u8(..5) == 0 { random.choice(BLOCKS).unwrap() } else { &[] },
             timeout: Duration::ZERO,
             is_shadow: random.u8(..10) == 0,
             is_metered: false,
@@ -218,7 +220,7 @@ impl History<'_> {
             self.apply(&[order], times);
             return;
         }
-        let action = match self.random.u8(..44) {
+        let action = match self.random.u8(..47) {
             0..20 => return self.spend_together(),
             20..32 if !self.open.is_empty() => return self.amend(),
             32 => Action::Reset,
@@ -234,7 +236,9 @@ impl History<'_> {
                 most: 2,
             },
             38 => Action::AddShedLoad { rule: 0, cost: 3 },
-            40.. => {
+            40 | 41 => Action::Unblock,
+            42 => Action::Inspect,
+            43.. => {
                 let soon = self.unix + self.random.u64(..40) * SECOND / 2;
                 Action::Grant(Grant {
                     id: [1 << 41, self.random.u64(1..12)],

@@ -7,6 +7,7 @@ use super::transform::TrypemaLimiter;
 use crate::{
     error::ConfigError,
     limit::{Limit, Rule, RuleKind, Strategy, limit_of},
+    limiter::BlockLengths,
     policy::{
         extract::{KeyError, KeyExtractor, range},
         failure::BackendErrorPolicy,
@@ -301,9 +302,10 @@ impl<B: Backend> TrypemaLimiterBuilder<B> {
         self
     }
 
-    /// Once refused by its limit, a client stays refused for this long.
-    pub fn block_for(mut self, length: Duration) -> Self {
-        self.policy.budget.block_for = Some(length);
+    /// Once refused by its limit, a client stays refused for this long. Given several lengths, each block
+    /// takes the next, and the last repeats. They start over at a reset, or a day after a block has ended.
+    pub fn block_for(mut self, lengths: impl Into<BlockLengths>) -> Self {
+        self.policy.budget.block_for = Some(lengths.into().0);
         self
     }
 

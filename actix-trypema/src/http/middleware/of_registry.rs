@@ -19,7 +19,7 @@ impl Registry {
     ///
     /// If the namespace has no limit, or its backend is not registered.
     pub fn middleware(&self, namespace: &str) -> Result<TrypemaLimiter, ConfigError> {
-        self.namespace_limiter(namespace).map(TrypemaLimiter)
+        self.mount(namespace).map(TrypemaLimiter)
     }
 
     /// As [`middleware`](Self::middleware), as a builder that can be told more. It follows

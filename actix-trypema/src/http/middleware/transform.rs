@@ -7,7 +7,11 @@ use actix_web::{
 };
 
 use super::service::LimiterService;
-use crate::{error::ClientError, policy::http_limiter::HttpLimiter, registry::Client};
+use crate::{
+    error::ClientError,
+    policy::http_limiter::HttpLimiter,
+    registry::{Client, Limiters},
+};
 
 /// A rate limit for an app, a scope or a resource.
 ///
@@ -34,7 +38,7 @@ impl TrypemaLimiter {
     ///
     /// If no request could have the key.
     pub fn client(&self, key: &str) -> Result<Client, ClientError> {
-        Client::new([&self.0], key)
+        Client::new(Limiters { for_code: Vec::new(), for_requests: vec![Arc::clone(&self.0)] }, key)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod address;
 mod bearer;
+mod client_ip;
 mod composite;
 mod error;
 mod extractor;
@@ -20,6 +21,7 @@ pub(crate) use self::{
 };
 pub use self::{
     bearer::Bearer,
+    client_ip::ClientIp,
     composite::Composite,
     error::KeyError,
     extractor::{Global, KeyExtractor},

@@ -16,6 +16,7 @@ use foldhash::HashMap;
 use crate::{
     clock::{Clock, Nanos, SECOND},
     key::{Namespace, StoredKey},
+    record::Terms,
     sync::{Stripes, lock},
 };
 
@@ -25,6 +26,7 @@ const MINUTES: u64 = 10;
 pub const LIST_LIFETIME: Duration = Duration::from_secs(MINUTES * 60);
 /// How many clients an instance lists for a minute.
 const LISTED: usize = 256;
+const SHADOW_MARK: &str = "~";
 const STRIPES: usize = 16;
 const CLIENTS_A_STRIPE: usize = 256;
 /// In characters.
@@ -47,11 +49,25 @@ struct Stripe {
     next_check: Nanos,
 }
 
-type Summary = HashMap<(Namespace, StoredKey), (u64, Option<Box<str>>)>;
+/// A namespace, and whether it is about what shadow mode has let through.
+type Source = (Namespace, bool);
 
+/// A client's refusals, and its plain key if that is shown.
+type Count = (u64, Option<Box<str>>);
+
+#[derive(Default)]
+struct Summary {
+    clients: HashMap<(Source, StoredKey), Count>,
+    /// What has been taken from the clients' counts, so that the totals stay exact.
+    dropped: HashMap<Source, u64>,
+}
+
+/// A line of a minute's list.
 pub struct RefusedClient {
-    /// As `derived_key` gives it, with the namespace.
+    pub minute: u64,
+    /// As `derived_key` gives it, with the namespace. The namespace alone stands for all of its clients.
     pub key: String,
+    pub is_shadow: bool,
     pub refusals: u64,
     /// Only for a namespace that shows its keys. It has no control characters.
     pub plain: Option<String>,
@@ -67,8 +83,8 @@ impl RefusalCounts {
         }
     }
 
-    pub fn add(&self, namespace: Namespace, key: StoredKey, plain: Option<&str>) {
-        let (client, now) = ((namespace, key), self.clock.now());
+    pub fn add(&self, terms: &Terms, key: StoredKey, plain: Option<&str>) {
+        let (client, now) = (((terms.namespace, terms.is_shadow), key), self.clock.now());
         let Stripe { minutes, next_check } = &mut *lock(self.stripes.of(&client));
         if now >= *next_check {
             let time = self.clock.unix_time();
@@ -80,13 +96,18 @@ impl RefusalCounts {
                 minutes.push_back((minute, Summary::default()));
             }
         }
-        let Some(&mut (minute, ref mut summary)) = minutes.back_mut() else { return };
-        if let Some((refusals, _)) = summary.get_mut(&client) {
+        let Some(&mut (minute, Summary { ref mut clients, ref mut dropped })) = minutes.back_mut()
+        else {
+            return;
+        };
+        if let Some((refusals, _)) = clients.get_mut(&client) {
             *refusals += 1;
-        } else if summary.len() < CLIENTS_A_STRIPE {
-            summary.insert(client, (1, plain.map(printable)));
+        } else if clients.len() < CLIENTS_A_STRIPE {
+            clients.insert(client, (1, plain.map(printable)));
         } else {
-            summary.retain(|_, (refusals, _)| {
+            *dropped.entry(client.0).or_default() += 1;
+            clients.retain(|(source, _), (refusals, _)| {
+                *dropped.entry(*source).or_default() += 1;
                 *refusals -= 1;
                 *refusals > 0
             });
@@ -102,27 +123,44 @@ impl RefusalCounts {
         now.saturating_sub(MINUTES - 1)..=now
     }
 
-    /// At most `count` of the minute's clients, the most refused first.
+    /// At most `count` of the minute's clients, the most refused first, and then each namespace's total.
     pub fn most_refused(&self, minute: u64, count: usize) -> Vec<RefusedClient> {
-        let mut all = Vec::new();
+        let (mut all, mut totals) = (Vec::new(), HashMap::<Source, u64>::default());
         for stripe in self.stripes.each() {
-            let summary =
-                stripe.minutes.iter().filter(|(it, _)| *it == minute).flat_map(|(_, it)| it);
-            all.extend(summary.map(|(client, count)| (*client, count.clone())));
+            for (_, summary) in stripe.minutes.iter().filter(|(it, _)| *it == minute) {
+                all.extend(summary.clients.iter().map(|(client, count)| (*client, count.clone())));
+                let counted =
+                    summary.clients.iter().map(|((source, _), (refusals, _))| (source, refusals));
+                for (source, refusals) in counted.chain(&summary.dropped) {
+                    *totals.entry(*source).or_default() += refusals;
+                }
+            }
         }
         all.sort_unstable_by_key(|(_, (refusals, _))| std::cmp::Reverse(*refusals));
-        let listed = all.into_iter().take(count).map(|((namespace, key), (refusals, plain))| {
-            let key = namespace.key_text(&key).as_str().to_owned();
-            RefusedClient { key, refusals, plain: plain.map(Into::into) }
+        let clients = all.into_iter().take(count).map(
+            |(((namespace, is_shadow), key), (refusals, plain))| {
+                let key = namespace.key_text(&key).as_str().to_owned();
+                RefusedClient { minute, key, is_shadow, refusals, plain: plain.map(Into::into) }
+            },
+        );
+        let totals = totals.into_iter().map(|((namespace, is_shadow), refusals)| RefusedClient {
+            minute,
+            key: namespace.name().to_string(),
+            is_shadow,
+            refusals,
+            plain: None,
         });
-        listed.collect()
+        clients.chain(totals).collect()
     }
 
-    /// What other instances are told of the minute: a line for each client.
+    /// What other instances are told of the minute.
     pub fn list(&self, minute: u64) -> String {
         let mut list = String::new();
-        for RefusedClient { key, refusals, plain } in self.most_refused(minute, LISTED) {
-            let _ = writeln!(list, "{refusals} {key} {}", plain.unwrap_or_default());
+        for RefusedClient { key, is_shadow, refusals, plain, .. } in
+            self.most_refused(minute, LISTED)
+        {
+            let mark = if is_shadow { SHADOW_MARK } else { "" };
+            let _ = writeln!(list, "{refusals} {mark}{key} {}", plain.unwrap_or_default());
         }
         list
     }
@@ -157,11 +195,13 @@ impl RefusalCounts {
 
 impl RefusedClient {
     /// Reads a line of a [list](RefusalCounts::list).
-    pub fn parse(line: &str) -> Option<Self> {
+    pub fn parse(minute: u64, line: &str) -> Option<Self> {
         let mut words = line.splitn(3, ' ');
-        let (refusals, key) = (words.next()?.parse().ok()?, words.next()?.to_owned());
+        let (refusals, key) = (words.next()?.parse().ok()?, words.next()?);
+        let (is_shadow, key) =
+            (key.starts_with(SHADOW_MARK), key.trim_start_matches(SHADOW_MARK).to_owned());
         let plain = words.next().filter(|plain| !plain.is_empty()).map(Into::into);
-        Some(Self { key, refusals, plain })
+        Some(Self { minute, key, is_shadow, refusals, plain })
     }
 }
 

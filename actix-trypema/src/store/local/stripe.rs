@@ -194,7 +194,7 @@ impl Stake {
                 _ => 0,
             };
             stake.is_blocked_or_exhausted |=
-                matches!(series.kind, Kind::BLOCK | Kind::MANUAL_BLOCK);
+                matches!(series.kind, Kind::BLOCK | Kind::MANUAL_BLOCK | Kind::BLOCKS_IN_A_ROW);
             stake.is_blocked_or_exhausted |= row.is_exhausted && used > 0;
             stake.used = stake.used.max(used);
         }

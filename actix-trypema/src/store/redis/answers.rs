@@ -12,7 +12,8 @@ use crate::{
     clock::Nanos,
     error::BackendFailure,
     record::{
-        Balance, Details, Entry, GrantResult, Outcome, Quota, Refusal, Ticket, Verdict, tightest,
+        Action, Balance, Config, Details, Entry, GrantResult, OpenRecord, Outcome, Quota, Refusal,
+        Ticket, Verdict, bytes, stored_quotas, tightest,
     },
     store::remote::{Lease, Order, Reply},
 };
@@ -99,6 +100,9 @@ impl Answers<'_> {
         if order.action.shows_credit(&order.rules) {
             self.billing(details)?;
         }
+        if order.action == Action::Inspect {
+            details.stored = self.stored(order)?;
+        }
         if has_zero_override {
             details.apply_zero_override();
         }
@@ -136,6 +140,24 @@ impl Answers<'_> {
             details.drawn.push(Entry { expires: length(expires)?, amount: whole(amount)? });
         }
         Some(())
+    }
+
+    fn stored(&mut self, order: &Order) -> Option<Vec<Quota>> {
+        // Nothing in it bears on what is read.
+        const CONFIG: Config = Config {
+            window: 0,
+            bucket_size: None,
+            hard_limit_factor: 1.0,
+            factor_lifetime: 0,
+            instance: Some(0),
+        };
+        let [unix, size] = self.numbers()?;
+        let value = self.bytes.split_off(..usize::try_from(whole(size)?).ok()?)?;
+        let Some((mut record, now)) = bytes::decode(value, length(unix)?) else {
+            return Some(Vec::new());
+        };
+        let mut open = OpenRecord { record: &mut record, now, config: &CONFIG, archive: None };
+        Some(stored_quotas(&mut open, order.terms.strategy))
     }
 
     fn refusal(&mut self, order: &Order) -> Option<Refusal> {

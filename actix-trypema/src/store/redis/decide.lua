@@ -40,7 +40,7 @@ end
 -- may be admitted all the same by the suppressed strategy.
 local function judge(policy, cost, fits)
   local room, may_shed = MAX_COUNT, policy.is_suppressed
-  if has_zero_override or record[MANUAL_BLOCK] or (record[BLOCK] and blocked_for(policy.block_for > 0)) then
+  if has_zero_override or record[MANUAL_BLOCK] or (record[BLOCK] and blocked_for(policy.blocks > 0)) then
     return 0, 0, false
   end
   for index = 1, #policy do
@@ -106,13 +106,16 @@ local function refuse(policy, cost, shed_by)
     refusing, room = slots_rule or shed_by or 1, nil
     if slots_rule then wait, is_provisional = SECOND, true end
   end
-  if policy.block_for > 0 and is_over and not is_provisional and not record[BLOCK] then
+  if policy.blocks > 0 and is_over and not is_provisional and not record[BLOCK] then
     -- Shedding names no wait, but a whole window without admissions always ends it.
-    local tail = max((wait or policy[refusing].length) - policy.block_for, 0)
-    put(BLOCK, now + policy.block_for + tail, tail)
+    local earlier = total(BLOCKS_IN_A_ROW)
+    local length = unpack('<d', policy.block_lengths, 8 * min(earlier, policy.blocks - 1) + 1)
+    local tail = max((wait or policy[refusing].length) - length, 0)
+    put(BLOCK, now + length + tail, tail)
+    if policy.blocks > 1 then put(BLOCKS_IN_A_ROW, now + length + DAY, earlier + 1) end
     flags = flags + STARTS_BLOCK
   end
-  local left, block_wait = blocked_for(policy.block_for > 0)
+  local left, block_wait = blocked_for(policy.blocks > 0)
   if left then
     wait = max(wait or 0, block_wait)
   elseif is_provisional then
@@ -132,12 +135,27 @@ local function reset()
       record[id], changed = nil, true
       if kind == HELD or kind == HELD_TOKENS then
         last = max(last, min(series[EXPIRES], now + SECOND))
-      elseif kind ~= BLOCK and kind ~= MANUAL_BLOCK then
+      elseif kind ~= BLOCK and kind ~= MANUAL_BLOCK and kind ~= BLOCKS_IN_A_ROW then
         last = max(last, series[EXPIRES])
       end
     end
   end
   if last > now then put(LAST_RESET, last, time) end
+end
+
+local function unblock(policy)
+  local block, row, wait = record[BLOCK], record[BLOCKS_IN_A_ROW], 0
+  for _, rule in ipairs(policy) do
+    local limit, used, needs, highest_cost = standing(rule, 1)
+    if not rule.slots and not policy.is_suppressed and highest_cost > 0 and used + needs > limit then
+      local own_wait, _, is_held = wait_for(rule, 1)
+      if not is_held then wait = max(wait, own_wait) end
+    end
+  end
+  if block and policy.blocks == 0 then wait = block[EXPIRES] - now end
+  set_entries(MANUAL_BLOCK, '')
+  if block and wait > 0 then put(BLOCK, now + wait, wait) else set_entries(BLOCK, '') end
+  if row then put(BLOCKS_IN_A_ROW, min(row[EXPIRES], now + DAY), row[AMOUNT]) end
 end
 
 -- Without a window, it removes them all.
@@ -183,7 +201,9 @@ local function manage(policy, action, ...)
   elseif action == CLEAR_OVERRIDES then
     set_override(policy)
   elseif action == SET_BLOCK then
-    put(MANUAL_BLOCK, now + ..., 0)
+    put(MANUAL_BLOCK, max(now + ..., record[MANUAL_BLOCK] and record[MANUAL_BLOCK][EXPIRES] or 0), 0)
+  elseif action == UNBLOCK then
+    unblock(policy)
   elseif action == TOUCH then
     if unpack('<I7', pack('<I7', FOREVER)) ~= FOREVER then error('ERR a 64-bit build of Redis is needed', 0) end
     changed = true
@@ -193,8 +213,13 @@ local function manage(policy, action, ...)
     grant_result = grant(...)
   end
   local fields = ''
-  if policy.calendar or action == READ or action == GRANT then
+  if policy.calendar or action == READ or action == INSPECT or action == GRANT then
     fields = describe_billing(policy, '', grant_result, settled, settled_at)
+  end
+  if action == INSPECT then
+    -- The caller reads the record itself.
+    local value = values[open_key] or ''
+    fields = fields .. pack('<dd', wall, #value) .. value
   end
   local left, wait = blocked_for(true)
   if not left then return 0, fields end

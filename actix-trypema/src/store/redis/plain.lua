@@ -4,14 +4,16 @@
 local steps, values = ARGV[1], redis.call('MGET', spread(KEYS))
 local replies, count, at = {}, 0, 1
 -- The bytes of a step's part, of a policy with one window, and of a record with one entry.
-local PART_SIZE, POLICY_SIZE, RECORD_SIZE = 41, 67, 33
+local PART_SIZE, POLICY_SIZE, RECORD_SIZE = 41, 60, 33
 
 if #ARGV == 2 then
-  local is_suppressed, _, _, _, _, kind, limit, counted, covered, seconds, width = unpack('<BBdddBddddd', ARGV[2])
+  local is_suppressed, _, _, _, blocks, kind, limit, counted, covered, seconds, width = unpack('<BBddBBddddd', ARGV[2])
+  -- The lengths of blocks come last, and matter only to a refusal.
+  local size = #ARGV[2] - 8 * blocks
   local length, id, rate, interval = seconds * SECOND
-  if kind == SLIDING_RULE and #ARGV[2] == POLICY_SIZE then
+  if kind == SLIDING_RULE and size == POLICY_SIZE then
     id = seconds * 256 + ABSOLUTE
-  elseif kind == BUCKET_RULE and #ARGV[2] == POLICY_SIZE + 8 then
+  elseif kind == BUCKET_RULE and size == POLICY_SIZE + 8 then
     id, rate = seconds * 256 + BUCKET, max(min(unpack('<d', ARGV[2], POLICY_SIZE + 1), MAX_RATE), 1)
     interval = max(floor(length * 1000 / rate), 1)
   end

@@ -55,13 +55,13 @@ impl RefusedLists {
             self.router.query::<Vec<(u32, String)>>(&key, cmd("HGETALL").arg(&key)).await
         };
         let minutes = self.shared.controls.refused.minutes_elsewhere();
-        let lists = try_join_all(minutes.map(read)).await?.into_iter().flatten();
-        let others: Vec<_> = lists.filter(|(instance, _)| *instance != self.instance).collect();
-        Ok(others
-            .iter()
-            .flat_map(|(_, list)| list.lines())
-            .filter_map(RefusedClient::parse)
-            .collect())
+        let mut all = Vec::new();
+        for (minute, lists) in minutes.clone().zip(try_join_all(minutes.map(read)).await?) {
+            let others = lists.iter().filter(|(instance, _)| *instance != self.instance);
+            let lines = others.flat_map(|(_, list)| list.lines());
+            all.extend(lines.filter_map(|line| RefusedClient::parse(minute, line)));
+        }
+        Ok(all)
     }
 
     fn minute_key(&self, minute: u64) -> String {

@@ -4,14 +4,15 @@ local HOLD_LIFETIME, SLOT_LIFETIME = 30 * SECOND, 20 * SECOND
 
 -- A policy is a list of rules, and the terms that they are applied under. `script.rs` packs it.
 local function parse_policy(packed)
-  local is_suppressed, is_shadow, block_for, hard_factor, factor_lifetime, at = unpack('<BBddd', packed)
+  local is_suppressed, is_shadow, hard_factor, factor_lifetime, blocks, at = unpack('<BBddB', packed)
+  local rules_end = #packed - 8 * blocks
   local policy = {
-    is_suppressed = is_suppressed == 1, is_shadow = is_shadow == 1, block_for = block_for,
+    is_suppressed = is_suppressed == 1, is_shadow = is_shadow == 1, blocks = blocks, block_lengths = sub(packed, rules_end + 1),
     hard_factor = hard_factor, factor_lifetime = factor_lifetime,
     -- The load offered matters only between the limit and a higher hard limit.
     is_gradual = is_suppressed == 1 and hard_factor > 1,
   }
-  while at <= #packed do
+  while at <= rules_end do
     local kind, limit, counted, covered, seconds, width
     kind, limit, counted, covered, seconds, width, at = unpack('<Bddddd', packed, at)
     local rule = {

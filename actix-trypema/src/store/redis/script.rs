@@ -16,7 +16,7 @@ use redis::Cmd;
 
 use super::lua::LuaScript;
 use crate::{
-    clock::{Clock, Nanos, SECOND, nanos},
+    clock::{Clock, Nanos, SECOND},
     limit::{RuleKind, Strategy},
     record::{Action, Config, Entry, Grant, Quota, Settle},
     store::remote::Order,
@@ -34,6 +34,7 @@ shared_constants! {
     // Actions.
     SPEND = 0, HOLD = 1, RENEW = 2, SETTLE = 3, READ = 4, RESET = 5, SET_OVERRIDE = 6,
     CLEAR_OVERRIDES = 7, COUNT_SLOTS = 8, ADD_SHED_LOAD = 9, TOUCH = 10, SET_BLOCK = 11, GRANT = 12,
+    UNBLOCK = 13, INSPECT = 14,
     // Kinds of rule.
     SLIDING_RULE = 0, CALENDAR_RULE = 1, AT_ONCE_RULE = 2, BUCKET_RULE = 3,
     // What an answer says, and which further fields it has.
@@ -110,12 +111,12 @@ impl Packer {
     fn policy(&self, order: &Order) -> Vec<u8> {
         let (terms, mut policy) = (&order.terms, Vec::with_capacity(32 + 72 * order.rules.len()));
         policy.extend([terms.strategy == Strategy::Suppressed, terms.is_shadow].map(u8::from));
-        let block_for = micros(terms.block_for.map_or(0, nanos));
-        pack(
-            &mut policy,
-            [block_for, self.config.hard_limit_factor, micros(self.config.factor_lifetime)],
-        );
+        pack(&mut policy, [self.config.hard_limit_factor, micros(self.config.factor_lifetime)]);
+        policy.push(terms.block_for.len().try_into().unwrap_or(u8::MAX));
         order.quotas().for_each(|quota| self.pack_rule(&quota, &order.drawn, &mut policy));
+        for &length in terms.block_for {
+            pack(&mut policy, [micros(length)]);
+        }
         policy
     }
 
@@ -176,6 +177,8 @@ fn action(order: &Order) -> (u8, [f64; 4]) {
         Action::Read | Action::FreeSlot | Action::WithdrawSlot | Action::EndSlot => {
             (READ, [0.0; 4])
         }
+        Action::Inspect => (INSPECT, [0.0; 4]),
+        Action::Unblock => (UNBLOCK, [0.0; 4]),
         Action::Touch => (TOUCH, [0.0; 4]),
         Action::Reset => (RESET, [0.0; 4]),
         Action::Block(length) => (SET_BLOCK, [micros(length), 0.0, 0.0, 0.0]),

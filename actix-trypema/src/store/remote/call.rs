@@ -83,7 +83,10 @@ impl Call {
             outcome.ticket = order.takes_slot().then_some(Ticket::Uncharged);
             return outcome;
         }
-        if !matches!(order.action, Action::Read | Action::Settle(_) | Action::CountSlots { .. }) {
+        if !matches!(
+            order.action,
+            Action::Read | Action::Inspect | Action::Settle(_) | Action::CountSlots { .. }
+        ) {
             store.refusals(order.terms.namespace).learn(order, &outcome, time, self.asked);
         }
         if order.is_held() && charge.exists() {

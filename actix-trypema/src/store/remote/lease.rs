@@ -20,8 +20,7 @@ pub(super) struct Granted {
 /// What the spend would take from a lease, or `None` if it must be decided in the store.
 pub(super) fn cost_from_lease(operation: &Operation<'_>) -> Option<u64> {
     // A block must hold on every instance at once.
-    let spend =
-        operation.action.spend().filter(|it| !it.is_held && operation.terms.block_for.is_none())?;
+    let spend = operation.action.spend().filter(|it| !it.is_held && !operation.terms.blocks())?;
     // A bucket would refill while its lease is unspent, and so allow more than its size at once.
     let are_windows = operation.rules.iter().all(|it| it.kind.is_window() && !it.kind.is_bucket());
     // Only the store can tell which charge crosses a share of a limit.

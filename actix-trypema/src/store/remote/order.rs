@@ -105,7 +105,7 @@ impl Order {
         let terms = Terms {
             namespace: Namespace::reserved(),
             strategy: Strategy::Absolute,
-            block_for: None,
+            block_for: &[],
             timeout: Duration::ZERO,
             is_shadow: false,
             is_metered: false,

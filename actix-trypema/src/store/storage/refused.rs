@@ -59,15 +59,20 @@ impl RefusedLists {
 
     pub async fn read(&self) -> Result<Vec<RefusedClient>, BackendFailure> {
         let minutes = self.controls.refused.minutes_elsewhere();
+        let first = *minutes.start();
         let keys =
             minutes.flat_map(|minute| (0..KEYS_A_MINUTE).map(move |part| self.key(minute, part)));
         let own = self.instance.to_string();
         let step = move |_: &[String], _, values: Values<'_>| {
-            let lines = values.iter().flat_map(|value| text(value.as_ref()).lines());
-            let others = lines
-                .filter_map(|line| line.split_once(' '))
-                .filter(|(instance, _)| *instance != own);
-            (Vec::new(), others.filter_map(|(_, line)| RefusedClient::parse(line)).collect())
+            let mut all = Vec::new();
+            for (minute, values) in (first..).zip(values.chunks(KEYS_A_MINUTE as usize)) {
+                let lines = values.iter().flat_map(|value| text(value.as_ref()).lines());
+                let others = lines
+                    .filter_map(|line| line.split_once(' '))
+                    .filter(|(instance, _)| *instance != own);
+                all.extend(others.filter_map(|(_, line)| RefusedClient::parse(minute, line)));
+            }
+            (Vec::new(), all)
         };
         Ok(self.keyspace.run(keys.collect(), COMMAND_TIMEOUT, step).await?)
     }
