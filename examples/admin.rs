@@ -2,12 +2,16 @@
 //!
 //! `cargo run --example admin --features admin`
 
-use std::time::Duration;
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::LazyLock,
+    time::Duration,
+};
 
 use actix_trypema::{Registry, rate_limit};
-use actix_web::{App, HttpRequest, HttpServer, get, post, rt, web};
+use actix_web::{App, HttpRequest, HttpResponse, HttpServer, get, post, rt, web};
 
-#[rate_limit(namespace = "login", per_minute = 5, block_for = "15m")]
+#[rate_limit(namespace = "login", per_minute = 5, block_for = ["15m", "1h"])]
 #[post("/login")]
 async fn login() -> &'static str {
     "Welcome\n"
@@ -25,10 +29,33 @@ async fn export() -> &'static str {
     "Exported\n"
 }
 
-/// Good enough while the server listens on loopback. Check your own sign-in here: behind a proxy on the
-/// same machine, every request comes from loopback.
+#[rate_limit(namespace = "uploads", per_minute = 10, permissive = true)]
+#[post("/upload")]
+async fn upload() -> &'static str {
+    "Uploaded\n"
+}
+
+/// Stands in for your own sign-in. The peer's address would not do: behind a proxy, all have the proxy's.
+static TOKEN: LazyLock<String> = LazyLock::new(|| {
+    let random = || format!("{:016x}", RandomState::new().hash_one(()));
+    std::env::var("ADMIN_TOKEN").unwrap_or_else(|_| random() + &random())
+});
+
+#[get("/sign-in/{token}")]
+async fn sign_in(token: web::Path<String>) -> HttpResponse {
+    let mut response = HttpResponse::SeeOther();
+    if *token == *TOKEN {
+        response.insert_header((
+            "set-cookie",
+            format!("operator={token}; Path=/; HttpOnly; SameSite=Lax"),
+        ));
+    }
+    response.insert_header(("location", "../limits")).finish()
+}
+
 fn is_operator(request: &HttpRequest) -> bool {
-    request.peer_addr().is_some_and(|peer| peer.ip().is_loopback())
+    let cookies = request.headers().get("cookie").and_then(|it| it.to_str().ok()).unwrap_or("");
+    cookies.split("; ").any(|cookie| cookie.strip_prefix("operator=") == Some(&TOKEN))
 }
 
 #[actix_web::main]
@@ -50,11 +77,11 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
             .app_data(registry.clone())
             // The page is outside the scope that the middleware wraps, so no limit or ban can lock its
             // operator out.
-            .service(registry.admin("/limits", is_operator))
-            .service(web::scope("").wrap(site.clone()).service((login, search, export)))
+            .service((sign_in, registry.admin("/limits", is_operator)))
+            .service(web::scope("").wrap(site.clone()).service((login, search, export, upload)))
     })
     .bind(("127.0.0.1", port))?;
-    println!("Open http://{}/limits", server.addrs()[0]);
+    println!("Open http://{}/sign-in/{}", server.addrs()[0], *TOKEN);
     Ok(server.run().await?)
 }
 
@@ -65,6 +92,7 @@ async fn make_traffic(registry: Registry) {
         ("login", "2001:db8:1:2::9", 1),
         ("search", "sk-demo-1234", 3),
         ("exports", "acme", 1),
+        ("uploads", "198.51.100.40", 2),
         ("site", "198.51.100.23", 4),
     ];
     for round in 0_u64.. {

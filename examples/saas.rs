@@ -3,7 +3,8 @@
 //! Usage is kept in the file `saas.db`, or in `DATABASE_FILE`. If `DATABASE_URL` is set, it is kept in that Postgres.
 //!
 //! `SITE_LIMIT` tunes the limit on every address, as in `SITE_LIMIT="20/s, 5000/hour"`. `OFFICE` lists
-//! the addresses, separated by commas, that no limit applies to.
+//! the addresses, separated by commas, that no limit applies to. The routes under `/admin` need
+//! `ADMIN_TOKEN`, in the header `x-admin-token`.
 
 use std::{
     convert::Infallible,
@@ -94,7 +95,7 @@ mod api {
     #[rate_limit(namespace = "usage", key = arg(account.name), per_second = 10)]
     #[utoipa::path]
     #[get("/me/usage")]
-    pub async fn usage(account: Account, registry: web::Data<Registry>) -> Answer<impl Responder> {
+    pub async fn usage(account: Account, registry: Registry) -> Answer<impl Responder> {
         Ok(web::Json(registry.client("tokens", account.name)?.usage().await?))
     }
 }
@@ -105,7 +106,7 @@ async fn chat(
     account: Account,
     request: HttpRequest,
     body: web::Payload,
-    registry: web::Data<Registry>,
+    registry: Registry,
 ) -> Answer<HttpResponse> {
     let sender = registry.client("messages", account.name)?;
     let (response, mut session, mut messages) = actix_ws::handle(&request, body)?;
@@ -124,7 +125,7 @@ async fn chat(
 async fn grant(
     path: web::Path<(String, String)>,
     tokens: String,
-    registry: web::Data<Registry>,
+    registry: Registry,
 ) -> Answer<HttpResponse> {
     let (account, payment) = path.into_inner();
     registry.client("tokens", &account)?.grant(&payment, tokens.trim().parse()?, None).await?;
@@ -136,7 +137,7 @@ async fn grant(
 async fn tune(
     namespace: web::Path<String>,
     text: String,
-    registry: web::Data<Registry>,
+    registry: Registry,
 ) -> Result<String, Error> {
     let limit = text.parse().map_err(error::ErrorBadRequest)?;
     registry.set_limit(&namespace, limit).map_err(error::ErrorBadRequest)?;
@@ -148,12 +149,12 @@ async fn metrics(prometheus: web::Data<PrometheusHandle>) -> impl Responder {
     prometheus.render()
 }
 
-/// A proxy on this machine is a loopback peer too, so what it forwards is turned away.
+/// Stands in for your own sign-in. The peer's address would not do: behind a proxy, all have the proxy's.
 fn is_operator(context: &guard::GuardContext<'_>) -> bool {
-    let head = context.head();
-    let forwarded = ["forwarded", "x-forwarded-for", "x-real-ip"];
-    head.peer_addr.is_some_and(|peer| peer.ip().is_loopback())
-        && !forwarded.iter().any(|name| head.headers.contains_key(*name))
+    let token = env::var("ADMIN_TOKEN").ok().filter(|token| !token.is_empty());
+    token
+        .zip(context.head().headers.get("x-admin-token"))
+        .is_some_and(|(token, sent)| *sent == token)
 }
 
 #[derive(OpenApi)]
@@ -198,7 +199,7 @@ async fn main() -> Answer<()> {
     let server = HttpServer::new(move || {
         let description = description.clone();
         App::new()
-            .app_data(web::Data::new(registry.clone()))
+            .app_data(registry.clone())
             .app_data(prometheus.clone())
             .service(
                 web::scope("/admin")

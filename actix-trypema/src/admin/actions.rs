@@ -1,90 +1,89 @@
-//! What the page's forms do, and how each is reported.
+//! What the page's forms do.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use actix_web::{HttpRequest, dev::ServiceRequest};
 
-use super::form::{Form, Mistake};
+use super::{
+    client_actions,
+    done::Done,
+    form::{Form, Mistake, without_grouping},
+    text::client_query,
+};
 use crate::{
-    Client, ClientError, ConfigError, FleetError, KeyExtractor, Limit, Registry,
-    trypema::WindowSize,
+    Client, ClientError, ConfigError, FleetError, KeyExtractor, Limit, Registry, WindowLimit,
 };
 
-/// Returns the query of the page to show next.
+/// Returns the query of the page to show next, and what that is to report on.
 pub async fn carry_out(
     registry: &Registry,
     request: &HttpRequest,
     form: &Form,
-) -> Result<String, Mistake> {
-    let (action, namespace, range) = (form.get("action"), form.get("namespace"), form.get("range"));
-    let (done, subject) = match action {
+) -> Result<(String, Done), Mistake> {
+    let (action, namespace) = (form.get("action"), form.get("namespace"));
+    let (mut query, range) = (String::new(), form.get("range").trim());
+    let subject = match action {
         "look-up" => {
-            return Ok(client_query(namespace, &look_up(registry, namespace, form.get("key"))?));
+            let client = look_up(registry, namespace, form.get("key"))?;
+            return Ok((client_query(namespace, &client), Done::default()));
         }
         "publish" => {
-            let limit: Limit =
-                form.get("limit").parse().map_err(|it| Mistake::in_field("limit", it))?;
-            registry
-                .publish_limit(namespace, limit)
-                .await
-                .map_err(|it| of_fleet(it, Some("limit")))?;
-            (action, namespace)
+            publish(registry, form).await?;
+            namespace.to_owned()
         }
         "withdraw" => {
-            let was_there =
-                registry.withdraw_limit(namespace).await.map_err(|it| of_fleet(it, None))?;
-            (if was_there { action } else { "no-limit" }, namespace)
+            registry.withdraw_limit(namespace).await.map_err(|it| of_fleet(it, None))?;
+            namespace.to_owned()
         }
         "ban" => {
             if !range.contains(|it: char| it.is_ascii_hexdigit()) {
                 return Err(Mistake::in_field("range", FleetError::InvalidRange(range.into())));
             }
-            let length = duration(form, "length")?;
+            let length = form.duration("length")?;
             registry.ban(range, length).await.map_err(|it| of_fleet(it, Some("range")))?;
-            (action, range)
+            range.to_owned()
         }
         "unban" => {
-            let was_there = registry.unban(range).await.map_err(|it| of_fleet(it, None))?;
-            (if was_there { action } else { "no-ban" }, range)
+            registry.unban(range).await.map_err(|it| of_fleet(it, None))?;
+            range.to_owned()
         }
         _ => {
-            let client = manage(registry, form).await?;
-            log(registry, request, form, &client.key());
-            return Ok(format!("{}&done={action}", client_query(namespace, &client)));
+            let client = client_actions::carry_out(registry, form).await?;
+            query = client_query(namespace, &client);
+            client.key()
         }
     };
-    log(registry, request, form, subject);
-    Ok(format!("done={done}&subject={}", name(subject)))
+    log(registry, request, form, &subject);
+    Ok((query, Done::new(action, &subject)))
 }
 
-/// What the last action did, by the query that it led to.
-pub fn report(form: &Form) -> Option<String> {
-    let subject = name(form.get("subject"));
-    Some(match form.get("done") {
-        "publish" => {
-            format!("Published the limit of {subject}. Every instance has it within two seconds.")
+/// It asks first if a window would go, or its count would start anew.
+async fn publish(registry: &Registry, form: &Form) -> Result<(), Mistake> {
+    let (namespace, text) = (form.get("namespace"), form.get("limit"));
+    let limit =
+        text.parse::<Limit>().or_else(|error| without_grouping(text).parse().map_err(|_| error));
+    let limit = limit.map_err(|it| Mistake::in_field("limit", it))?;
+    // Another operator may have published a moment ago.
+    registry.bans().await.map_err(|it| of_fleet(it, None))?;
+    let after = registry.policies_under(namespace, &limit).map_err(Mistake::general)?;
+    let before = registry.policies().into_iter().filter(|it| it.namespace == namespace);
+    let mut losses = BTreeSet::new();
+    for (before, after) in before.zip(after) {
+        for old in before.limits {
+            let kind = |it: &WindowLimit| (it.calendar, it.burst.is_some());
+            losses.extend(match after.limits.iter().find(|new| new.window == old.window) {
+                None => Some(format!("the limit of {old} would go")),
+                Some(new) if kind(new) != kind(&old) => {
+                    Some(format!("what is counted under {old} would start from zero under {new}"))
+                }
+                Some(_) => None,
+            });
         }
-        "withdraw" => format!("Withdrew the published limit of {subject}."),
-        "no-limit" => format!("No limit was published for {subject}."),
-        "ban" => format!("Banned {subject}."),
-        "unban" => format!("Lifted the ban on {subject}."),
-        "no-ban" => format!("There was no ban on {subject}."),
-        "reset" => "Reset the client's usage, and ended any block.".into(),
-        "block" => "Blocked the client.".into(),
-        "override" => "Gave the client its own limit.".into(),
-        "clear" => "Removed the client's own limits.".into(),
-        _ => return None,
-    })
-}
-
-pub fn client_query(namespace: &str, client: &Client) -> String {
-    format!("namespace={}&client={}", name(namespace), client.key())
-}
-
-/// Keeps what a namespace or a range is written with. That needs no encoding in a query, and lets no link
-/// put a sentence of its own on the page.
-fn name(text: &str) -> String {
-    text.chars().filter(|c| c.is_ascii_alphanumeric() || "-_.:/".contains(*c)).take(60).collect()
+    }
+    if !losses.is_empty() {
+        form.confirm(Vec::from_iter(losses).join("; "))?;
+    }
+    registry.publish_limit(namespace, limit).await.map_err(|it| of_fleet(it, Some("limit")))
 }
 
 /// The key is a plain one, or a stored one from a log.
@@ -99,43 +98,10 @@ fn look_up(registry: &Registry, namespace: &str, key: &str) -> Result<Client, Mi
                 "key",
                 "no client of that namespace could have this key; name one client, and not a range",
             ),
+            ClientError::MissingRoute => Mistake::in_field("key", error),
             error => Mistake::general(error),
         })
     })
-}
-
-async fn manage(registry: &Registry, form: &Form) -> Result<Client, Mistake> {
-    let client = registry
-        .listed_client(form.get("namespace"), form.get("client"))
-        .map_err(Mistake::general)?;
-    let result = match form.get("action") {
-        "reset" => client.reset().await,
-        "clear" => client.clear_limit().await,
-        "block" => client.block(duration(form, "length")?).await,
-        "override" => {
-            let limit = form.get("limit").replace([' ', '_'], "").parse();
-            let limit = limit
-                .map_err(|_| Mistake::in_field("limit", "write a whole number, such as 500"))?;
-            let window = WindowSize::seconds(duration(form, "window")?.as_secs());
-            client.set_limit(window.map_err(|it| Mistake::in_field("window", it))?, limit).await
-        }
-        _ => return Err(Mistake::general("the page has no such action")),
-    };
-    result.map(|()| client).map_err(|error| match error {
-        ClientError::Backend(failure) => Mistake::of_backend(failure),
-        ClientError::InvalidDuration => Mistake::in_field("length", error),
-        ClientError::UnknownWindow(_) => Mistake::in_field("window", error),
-        error => Mistake::general(error),
-    })
-}
-
-fn duration(form: &Form, field: &'static str) -> Result<Duration, Mistake> {
-    let text = form.get(field).trim();
-    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
-        return Err(Mistake::in_field(field, "`M` could be minutes or months; write `m`, or days"));
-    }
-    let length = humantime::parse_duration(&text.to_lowercase());
-    length.map_err(|_| Mistake::in_field(field, "write a length of time, such as 15m, 2h or 7d"))
 }
 
 fn of_fleet(error: FleetError, field: Option<&'static str>) -> Mistake {
@@ -158,6 +124,7 @@ fn log(registry: &Registry, request: &HttpRequest, form: &Form, subject: &str) {
         subject,
         namespace = typed("namespace"),
         limit = typed("limit"),
+        amount = typed("amount"),
         window = typed("window"),
         length = typed("length"),
         operator = operator.ok(),

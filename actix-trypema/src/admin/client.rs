@@ -1,12 +1,15 @@
-//! The view of one client: its usage, and what can be done to it.
+//! The view of one client: why it is refused, and its usage.
 
 use maud::{Markup, html};
 
 use super::{
-    form::{Field, Form, post},
-    layout::{alert, length, number, time_left},
+    client_forms,
+    form::{Form, sentence},
+    layout::{alert, notice},
+    reasons::Reasons,
+    text::{length, number, time_left, until, window_name},
 };
-use crate::{Client, Limit, Registry, Usage, WindowUsage};
+use crate::{Client, Exemption, Registry, Usage, WindowUsage};
 
 pub async fn render(registry: &Registry, form: &Form) -> Markup {
     let namespace = form.get("namespace");
@@ -21,69 +24,102 @@ pub async fn render(registry: &Registry, form: &Form) -> Markup {
 }
 
 async fn details(registry: &Registry, namespace: &str, client: &Client, form: &Form) -> Markup {
-    let key = client.key();
-    let has_plan = registry.policies().iter().any(|it| it.namespace == namespace && it.has_plan);
-    let plan = (!form.get("plan").is_empty()).then(|| form.get("plan").parse::<Limit>());
-    let usage = match &plan {
-        Some(Ok(plan)) => client.with_limit(plan.clone()).usage().await,
-        _ => client.usage().await,
+    let usage = match client.usage().await {
+        Ok(usage) => usage,
+        Err(error) => return alert(format_args!("its usage cannot be read, as {error}")),
     };
-    let limited =
-        if usage.is_ok() { registry.limited().await.unwrap_or_default() } else { Vec::new() };
-    let listed = limited.iter().find(|it| it.namespace == namespace && it.client().key() == key);
-    let hidden = [("namespace", namespace), ("client", &*key)];
+    let (key, refusals) = (client.key(), registry.refusals().await.unwrap_or_default());
+    let mut listed = refusals.clients.iter().chain(&refusals.in_shadow);
+    let listed = listed.find(|it| it.namespace == namespace && it.client().key() == key);
+    let reasons = Reasons::of(registry, namespace, client, &usage);
     html! {
+        @if form.done.subject == key { (report(&form.done.action, &usage, reasons.refuse(client)).unwrap_or_default()) }
         section #usage aria-labelledby="usage-title" {
             h2 #usage-title { code { bdi { (listed.map_or(&key, |it| &it.key)) } } " in " (namespace) }
             @if let Some(listed) = listed {
                 p.hint { "Refusals in the last ten minutes: " (number(listed.refusals)) }
             }
-            @match &usage {
-                Ok(usage) => (standing(usage, has_plan)),
-                Err(error) => (alert(format_args!("its usage cannot be read, as {error}"))),
-            }
-            @if has_plan {
-                form {
-                    @for (name, value) in hidden { input type="hidden" name=(name) value=(value); }
-                    div.field {
-                        label for="plan" { "Its plan" }
-                        input #plan name="plan" value=(form.get("plan")) placeholder="1000/month";
-                        @if let Some(Err(error)) = plan { p.mistake role="alert" { (error) } }
-                    }
-                    button.quiet { "Show usage" }
-                }
+            div #why { (verdict(client, &usage, &reasons)) }
+            @if is_empty(&usage) { p.empty { "Nothing is stored for this key. If it should be, check the key and the namespace." } }
+            @for window in &usage.windows { (bar(window)) }
+            @if usage.credit > 0 { p { strong { "Credit" } span.amount { (number(usage.credit)) " left" } } }
+            @if let Some(running) = usage.running.filter(|running| *running > 0) {
+                p { "Requests running now: " (number(running)) }
             }
         }
-        (controls(usage.as_ref().map_or(&[], |usage| &usage.windows), &hidden, form))
+        (client_forms::all(client, &usage, form))
     }
 }
 
-fn standing(usage: &Usage, has_plan: bool) -> Markup {
+fn is_empty(usage: &Usage) -> bool {
+    let is_unused =
+        |it: &WindowUsage| it.used == 0 && !it.overridden && it.previous.unwrap_or(0) == 0;
+    usage.windows.iter().all(is_unused)
+        && usage.blocked_for.is_none()
+        && usage.credit == 0
+        && usage.running.unwrap_or(0) == 0
+}
+
+fn verdict(client: &Client, usage: &Usage, reasons: &Reasons) -> Markup {
+    let is_shadow = client.exemption() == Some(Exemption::Shadow);
+    let lacks_limit = usage.windows.iter().any(|window| window.limit.is_none());
     html! {
-        @if let Some(left) = usage.blocked_for {
-            p { span.badge.bad { "Blocked" } " for another " (time_left(left)) }
+        @if reasons.refuse(client) {
+            p { span.badge.bad { "Refused" } }
+        } @else if !reasons.limits.is_empty() {
+            p { span.badge.accent { "Would be refused" } }
+        } @else if lacks_limit && client.exemption().is_none() {
+            p.hint { "No ban, block or override refuses it. Where a window shows no limit, its requests may bring one." }
+        } @else if !is_empty(usage) {
+            p { span.badge.good { "Has room" } }
         }
-        @for window in &usage.windows { (bar(window)) }
-        @if usage.windows.is_empty() {
-            p.empty {
-                @if has_plan { "Its limit comes with each request. Name its plan, and a bar for each window appears here." }
-                @else { "The namespace has no windows. A bar for each would appear here." }
-            }
+        ul {
+            @for reason in &reasons.bans { li { (reason) } }
+            @for reason in reasons.limits.iter().filter(|_| !is_shadow || reasons.bans.is_empty()) { li { (reason) } }
         }
-        @if let Some(running) = usage.running.filter(|running| *running > 0) {
-            p { "Requests running now: " (number(running)) }
-        }
+        @if let Some(exemption) = client.exemption() { p.notice.accent { (sentence(exemption)) } }
     }
+}
+
+/// What is so of what the last action was meant to change.
+fn report(action: &str, usage: &Usage, is_refused: bool) -> Option<Markup> {
+    let own = usage.windows.iter().filter(|window| window.overridden);
+    let own: Vec<_> = own
+        .map(|it| format!("{} in {}", number(it.limit.unwrap_or(0)), length(it.window)))
+        .collect();
+    let (has_held, state) = match (action, usage.blocked_for) {
+        ("block" | "unblock" | "reset", Some(left)) => {
+            (action == "block", format!("The client is blocked {}.", until(left)))
+        }
+        ("block" | "unblock", None) => (action == "unblock", "The client is not blocked.".into()),
+        ("reset", None) => {
+            let used = usage.windows.iter().map(|window| window.used).max().unwrap_or(0);
+            (
+                true,
+                format!(
+                    "The client is not blocked, and has used {} since its reset.",
+                    number(used)
+                ),
+            )
+        }
+        ("override" | "clear", _) if own.is_empty() => {
+            (action == "clear", "The client has no limit of its own.".into())
+        }
+        ("override" | "clear", _) => {
+            (action == "override", format!("The client's own limit is {}.", own.join(", ")))
+        }
+        ("grant", _) => (true, format!("The client has a credit of {}.", number(usage.credit))),
+        _ => return None,
+    };
+    Some(if is_refused && action != "block" {
+        notice(false, format!("{state} Its requests are refused, for the reasons below."))
+    } else {
+        notice(has_held, state)
+    })
 }
 
 fn bar(window: &WindowUsage) -> Markup {
-    let name = match window.refill {
-        Some(refill) => format!("Bucket, {} in {}", number(refill), length(window.window)),
-        None if !window.calendar => format!("Last {}", length(window.window)),
-        None if length(window.window) == "30d" => "This month".into(),
-        None if length(window.window) == "365d" => "This year".into(),
-        None => format!("This period of {}", length(window.window)),
-    };
+    let name = window_name(window);
     html! {
         div.window {
             p {
@@ -96,41 +132,10 @@ fn bar(window: &WindowUsage) -> Markup {
             }
             @if let Some(limit) = window.limit {
                 // A limit of 0 is a full bar.
-                meter.full[window.used >= limit] aria-label=(name) max=(limit.max(1)) value=(window.used.max((limit == 0).into())) {}
+                meter.full[window.remaining == Some(0)] aria-label=(name) max=(limit.max(1)) value=(window.used.max((limit == 0).into())) {}
             }
             @if let Some(wait) = window.frees_in { p.hint { "More room in " (time_left(wait)) } }
-        }
-    }
-}
-
-fn controls(windows: &[WindowUsage], hidden: &[(&str, &str)], form: &Form) -> Markup {
-    let field = |action, name, label| Field { action, name, label };
-    let lengths: Vec<_> = windows.iter().map(|window| length(window.window)).collect();
-    let window = field("override", "window", "Window");
-    html! {
-        section aria-labelledby="reset-title" {
-            h2 #reset-title { "Reset" }
-            p.hint { "Forgets what it has used, and ends a block." }
-            (post("reset", hidden, &html! { button { "Reset" } }))
-        }
-        section aria-labelledby="block-title" {
-            h2 #block-title { "Block" }
-            p.hint { "Answers it with 429 in this namespace, whatever it has left." }
-            (post("block", hidden, &html! {
-                (form.input(field("block", "length", "For how long"), "1h", "15m, 2h or 7d"))
-                button.danger { "Block" }
-            }))
-        }
-        section aria-labelledby="override-title" {
-            h2 #override-title { "Override" }
-            p.hint { "Gives it a limit of its own in one window, until that is removed." }
-            (post("override", hidden, &html! {
-                @if lengths.is_empty() { (form.input(window, "", "1m, 1h or 30d")) }
-                @else { (form.select(window, &lengths)) }
-                (form.input(field("override", "limit", "Its limit"), "", "500"))
-                button { "Override" }
-            }))
-            (post("clear", hidden, &html! { button.quiet { "Remove its own limits" } }))
+            @if let Some(previous @ 1..) = window.previous { p.hint { "Last month: " (number(previous)) } }
         }
     }
 }

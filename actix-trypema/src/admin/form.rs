@@ -1,9 +1,11 @@
 //! What the operator sent, what was wrong with it, and the fields that show both.
 
-use std::{collections::HashMap, fmt::Display};
+use std::{collections::HashMap, fmt::Display, time::Duration};
 
 use actix_web::http::StatusCode;
 use maud::{Markup, html};
+
+use super::done::Done;
 
 pub type Fields = HashMap<String, String>;
 
@@ -11,6 +13,8 @@ pub type Fields = HashMap<String, String>;
 pub struct Form {
     fields: Fields,
     pub mistake: Option<Mistake>,
+    /// It is empty unless an action has led here.
+    pub done: Done,
 }
 
 pub struct Mistake {
@@ -37,6 +41,11 @@ impl Mistake {
         Self { field: None, message: message.to_string(), status: StatusCode::UNPROCESSABLE_ENTITY }
     }
 
+    /// Whether the operator is only asked to confirm the form.
+    pub fn is_question(&self) -> bool {
+        self.status == StatusCode::CONFLICT
+    }
+
     pub fn of_backend(failure: impl Display) -> Self {
         let message = format!("the change may not have been made, as {failure}");
         Self { field: None, message, status: StatusCode::SERVICE_UNAVAILABLE }
@@ -45,12 +54,50 @@ impl Mistake {
 
 impl Form {
     pub fn new(fields: Fields) -> Self {
-        Self { fields, mistake: None }
+        Self { fields, mistake: None, done: Done::default() }
     }
 
     /// Empty if it was not sent.
     pub fn get(&self, name: &str) -> &str {
         self.fields.get(name).map_or("", String::as_str)
+    }
+
+    pub fn duration(&self, field: &'static str) -> Result<Duration, Mistake> {
+        let text = self.get(field).trim();
+        if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+            return Err(Mistake::in_field(
+                field,
+                "`M` could be minutes or months; write `m`, or days",
+            ));
+        }
+        let length = humantime::parse_duration(&text.to_lowercase());
+        length
+            .map_err(|_| Mistake::in_field(field, "write a length of time, such as 15m, 2h or 7d"))
+    }
+
+    pub fn number(&self, field: &'static str) -> Result<u64, Mistake> {
+        let number = without_grouping(self.get(field).trim()).replace([' ', '_'], "").parse();
+        number.map_err(|_| Mistake::in_field(field, "write a whole number, such as 500"))
+    }
+
+    /// Has the operator asked whether that is meant, unless the form is the answer.
+    pub fn confirm(&self, effect: String) -> Result<(), Mistake> {
+        if self.get("confirmed") == effect {
+            return Ok(());
+        }
+        Err(Mistake { field: None, message: effect, status: StatusCode::CONFLICT })
+    }
+
+    /// The form again, with the effect that it is confirmed for.
+    pub fn question(&self, question: &Mistake) -> Markup {
+        let names = ["namespace", "client", "window", "limit"].map(|name| (name, self.get(name)));
+        let values = [&names[..], &[("confirmed", &question.message)]].concat();
+        html! {
+            div.notice.accent #question role="alert" {
+                p { "Nothing has changed yet. " (sentence(&question.message)) }
+                (post(self.get("action"), &values, &html! { button { "Go ahead" } }))
+            }
+        }
     }
 
     /// It starts with `initial`, and after a mistake has what was typed.
@@ -112,6 +159,18 @@ pub fn post(action: &str, values: &[(&str, &str)], content: &Markup) -> Markup {
             (content)
         }
     }
+}
+
+/// Without the commas that group thousands, as in `1,000`.
+pub fn without_grouping(text: &str) -> String {
+    let is_grouping = |at: usize| {
+        let digits = text[at + 1..].bytes().take_while(u8::is_ascii_digit).count();
+        digits == 3 && text[..at].ends_with(|it: char| it.is_ascii_digit())
+    };
+    text.char_indices()
+        .filter(|&(at, it)| it != ',' || !is_grouping(at))
+        .map(|(_, it)| it)
+        .collect()
 }
 
 /// An error's message, with a capital and a full stop.

@@ -17,24 +17,28 @@ use actix_web::{
 
 use super::{
     actions, client,
+    done::Done,
     form::{Fields, Form},
-    layout, overview,
+    layout, namespace, overview,
 };
 use crate::Registry;
 
 impl Registry {
     /// A page at `path` from which operators see who is limited, manage clients, publish limits and ban
-    /// addresses. A request for which `guard` returns `false` gets 403.
+    /// addresses. A request for which `guard` returns `false` gets 403. Do not go by its peer's address:
+    /// behind a proxy, every visitor has the proxy's.
     ///
     /// Needs the feature `admin`.
     ///
     /// ```
     /// use actix_trypema::Registry;
-    /// use actix_web::{App, HttpRequest};
+    /// use actix_web::{App, HttpMessage, HttpRequest};
     ///
-    /// let registry = Registry::default();
-    /// let is_local = |request: &HttpRequest| request.peer_addr().is_some_and(|it| it.ip().is_loopback());
-    /// let app = App::new().service(registry.admin("/limits", is_local));
+    /// /// What your own sign-in puts in the request's extensions.
+    /// struct Operator;
+    ///
+    /// let is_operator = |request: &HttpRequest| request.extensions().contains::<Operator>();
+    /// let app = App::new().service(Registry::default().admin("/limits", is_operator));
     /// ```
     pub fn admin<F>(&self, path: &str, guard: F) -> impl HttpServiceFactory + use<F>
     where
@@ -60,10 +64,14 @@ async fn serve(registry: &Registry, request: &HttpRequest, body: web::Payload) -
     if !matches!(request.match_info().unprocessed(), "" | "/") {
         return plain(StatusCode::NOT_FOUND, "Not found");
     }
+    let done = Done::of(request).filter(|_| request.method() == Method::GET);
+    let has_notice = done.is_some();
     let form = match *request.method() {
         Method::GET | Method::HEAD => {
             let query = web::Query::<Fields>::from_query(request.query_string());
-            Form::new(query.map(web::Query::into_inner).unwrap_or_default())
+            let mut form = Form::new(query.map(web::Query::into_inner).unwrap_or_default());
+            form.done = done.unwrap_or_default();
+            form
         }
         Method::POST if !is_from_this_origin(request) => {
             return plain(StatusCode::FORBIDDEN, "A change must come from the page itself");
@@ -75,10 +83,11 @@ async fn serve(registry: &Registry, request: &HttpRequest, body: web::Payload) -
             };
             match actions::carry_out(registry, request, &form).await {
                 // Reloading the next page then repeats nothing.
-                Ok(query) => {
+                Ok((query, done)) => {
                     let location = (header::LOCATION, format!("?{query}"));
                     return guarded(StatusCode::SEE_OTHER, "'none'")
                         .insert_header(location)
+                        .insert_header((header::SET_COOKIE, done.cookie()))
                         .finish();
                 }
                 Err(mistake) => form.mistake = Some(mistake),
@@ -90,14 +99,20 @@ async fn serve(registry: &Registry, request: &HttpRequest, body: web::Payload) -
             return response.insert_header((header::ALLOW, "GET, HEAD, POST")).finish();
         }
     };
-    let (title, content) = if form.get("client").is_empty() {
-        ("Rate limits", overview::render(registry, &form).await)
-    } else {
+    let (title, content) = if !form.get("client").is_empty() {
         ("Client", client::render(registry, &form).await)
+    } else if !form.get("namespace").is_empty() && matches!(form.get("action"), "" | "publish") {
+        ("Namespace", namespace::render(registry, &form).await)
+    } else {
+        ("Rate limits", overview::render(registry, &form).await)
     };
     let status = form.mistake.as_ref().map_or(StatusCode::OK, |mistake| mistake.status);
     let nonce = format!("{:032x}", rand::random::<u128>());
-    guarded(status, &format!("'nonce-{nonce}'"))
+    let mut response = guarded(status, &format!("'nonce-{nonce}'"));
+    if has_notice {
+        response.insert_header((header::SET_COOKIE, Done::deletion()));
+    }
+    response
         .insert_header(ContentType::html())
         .body(layout::page(title, &nonce, &form, &content).into_string())
 }
