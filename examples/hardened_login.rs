@@ -1,14 +1,13 @@
-//! A login limited by address and by account: `cargo run --example hardened_login`.
+//! A login that follows OWASP's and NIST's advice: `cargo run --example hardened_login`.
 
-use std::error::Error;
-
-use actix_trypema::{Registry, rate_limit};
-use actix_web::{App, HttpResponse, HttpServer, post, web};
+use actix_trypema::{RateLimitInfo, Registry, extract::ClientIp, rate_limit};
+use actix_web::{App, HttpResponse, HttpServer, error::ErrorServiceUnavailable, post, web};
 
 #[derive(serde::Deserialize)]
-struct Login {
+pub struct Login {
     email: String,
     password: String,
+    captcha: Option<String>,
 }
 
 impl Login {
@@ -16,38 +15,68 @@ impl Login {
     fn account(&self) -> String {
         self.email.trim().to_lowercase()
     }
+
+    fn pair(&self, ip: &ClientIp) -> String {
+        format!("{ip} {}", self.account())
+    }
 }
 
-// The first limit is decided before the body is read. The second follows one account across
-// addresses, and only wrong passwords count against it.
+/// Stands in for your database, which is down for one account.
+async fn is_password_right(form: &Login) -> Result<bool, &'static str> {
+    match &*form.account() {
+        "down@example.com" => Err("The database is down"),
+        account => Ok(account == "demo@example.com" && form.password == "demo"),
+    }
+}
+
+// One machine that tries many accounts. This is decided before the body is read.
 #[rate_limit(namespace = "login-ip", per_minute = 20, headers = off, on_error = fail_closed)]
+// One machine that tries one account. Its blocks do not keep the owner out.
 #[rate_limit(
-    namespace = "login-account",
+    namespace = "login-pair",
+    key = arg(form.pair(&ip)),
     limit = 5,
     window = "15m",
-    key = arg(form.account()),
+    per_day = 10,
     count = failures,
-    block_for = "30m",
+    block_for = ["15m", "1h", "24h"],
+    headers = off,
+    on_error = fail_closed
+)]
+// Many machines that try one account. A good login resets it, so these are failures in a row.
+#[rate_limit(
+    namespace = "login-account",
+    key = arg(form.account()),
+    limit = 100,
+    window = "365d",
+    count = failures,
     headers = off,
     on_error = fail_closed
 )]
 #[post("/login")]
-async fn login(
+pub async fn login(
     form: web::Form<Login>,
-    registry: web::Data<Registry>,
-) -> Result<HttpResponse, Box<dyn Error>> {
-    if form.account() == "demo@example.com" && form.password == "demo" {
-        // The owner is back, so earlier typos no longer count.
-        registry.client("login-account", &form.account())?.reset().await?;
-        Ok(HttpResponse::Ok().body("Welcome\n"))
-    } else {
-        Ok(HttpResponse::Unauthorized().body("Wrong e-mail address or password\n"))
+    ip: ClientIp,
+    info: RateLimitInfo,
+    registry: Registry,
+) -> actix_web::Result<HttpResponse> {
+    // This attempt is among them.
+    let attempts = info.usage("login-account").map_or(0, |usage| usage.windows[0].used);
+    if attempts > 3 && form.captcha.as_deref() != Some("solved") {
+        return Ok(HttpResponse::SeeOther().insert_header(("location", "/captcha")).finish());
     }
+    // A 503 is not counted as a failure.
+    if !is_password_right(&form).await.map_err(ErrorServiceUnavailable)? {
+        return Ok(HttpResponse::Unauthorized().body("Wrong e-mail address or password\n"));
+    }
+    registry.client("login-account", &form.account())?.reset().await?;
+    registry.client("login-pair", &form.pair(&ip))?.reset().await?;
+    Ok(HttpResponse::Ok().body("Welcome\n"))
 }
 
 #[actix_web::main]
-async fn main() -> Result<(), Box<dyn Error>> {
-    let registry = web::Data::new(Registry::builder().build()?);
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let registry = Registry::builder().build()?;
     registry.verify()?;
     print!("{}", registry.policies());
 
@@ -55,7 +84,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let server = HttpServer::new(move || App::new().app_data(registry.clone()).service(login))
         .bind(("127.0.0.1", port))?;
     println!(
-        "Run this six times: curl -i http://{}/login -d 'email=demo@example.com&password=guess'",
+        "Run this six times: curl -i http://{}/login -d 'email=demo@example.com&password=guess&captcha=solved'",
         server.addrs()[0]
     );
     Ok(server.run().await?)

@@ -17,22 +17,23 @@ fn login_refuses_the_sixth_request_whichever_of_its_four_workers_gets_it() {
 }
 
 #[test]
-fn hardened_login_locks_an_account_and_then_an_address() {
+fn hardened_login_blocks_a_guesser_and_then_its_address() {
     let server = Server::example("hardened_login", &[]);
-    let login = |email: &str, password: &str| {
+    let login = |email: &str| {
         let form = ("content-type", "application/x-www-form-urlencoded");
-        server.send("POST", "/login", &[form], &format!("email={email}&password={password}"))
+        server.send(
+            "POST",
+            "/login",
+            &[form],
+            &format!("email={email}&password=guess&captcha=solved"),
+        )
     };
-    // The good login clears the four failures before it.
-    for (password, status, times) in [("typo", 401, 4), ("demo", 200, 1), ("guess", 401, 5)] {
-        for _ in 0..times {
-            assert_eq!(login("demo@example.com", password).status(), status);
-        }
+    for attempt in 1..=6 {
+        assert_eq!(login("demo@example.com").status(), if attempt <= 5 { 401 } else { 429 });
     }
-    assert_eq!(login("+Demo@example.com", "demo").headers()["retry-after"], "1800");
-    for attempt in 12..=21 {
+    for attempt in 7..=21 {
         let status = if attempt <= 20 { 401 } else { 429 };
-        assert_eq!(login(&format!("user{attempt}@example.com"), "guess").status(), status);
+        assert_eq!(login(&format!("user{attempt}@example.com")).status(), status);
     }
 }
 
@@ -44,7 +45,10 @@ mod saas {
     use actix_trypema_suite::{OnPostgres, OnSqlite, Server};
 
     fn start(env: &[(&str, &str)]) -> Server {
-        Server::example("saas", &[&[("DATABASE_FILE", ":memory:")], env].concat())
+        Server::example(
+            "saas",
+            &[&[("DATABASE_FILE", ":memory:"), ("ADMIN_TOKEN", "secret")], env].concat(),
+        )
     }
 
     #[test]
@@ -60,6 +64,7 @@ mod saas {
         }
     }
 
+    const OPERATOR: &[(&str, &str)] = &[("x-admin-token", "secret")];
     const FREE: &[(&str, &str)] = &[("x-api-key", "free-key")];
 
     #[test]
@@ -75,15 +80,17 @@ mod saas {
         assert_eq!(complete("pro-key", &"a ".repeat(99)).status(), 200);
         assert!(server.get("/me/usage", FREE).body().contains(r#""calendar":true,"used":11"#));
 
-        let forwarded = [("x-forwarded-for", "203.0.113.7")];
-        assert_eq!(server.send("POST", "/admin/tokens/acme/pi_1", &forwarded, "50").status(), 404);
+        assert_eq!(server.send("POST", "/admin/tokens/acme/pi_1", FREE, "50").status(), 404);
         for _ in 0..2 {
-            assert_eq!(server.send("POST", "/admin/tokens/acme/pi_1", &[], "50").status(), 204);
+            assert_eq!(
+                server.send("POST", "/admin/tokens/acme/pi_1", OPERATOR, "50").status(),
+                204
+            );
         }
         assert_eq!(complete("free-key", "a").headers()["x-ratelimit-remaining"], "46");
         assert!(server.get("/me/usage", FREE).body().contains(r#""credit":49"#));
         let rejected = r#"ratelimit_rejected_total{namespace="tokens",strategy="absolute",shadow="false",reason="rate"} 1"#;
-        assert!(server.get("/admin/metrics", &[]).body().contains(rejected));
+        assert!(server.get("/admin/metrics", OPERATOR).body().contains(rejected));
         assert!(
             server
                 .get("/openapi.json", &[])
@@ -100,11 +107,11 @@ mod saas {
         assert_eq!(server.get("/health", &[]).status(), 200);
         assert!(
             server
-                .send("POST", "/admin/limits/site", &[], "3/hour, 9/1M")
+                .send("POST", "/admin/limits/site", OPERATOR, "3/hour, 9/1M")
                 .body()
                 .starts_with(r#""9/1M" is not"#)
         );
-        assert_eq!(server.send("POST", "/admin/limits/site", &[], "3/hour").status(), 200);
+        assert_eq!(server.send("POST", "/admin/limits/site", OPERATOR, "3/hour").status(), 200);
         assert_eq!(statuses(), [200, 429, 429]);
 
         let office = start(&[("SITE_LIMIT", "1/hour"), ("OFFICE", "127.0.0.0/8")]);

@@ -1,27 +1,18 @@
 //! An app behind a real nginx, set up as the manual says.
 
-use std::process::{Child, Command};
+use std::process::Command;
 
 use actix_trypema::{
     Local, Registry,
     extract::{RealIp, TrustedProxies},
     rate_limit,
 };
-use actix_trypema_suite::{free_port, within};
+use actix_trypema_suite::{Nginx, free_port, within};
 use actix_web::{App, HttpServer, web};
 
 #[rate_limit(namespace = "proxied", per_minute = 2)]
 async fn handler() -> &'static str {
     ""
-}
-
-struct Nginx(Child);
-
-impl Drop for Nginx {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
 }
 
 /// The status that a client at a loopback address gets, who claims to be forwarded for `claim`.
@@ -63,17 +54,7 @@ async fn each_client_has_its_own_budget_over_tcp_and_through_unix_sockets() {
         site(format!("127.0.0.1:{chained}"), format!("unix:{}", path("inner.sock"))),
         site(format!("unix:{}", path("inner.sock")), format!("unix:{}", path("app.sock"))),
     ];
-    let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|it| format!("{it}_temp_path {it};"));
-    let (sites, folders) = (sites.concat(), folders.concat());
-    let config = format!(
-        "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {folders} {sites} }}"
-    );
-    std::fs::write(path("nginx.conf"), config).unwrap();
-    let nginx = Command::new("nginx")
-        .args(["-p", &path(""), "-c", &path("nginx.conf"), "-e", "stderr"])
-        .spawn();
-    let _nginx = Nginx(nginx.expect("this test needs `nginx` on PATH; `tests/run` installs it"));
+    let _nginx = Nginx::start(folder.path(), &sites.concat(), direct);
     within(9, "nginx listens", async || status(chained, "127.0.0.9", 0).await != "000").await;
 
     for (port, first, second) in

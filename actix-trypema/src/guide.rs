@@ -28,6 +28,7 @@ pages! {
     middleware,
     openapi if "utoipa",
     operations,
+    other_ways,
     performance,
     queues,
     quotas if "serde",

@@ -2,4 +2,6 @@
 
 mod browser;
 mod jobs;
+mod operator;
 mod requests;
+mod truth;

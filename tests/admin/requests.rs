@@ -87,7 +87,7 @@ async fn only_a_post_from_the_page_itself_changes_anything() {
     }
     app.get(&format!("{PAGE}?action=ban&range=192.0.2.0/24&length=1h")).await;
     assert!(registry.known_bans().is_empty());
-    assert_eq!(submit(&app, BAN).await.header("location"), Some("?done=ban&subject=192.0.2.0/24"));
+    assert_eq!(submit(&app, BAN).await.header("location"), Some("?"));
     assert_eq!(registry.known_bans().len(), 1);
 }
 
@@ -131,16 +131,6 @@ async fn mistakes_are_named_and_stay_text() {
 }
 
 #[actix_web::test]
-async fn a_plan_is_named_to_see_its_usage() {
-    let (registry, app) = start(Local::default()).await;
-    let client = registry.client("plans", "alice").unwrap();
-    client.with_limit(Limit::per_day(9)).spend(4).await.unwrap();
-    let path = format!("{PAGE}?namespace=plans&client={}", client.key());
-    assert!(app.get(&path).await.body.contains("Name its plan"));
-    assert!(app.get(&format!("{path}&plan=9/day")).await.body.contains("4 of 9"));
-}
-
-#[actix_web::test]
 async fn empty_lists_say_what_would_appear_and_long_ones_are_searched() {
     let (registry, app) = start(Local::default()).await;
     assert_eq!(app.get(PAGE).await.body.matches("appear here").count(), 2);
@@ -150,7 +140,7 @@ async fn empty_lists_say_what_would_appear_and_long_ones_are_searched() {
     let page = app.get(PAGE).await.body;
     assert!(page.contains("first 50 of 10,000") && page.len() < 40_000);
     let last = address(9_999);
-    assert!(!page.contains(&last));
+    assert!(!page.contains(&last) && page.find("ban-range") < page.find("Unban"));
     assert!(app.get(&format!("{PAGE}?find={last}")).await.body.contains(&format!("Unban {last}")));
 }
 

@@ -19,8 +19,10 @@ async fn a_block_ends_by_itself_and_charges_nothing(fixture: impl Fixture) {
     let (app, client) = (TestApp::behind(&limiter).await, limiter.client("203.0.113.7").unwrap());
     assert_eq!(app.admitted("/", 20).await, 20);
     client.block(HOUR).await.unwrap();
-    assert_eq!(app.get("/").await.retry_after(), Some(3600));
-    // A later block takes its place, and no refusal has started one of `block_for`.
+    client.block(Duration::from_secs(2)).await.unwrap();
+    assert!(app.get("/").await.retry_after() > Some(3590));
+    // No refusal has started a block of `block_for`.
+    client.unblock().await.unwrap();
     client.block(Duration::from_secs(2)).await.unwrap();
     assert_eq!(app.get("/").await.status, 429);
     assert_eq!(app.send(from("203.0.113.8", "/")).await.status, 200);

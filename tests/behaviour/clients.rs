@@ -121,7 +121,7 @@ async fn mistakes_are_named() {
     assert!(matches!(registry.client("managed", "alice"), Err(ClientError::InvalidKey)));
     let client = registry.client("managed", "192.0.2.1").unwrap();
     let error = client.set_limit(WindowSize::hours_or_panic(1), 5).await.unwrap_err();
-    assert_eq!(error.to_string(), "the namespace has no window of 1h; name one of its own");
+    assert_eq!(error.to_string(), "the client has no window of 1h; name one of its own");
 }
 
 async fn usage_says_when_each_window_next_frees_something(fixture: impl Fixture) {
@@ -139,7 +139,7 @@ async fn usage_says_when_each_window_next_frees_something(fixture: impl Fixture)
     assert_eq!(
         serde_json::to_value(&usage).unwrap()["windows"][1],
         serde_json::json!({
-            "window_seconds": 60, "calendar": false, "used": 1, "limit": 9, "overridden": false,
+            "window_seconds": 60, "calendar": false, "used": 1, "limit": 9, "remaining": 8, "overridden": false,
             "frees_in_seconds": minute.unwrap().as_secs_f64().ceil() as u64,
         })
     );

@@ -82,7 +82,8 @@ async fn a_job_spends_from_the_same_plan_and_must_name_it(fixture: impl Fixture)
     assert_eq!(used(&client.with_limit(plan("metered"))).await, 2);
     assert_eq!(client.with_limit(Limit::unlimited()).spend(99).await.unwrap().remaining(), None);
     assert!(client.with_limit(plan("faulty")).usage().await.is_err());
-    assert_eq!(client.usage().await.unwrap(), actix_trypema::Usage::default());
+    let stored = client.usage().await.unwrap().windows;
+    assert_eq!(Vec::from_iter(stored.iter().map(|it| (it.used, it.limit))), [(2, None); 2]);
 }
 
 #[rate_limit(namespace = "plan-tuned", per_hour = 4, concurrent = 1, key = header("key"), block_for = "1ms", backend_timeout = "5s")]

@@ -5,6 +5,7 @@ mod backends;
 #[cfg(feature = "redis")]
 mod cluster;
 mod logs;
+mod nginx;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod process;
@@ -24,6 +25,7 @@ pub use self::{
     app::{Reply, TestApp, address, from, get, header_number, sleep_ms, used, within},
     backends::{Fixture, OnLocal, OnTestClock, Stoppable, per_minute},
     logs::Logs,
+    nginx::Nginx,
     process::{HttpReply, Server, free_port, signal},
     relay::Relay,
     storages::{Memory, OnCustom},

@@ -132,7 +132,7 @@ impl fmt::Debug for FleetError {
 /// ```
 /// use actix_trypema::{HealthError, Registry};
 ///
-/// async fn ready(registry: actix_web::web::Data<Registry>) -> Result<&'static str, HealthError> {
+/// async fn ready(registry: Registry) -> Result<&'static str, HealthError> {
 ///     registry.health().await.map(|()| "Ready")
 /// }
 /// ```

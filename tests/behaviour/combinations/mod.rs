@@ -7,11 +7,13 @@ mod reference;
 mod routes;
 
 use std::{
+    cell::Cell,
+    panic::{AssertUnwindSafe, resume_unwind},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
-use actix_trypema::{Backend, Client, Registry};
+use actix_trypema::{Backend, Client, Registry, Usage};
 use actix_trypema_suite::{Fixture, address, from, on_every_backend, sleep_ms, within};
 use actix_web::http::StatusCode;
 use futures_channel::oneshot;
@@ -75,6 +77,7 @@ enum Step {
     ClearOverrides(usize),
     Reset(usize),
     Block(usize),
+    Unblock(usize),
     Publish(usize, Windows),
     Withdraw(usize),
     /// Bans the address, or lifts that.
@@ -111,6 +114,7 @@ fn step() -> impl Strategy<Value = Step> {
         2 => budget().prop_map(Step::ClearOverrides),
         3 => budget().prop_map(Step::Reset),
         1 => budget().prop_map(Step::Block),
+        3 => budget().prop_map(Step::Unblock),
         1 => (0..PLAN, windows()).prop_map(|(budget, windows)| Step::Publish(budget, windows)),
         1 => (0..PLAN).prop_map(Step::Withdraw),
         2 => mostly(0.2).prop_map(Step::Ban),
@@ -142,13 +146,19 @@ fn key(budget: usize, id: u32) -> String {
 
 /// Returns whether it kept its pace. If not, what it found means nothing.
 async fn run(backend: impl Backend, pace: &Pace, id: u32, steps: Vec<Step>) -> bool {
-    run_with(backend, pace, id, steps, || None::<()>).await
+    let tick = Cell::new(0);
+    let history = run_with(backend, pace, &tick, id, steps, || None::<()>);
+    match AssertUnwindSafe(history).catch_unwind().await {
+        Err(_) if pace.has_overrun(tick.get()) => false,
+        result => result.unwrap_or_else(|panic| resume_unwind(panic)),
+    }
 }
 
 /// Each request ends while what `outage` returns lives, if it returns anything.
 async fn run_with<Outage>(
     backend: impl Backend,
     pace: &Pace,
+    ticks: &Cell<u32>,
     id: u32,
     steps: Vec<Step>,
     outage: impl Fn() -> Option<Outage>,
@@ -169,9 +179,10 @@ async fn run_with<Outage>(
         let client = registry.client(NAMESPACES[budget], &key(budget, id)).unwrap();
         if budget == PLAN { client.with_limit(routes::plan(id)) } else { client }
     };
-    let (mut model, mut running, mut tick) = (pace.model(), Vec::new(), 0);
+    let (mut model, mut running) = (pace.model(), Vec::new());
     model.is_metered = is_metered;
     for (index, step) in steps.iter().enumerate() {
+        let tick = ticks.get();
         let so_far = || format!("history {id}: {:?}", &steps[..=index]);
         match *step {
             Step::Start { scope, handler, extracts } => {
@@ -182,9 +193,6 @@ async fn run_with<Outage>(
                 let reply = app.send(from(&address(id), &path).insert_header(("team", id)));
                 let expected = model.start(&[SCOPES[scope], HANDLERS[handler]].concat(), extracts);
                 let found = select(Box::pin(reply), has_started).await;
-                if pace.has_overrun(tick) {
-                    return false;
-                }
                 match (found, expected) {
                     (Either::Right((_, reply)), Ok(charges)) => {
                         running.push((reply.map(drop).boxed_local(), end, charges))
@@ -224,9 +232,6 @@ async fn run_with<Outage>(
                 let found = client(TEAM).reserve(estimate).await.ok();
                 // It has the slots of the namespace's first attribute.
                 let expected = model.reserve(Limiter { cost: estimate, ..HANDLERS[1][0] });
-                if pace.has_overrun(tick) {
-                    return false;
-                }
                 assert_eq!(found.is_some(), expected.is_some(), "{}", so_far());
                 if let Some((cost, charges)) = found.zip(expected) {
                     let (end, ending) = oneshot::channel::<(StatusCode, Option<u64>)>();
@@ -251,9 +256,6 @@ async fn run_with<Outage>(
             Step::Grant { budget, id, amount, lasts } => {
                 let expires = lasts.map(|ticks| pace.time_before(tick + ticks, tick));
                 let found = client(budget).grant(&id.to_string(), amount, expires).await;
-                if pace.has_overrun(tick) {
-                    return false;
-                }
                 let state = &mut model.budgets[budget];
                 let can_pay = budget == PLAN || state.windows().iter().any(|it| it.0 == MONTH);
                 let expires = lasts.map_or(u64::MAX, |ticks| (tick + ticks).into());
@@ -290,6 +292,15 @@ async fn run_with<Outage>(
                 client(budget).block(FOREVER).await.unwrap();
                 model.budgets[budget].is_blocked_by_hand = true;
             }
+            Step::Unblock(budget) => {
+                let has_room = model.has_room(budget);
+                let state = &mut model.budgets[budget];
+                // A client whose windows are full is spared blocks for a time that the model does not know.
+                if !state.is_blocked || has_room {
+                    client(budget).unblock().await.unwrap();
+                    (state.is_blocked, state.is_blocked_by_hand) = (false, false);
+                }
+            }
             Step::Override { budget, which, limit } => {
                 let windows = model.budgets[budget].windows();
                 let (window, _) = windows[which % windows.len()];
@@ -313,14 +324,38 @@ async fn run_with<Outage>(
             Step::CompareUsage => {
                 for (budget, namespace) in NAMESPACES.iter().enumerate() {
                     let usage = client(budget).usage().await.unwrap();
-                    if pace.has_overrun(tick) {
-                        return false;
-                    }
                     let used: Vec<_> = usage.windows.iter().map(|window| window.used).collect();
                     let Budget { is_blocked, is_blocked_by_hand, .. } = model.budgets[budget];
                     let expected = (model.used(budget), is_blocked || is_blocked_by_hand);
                     let found = (used, usage.blocked_for.is_some());
                     assert_eq!(found, expected, "{namespace} in {}", so_far());
+                    let is_long = usage.blocked_for > Some(FOREVER);
+                    assert_eq!(
+                        is_long,
+                        is_blocked && model.budgets[budget].blocks > 1,
+                        "{namespace} in {}",
+                        so_far()
+                    );
+                    if budget == PLAN {
+                        let stored = registry
+                            .client(namespace, &key(budget, id))
+                            .unwrap()
+                            .usage()
+                            .await
+                            .unwrap();
+                        let counts = |usage: &Usage| {
+                            Vec::from_iter(
+                                usage
+                                    .windows
+                                    .iter()
+                                    .filter(|it| it.used > 0)
+                                    .map(|it| (it.window, it.used)),
+                            )
+                        };
+                        let is_listed =
+                            counts(&usage).iter().all(|it| counts(&stored).contains(it));
+                        assert!(is_listed, "{stored:?} in {}", so_far());
+                    }
                     let (state, credit) = (&model.budgets[budget], &model.budgets[budget].credit);
                     assert_eq!(
                         credit.spent + usage.credit + credit.expired,
@@ -344,7 +379,7 @@ async fn run_with<Outage>(
                     return false;
                 }
                 if pace.advance_to(tick + 1).await {
-                    tick += 1;
+                    ticks.set(tick + 1);
                     model.tick();
                 }
             }
@@ -377,7 +412,10 @@ async fn histories_match_the_model(fixture: impl Fixture) {
 async fn histories_match_the_model_when_requests_end_in_outages(fixture: impl Fixture) {
     let backend = fixture.backend(60).await;
     for (id, steps) in (0..).zip(histories(16)) {
-        run_with(backend.clone(), &Pace::Still, id, steps, || Some(fixture.refuse_writes())).await;
+        run_with(backend.clone(), &Pace::Still, &Cell::new(0), id, steps, || {
+            Some(fixture.refuse_writes())
+        })
+        .await;
     }
 }
 

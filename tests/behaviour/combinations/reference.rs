@@ -66,6 +66,8 @@ pub struct Budget {
     pub overrides: HashMap<u64, u64>,
     pub is_blocked: bool,
     pub is_blocked_by_hand: bool,
+    /// How many blocks it has had since its reset.
+    pub blocks: u32,
     pub credit: Credit,
     /// The sum of what `on_charge` is told.
     pub billed: u64,
@@ -121,6 +123,7 @@ impl Budget {
         self.missing_tokens = 0.0;
         self.is_blocked = false;
         self.is_blocked_by_hand = false;
+        self.blocks = 0;
     }
 
     pub fn windows(&self) -> &Windows {
@@ -169,6 +172,16 @@ impl Model {
     pub fn used(&self, budget: usize) -> Vec<u64> {
         let budget = &self.budgets[budget];
         budget.windows().iter().map(|&(window, _)| budget.total(window, self.now, true)).collect()
+    }
+
+    /// Whether a cost of 1 fits in each window, without credit.
+    pub fn has_room(&self, budget: usize) -> bool {
+        let state = &self.budgets[budget];
+        let limits = state
+            .windows()
+            .iter()
+            .map(|(window, limit)| state.overrides.get(window).unwrap_or(limit));
+        self.used(budget).iter().zip(limits).all(|(used, limit)| used < limit)
     }
 
     /// What `Client::reserve` is charged, unless it is refused.
@@ -322,6 +335,7 @@ impl Model {
         };
         let (is_full, is_full_when_settled) = (is_over(true), is_over(false));
         let slots = budget.running + 1 - paid(charges, limiter, 0);
+        budget.blocks += u32::from(limiter.blocks && is_full_when_settled && !budget.is_blocked);
         budget.is_blocked |= limiter.blocks && is_full_when_settled;
         is_full
             || budget.is_blocked_by_hand

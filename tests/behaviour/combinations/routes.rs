@@ -73,7 +73,7 @@ async fn stacked(client: web::Path<u32>, cost: ActualCost) -> HttpResponse {
 
 #[rate_limit(namespace = "mix-address", per_hour = 9, backend_timeout = "9s")]
 #[rate_limit(namespace = "mix-team", per_hour = 9, key = header("team"), backend_timeout = "9s")]
-#[rate_limit(namespace = "mix-user", per_hour = 9, key = arg(client), cost = 2, count = failures, block_for = "90days", backend_timeout = "9s")]
+#[rate_limit(namespace = "mix-user", per_hour = 9, key = arg(client), cost = 2, count = failures, block_for = ["90days", "180days"], backend_timeout = "9s")]
 #[get("/2/{client}")]
 async fn login(client: web::Path<u32>) -> HttpResponse {
     controlled(*client, None).await
