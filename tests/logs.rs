@@ -206,3 +206,17 @@ fn a_configured_limit_that_is_nearly_an_attributes_is_pointed_out() {
         table.lines().filter(|line| line.starts_with("(no limiter yet)")).collect();
     assert!(unused.len() == 1 && unused[0].contains("plian"), "{table}");
 }
+
+#[actix_web::test]
+async fn a_cost_for_a_namespace_that_no_limiter_has_is_logged() {
+    #[rate_limit(namespace = "cents", per_minute = 100, cost = reserve(5))]
+    #[get("/")]
+    async fn mistyped(cost: actix_trypema::ActualCost) -> &'static str {
+        cost.set_in("cents", 1);
+        cost.set_in("cent", 1);
+        ""
+    }
+    let logs = Logs::capture();
+    assert_eq!(TestApp::fresh(mistyped).await.statuses("/", 3).await, [200; 3]);
+    assert_one_line(&logs, &[r#"`set_in` names the namespace "cent","#]);
+}
