@@ -1,12 +1,22 @@
 //! What is particular to Postgres: URLs, roles, a pooler, locks and crashes.
 
-use std::time::Duration;
+use std::{
+    io::{Read, Write},
+    net::TcpListener,
+    sync::Arc,
+    time::Duration,
+};
 
 use actix_trypema::{ConfigError, Postgres};
 use actix_trypema_suite::{
     OnPostgres, PostgresServer, Relay, TestApp, address, free_port, from, sleep_ms, within,
 };
 use futures_util::future::{join, join_all, try_join_all};
+use rustls::{
+    ServerConfig, ServerConnection,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::{CertifiedKey, SingleCertAndKey},
+};
 
 use crate::{
     authority::Authority,
@@ -125,6 +135,38 @@ async fn each_sslmode_checks_what_libpq_checks() {
     ] {
         assert!(refusal(&url).await.contains("sslmode"), "{url}");
     }
+}
+
+/// Whether `connect` ends a handshake with a server that has this certificate and this key.
+async fn shakes_hands(query: &str, certificate: &[u8], key: &[u8]) -> bool {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let key = provider.key_provider.load_private_key(PrivateKeyDer::from_pem_slice(key).unwrap());
+    let chain = vec![CertificateDer::from_pem_slice(certificate).unwrap()];
+    let identity = SingleCertAndKey::from(CertifiedKey::new(chain, key.unwrap()));
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::new(identity));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("postgres://app:hunter2@{}/app?{query}", listener.local_addr().unwrap());
+    let server = std::thread::spawn(move || {
+        let (mut socket, _) = listener.accept().unwrap();
+        // The client asks for TLS in eight bytes, and `S` agrees.
+        socket.read_exact(&mut [0; 8]).unwrap();
+        socket.write_all(b"S").unwrap();
+        ServerConnection::new(Arc::new(config)).unwrap().complete_io(&mut socket).is_ok()
+    });
+    _ = Postgres::connect(url).await;
+    server.join().unwrap()
+}
+
+#[actix_web::test]
+async fn channel_binding_refuses_a_server_that_has_only_copied_the_certificate() {
+    let (ours, other) = (Authority::new(), Authority::new());
+    let query = "sslmode=require&channel_binding=require";
+    assert!(shakes_hands(query, &ours.read("cert"), &ours.read("key")).await);
+    assert!(!shakes_hands(query, &ours.read("cert"), &other.read("key")).await);
 }
 
 #[actix_web::test]

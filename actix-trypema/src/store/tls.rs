@@ -14,13 +14,15 @@ use rustls::{
 };
 
 /// What is checked of the server's certificate.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    not(feature = "__postgres"),
+    expect(dead_code, reason = "only its URLs can ask for `Key` or `Issuer`")
+)]
 pub enum Verify {
     Nothing,
-    #[cfg_attr(
-        not(feature = "__postgres"),
-        expect(dead_code, reason = "only its URLs can ask for it")
-    )]
+    /// Only that the server has its key.
+    Key,
     Issuer,
     /// Its issuer and its name.
     Name,
@@ -43,7 +45,7 @@ pub fn client_config(
     let mut trusted = RootCertStore::empty();
     match roots {
         Some(pem) => chain(pem)?.into_iter().try_for_each(|root| trusted.add(root))?,
-        None if verify == Verify::Nothing => {}
+        None if matches!(verify, Verify::Nothing | Verify::Key) => {}
         None => {
             _ = trusted.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         }
@@ -60,8 +62,8 @@ pub fn client_config(
         None => config.with_no_client_auth(),
     };
     if verify != Verify::Name {
-        let roots = (verify != Verify::Nothing).then_some(trusted);
-        config.dangerous().set_certificate_verifier(Arc::new(AnyName { roots, algorithms }));
+        let verifier = AnyName { verify, roots: trusted, algorithms };
+        config.dangerous().set_certificate_verifier(Arc::new(verifier));
     }
     Ok(config)
 }
@@ -71,10 +73,11 @@ fn chain(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, &'static str> {
     chain.filter(|chain| !chain.is_empty()).ok_or("a certificate is not in PEM")
 }
 
-/// Checks no name. Without roots, it checks no chain either.
+/// Checks no name, and of the rest what `verify` says.
 #[derive(Debug)]
 struct AnyName {
-    roots: Option<RootCertStore>,
+    verify: Verify,
+    roots: RootCertStore,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -87,11 +90,11 @@ impl ServerCertVerifier for AnyName {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(roots) = &self.roots {
+        if self.verify == Verify::Issuer {
             let certificate = ParsedCertificate::try_from(certificate)?;
             verify_server_cert_signed_by_trust_anchor(
                 &certificate,
-                roots,
+                &self.roots,
                 chain,
                 now,
                 self.algorithms.all,
@@ -106,12 +109,10 @@ impl ServerCertVerifier for AnyName {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        match self.roots {
-            Some(_) => {
-                crypto::verify_tls12_signature(message, certificate, signed, &self.algorithms)
-            }
-            None => Ok(HandshakeSignatureValid::assertion()),
+        if self.verify == Verify::Nothing {
+            return Ok(HandshakeSignatureValid::assertion());
         }
+        crypto::verify_tls12_signature(message, certificate, signed, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -120,12 +121,10 @@ impl ServerCertVerifier for AnyName {
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        match self.roots {
-            Some(_) => {
-                crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms)
-            }
-            None => Ok(HandshakeSignatureValid::assertion()),
+        if self.verify == Verify::Nothing {
+            return Ok(HandshakeSignatureValid::assertion());
         }
+        crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -3,7 +3,10 @@
 use std::error::Error;
 
 use percent_encoding::percent_decode_str;
-use tokio_postgres::{Config, config::SslMode};
+use tokio_postgres::{
+    Config,
+    config::{ChannelBinding, SslMode},
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::{
@@ -63,8 +66,13 @@ pub(super) fn parse(url: &str) -> Result<(Config, MakeRustlsConnect), String> {
     }
 
     let [roots, certificate, key] = files.each_ref().map(Option::as_deref);
-    // As in libpq, a root that is given is always checked.
-    let least = if roots.is_some() { Verify::Issuer } else { Verify::Nothing };
+    let least = match (roots, config.get_channel_binding()) {
+        // As in libpq, a root that is given is always checked.
+        (Some(_), _) => Verify::Issuer,
+        // A login that is bound to a certificate proves nothing if anyone may show that certificate.
+        (None, ChannelBinding::Require) => Verify::Key,
+        (None, _) => Verify::Nothing,
+    };
     let (mode, verify) = match mode.as_deref() {
         Some("disable") => (SslMode::Disable, Verify::Nothing),
         None | Some("allow" | "prefer") => (SslMode::Prefer, least),
